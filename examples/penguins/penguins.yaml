@@ -1,0 +1,4 @@
+name: penguins
+data:
+  train: penguins.csv
+target: species

@@ -1,0 +1,5 @@
+import sys
+
+from prefect_tensorflow.cli import main
+
+sys.exit(main())

@@ -1,0 +1,90 @@
+"""The commands that start flows: run, predict and serve."""
+
+import argparse
+import logging
+import os
+import textwrap
+
+from prefect_tensorflow.cli import console
+from prefect_tensorflow.cli.arguments import Outcome
+from prefect_tensorflow.errors import PrefectTensorFlowError, StepFailedError, listed
+from prefect_tensorflow.evaluation.metrics import shown
+from prefect_tensorflow.flows.result import RunResult
+from prefect_tensorflow.spec import Spec
+
+_HEADLINES = {
+    "published": "Published version {version}.",
+    "unchanged": "Unchanged: version {version} stays current.",
+    "stopped": "Stopped as asked. Nothing was published.",
+    "skipped": "Skipped.",
+    "rejected": "Rejected. Nothing was published.",
+}
+
+
+def run(arguments: argparse.Namespace) -> Outcome:
+    try:
+        spec = Spec.load(arguments.spec, arguments.set)
+        _start_prefect()
+        from prefect_tensorflow.flows.training import training_flow
+
+        result = training_flow(spec, arguments.until, arguments.force)
+    except PrefectTensorFlowError as error:
+        result = error.result or RunResult.of(None, error)
+    return result.model_dump(mode="json"), _summary(result)
+
+
+def predict(arguments: argparse.Namespace) -> Outcome:
+    spec = Spec.load(arguments.spec, arguments.set)
+    _start_prefect()
+    from prefect_tensorflow.flows.prediction import prediction_flow
+
+    result = prediction_flow(spec, arguments.input, arguments.output)
+    bad = f" {result.rejected:,} are bad, and have a reason in the column error." if result.rejected else ""
+    return result.model_dump(), f"Version {result.version} scored {result.rows:,} rows into {result.output}.{bad}"
+
+
+def serve(arguments: argparse.Namespace) -> Outcome:
+    spec = Spec.load(arguments.spec, arguments.set)
+    from prefect_tensorflow.flows import deployment
+
+    deployment.serve(spec, arguments.cron)
+    return {}, ""
+
+
+def _start_prefect() -> None:
+    """Prefect's logs still reach its server, but not this terminal unless the user has set a level."""
+    from prefect.main import get_client  # Importing this sets Prefect's logging up.
+    from prefect.settings import get_current_settings
+
+    if "PREFECT_LOGGING_LEVEL" not in os.environ:
+        for name in ("", "prefect._internal"):
+            logging.getLogger(name).handlers = [logging.NullHandler()]
+        os.environ.setdefault("PREFECT_SERVER_LOGGING_LEVEL", "CRITICAL")
+        console.show_messages()
+    with get_client(sync_client=True) as client:
+        if client.api_healthcheck():
+            advice = "Start it, or unset PREFECT_API_URL to run without one."
+            raise StepFailedError(f"The Prefect server at {get_current_settings().api.url} does not answer. {advice}")
+
+
+def _summary(result: RunResult) -> str:
+    if result.status not in _HEADLINES:
+        return result.reason or ""
+    rows = result.rows
+    lines = [f"\n{_HEADLINES[result.status].format(version=result.version)} {result.reason or ''}".rstrip(), ""]
+    facts = {
+        "Task": result.task,
+        "Features": "\n".join(f"{kind}: {listed(names)}" for kind, names in result.features.items()),
+        "Rows": rows.read
+        and f"{rows.read:,} read: "
+        + ", ".join(f"{count:,} {name}" for name, count in rows if count and name != "read"),
+        "Metrics": ", ".join(f"{name} {shown(value)}" for name, value in result.metrics.items()),
+        "Notes": "\n".join(
+            result.notes[:10] + [f"The report has {len(result.notes) - 10} more."] * (len(result.notes) > 10)
+        ),
+        "Bad rows": result.rejects,
+        "Model": result.model,
+        "Report": result.report,
+    }
+    lines += [f"{name:<10}{textwrap.indent(str(fact), ' ' * 10).lstrip()}" for name, fact in facts.items() if fact]
+    return "\n".join(lines).rstrip()

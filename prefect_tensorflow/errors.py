@@ -1,0 +1,70 @@
+"""The errors that users see, and helpers for wording them."""
+
+from __future__ import annotations
+
+import difflib
+import json
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from prefect_tensorflow.flows.result import RunResult
+
+
+class PrefectTensorFlowError(Exception):
+    """Base of every error raised on purpose. Its message is written for the user."""
+
+    result: RunResult | None = None
+    """How far the run got, when the error ended a training flow."""
+
+
+class InvalidInputError(PrefectTensorFlowError):
+    """Trying again cannot help: the spec or the data has to change."""
+
+
+class InvalidSpecError(InvalidInputError):
+    """The spec is malformed, or asks for something that cannot work."""
+
+
+class InvalidDataError(InvalidInputError):
+    """The data cannot be read, or cannot be learned from."""
+
+
+class RejectedError(PrefectTensorFlowError):
+    """A data check or a gate stopped the run."""
+
+
+class BusyError(PrefectTensorFlowError):
+    """Another run holds the right to write."""
+
+
+class StepFailedError(PrefectTensorFlowError):
+    """A fault of the machine or the network. Steps retry these."""
+
+
+def error_named(name: str, message: str) -> PrefectTensorFlowError:
+    """Rebuilds an error that crossed a process boundary as text."""
+    kinds = (InvalidSpecError, InvalidDataError, RejectedError, BusyError)
+    return {kind.__name__: kind for kind in kinds}.get(name, StepFailedError)(message)
+
+
+def quoted(value: object, limit: int = 60) -> str:
+    """A user's text as a message shows it: short, on one line, and free of control characters."""
+    text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    shown = json.dumps(text[:limit] + "…" * (len(text) > limit), ensure_ascii=False)
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in shown)
+
+
+def listed(values: Iterable[object], limit: int = 12, width: int = 60) -> str:
+    """Several of the user's names or values, cut short when there are many."""
+    values = list(values)
+    more = f" and {len(values) - limit:,} more" if len(values) > limit else ""
+    return ", ".join(quoted(value, width) for value in values[:limit]) + more
+
+
+def suggestion(name: str, valid: Iterable[str]) -> str:
+    """The sentence that follows "there is no such name"."""
+    by_lower_case = {candidate.lower(): candidate for candidate in valid}
+    if nearest := difflib.get_close_matches(name.lower(), by_lower_case, n=1):
+        return f"Did you mean {quoted(by_lower_case[nearest[0]])}?"
+    return f"Choose from {listed(by_lower_case.values(), limit=25)}."

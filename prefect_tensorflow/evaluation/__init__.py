@@ -1,0 +1,1 @@
+"""Judges data and models: checks, metrics, gates and the report."""

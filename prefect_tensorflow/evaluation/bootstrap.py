@@ -1,0 +1,44 @@
+"""Metrics with intervals, for the candidate and the current model on the same resamples."""
+
+import numpy as np
+
+from prefect_tensorflow.evaluation.metrics import Floats, Metrics, Outcomes
+from prefect_tensorflow.evaluation.results import Estimate, Scores
+
+_RESAMPLES = 200
+_MOST_ROWS = 5_000
+"""Above this many rows, the spread is measured on a sample of them and scaled down by the square root of its share."""
+
+
+def score(names: list[str], candidate: Outcomes | None, current: Outcomes | None, weights: Floats) -> Scores:
+    if candidate is None or not weights.sum():
+        return Scores(rows=len(weights), candidate=dict.fromkeys(names, Estimate(value=None)))
+    models = [candidate, current] if current else [candidate]
+    random = np.random.default_rng(0)
+    sample = np.sort(random.permutation(len(weights))[:_MOST_ROWS])
+    sampled = [model.take(sample) for model in models]
+    resamples = (weights[sample] * random.poisson(1.0, len(sample)) for _ in range(_RESAMPLES))
+
+    def measure(models: list[Outcomes], weights: Floats) -> Floats:
+        """Of shape [models and their difference, metrics], NaN where undefined."""
+        measured: list[Metrics] = [model.metrics(weights) if weights.sum() else {} for model in models]
+        values = np.array([[metrics.get(name) for name in names] for metrics in measured], np.float64)
+        return np.vstack([values, values[0] - values[-1]])
+
+    exact = measure(models, weights)
+    errors = np.array([measure(sampled, resample) for resample in resamples]) - measure(sampled, weights[sample])
+    errors *= (len(sample) / len(weights)) ** 0.5
+    first, *others = (
+        {name: _estimate(exact[row, column], errors[:, row, column]) for column, name in enumerate(names)}
+        for row in range(len(exact))
+    )
+    comparison = {"current": others[0], "change": others[1]} if current else {}
+    return Scores(rows=len(weights), candidate=first, **comparison)
+
+
+def _estimate(value: float, errors: Floats) -> Estimate:
+    errors = errors[np.isfinite(errors)]
+    if not np.isfinite(value) or len(errors) < _RESAMPLES / 2:
+        return Estimate(value=value if np.isfinite(value) else None)
+    low, high = value + np.quantile(errors, [0.025, 0.975])
+    return Estimate(value=value, low=low, high=high)

@@ -1,0 +1,64 @@
+"""How far a column's distribution is from another's."""
+
+import itertools
+import re
+import statistics
+
+import numpy as np
+
+from prefect_tensorflow.features.statistics import ColumnStatistics, Counts, Numbers
+
+_COMPARED_CATEGORIES = 20
+"""The others are pooled. Two samples of a column with thousands of values would always be far apart."""
+_CALENDAR_NAME = re.compile(r"(^|[\W_])(year|quarter|month|week|weekday|day|date|hour|season)($|[\W_])", re.IGNORECASE)
+
+
+def distance(one: ColumnStatistics, other: ColumnStatistics) -> float:
+    """From 0 to 1, less what chance alone gives samples of these sizes 19 times out of 20."""
+    if one.counts and other.counts and one.counts.total and other.counts.total:
+        return _total_variation(one.counts, other.counts)
+    if one.numbers and other.numbers:
+        return _kolmogorov_smirnov(one.numbers, other.numbers)
+    return 0.0
+
+
+def moves_with_files(files: list[ColumnStatistics], limit: float) -> bool:
+    """Whether a column differs from each file to the next, as `month` does in monthly files."""
+    steps = [distance(one, other) for one, other in itertools.pairwise(files)]
+    return all(map(_is_constant, files)) or (bool(steps) and statistics.median_low(steps) > limit)
+
+
+def is_time_passing(name: str, before: ColumnStatistics, now: ColumnStatistics) -> bool:
+    """What tells of a clock or a counter before there are files enough to show it."""
+    if _CALENDAR_NAME.search(name) and _is_constant(now):
+        return True
+    if before.numbers and now.numbers:
+        gap = now.numbers.minimum - before.numbers.maximum
+        return 0 <= gap <= 0.05 * (before.numbers.maximum - before.numbers.minimum) and now.numbers.distinct > 1
+    return False
+
+
+def shares(counts: Counts, values: list[str]) -> np.ndarray:
+    """Of each value, and last of all others together."""
+    named = np.array([counts.top.get(value, 0) for value in values]) / max(counts.total, 1)
+    return np.append(named, max(1 - named.sum(), 0))
+
+
+def _is_constant(column: ColumnStatistics) -> bool:
+    if column.counts:
+        return len(column.counts.top) <= 1
+    return column.numbers is None or column.numbers.distinct == 1
+
+
+def _kolmogorov_smirnov(one: Numbers, other: Numbers) -> float:
+    points = np.union1d(one.points, other.points)
+    gap = np.abs(one.share_up_to(points) - other.share_up_to(points)).max()
+    return max(float(gap) - 1.36 * (1 / one.count + 1 / other.count) ** 0.5, 0.0)
+
+
+def _total_variation(one: Counts, other: Counts) -> float:
+    values = list(
+        dict.fromkeys(value for side in (one, other) for value in itertools.islice(side.top, _COMPARED_CATEGORIES))
+    )
+    gap = np.abs(shares(one, values) - shares(other, values)).sum() / 2
+    return max(float(gap) - (0.4 * len(values) ** 0.5 + 0.5) * (1 / one.total + 1 / other.total) ** 0.5, 0.0)

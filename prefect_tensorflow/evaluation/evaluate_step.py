@@ -1,0 +1,31 @@
+"""The step `evaluate`."""
+
+from prefect_tensorflow.evaluation import validate_step
+from prefect_tensorflow.evaluation.results import Evaluation, Validation
+from prefect_tensorflow.execution.runs import CPU_ONLY, Run, Work
+from prefect_tensorflow.preprocessing.dataset import Dataset
+from prefect_tensorflow.serving import versions
+from prefect_tensorflow.serving.candidates import Candidate
+from prefect_tensorflow.storage.entries import Entry
+
+WORK = Work("prefect_tensorflow.evaluation.assessment:assess", CPU_ONLY)
+
+
+def evaluate(run: Run, dataset: Dataset, candidate: Candidate) -> Evaluation:
+    spec, workspace = run.spec, run.workspace
+    current = versions.current(workspace)
+
+    def assess(entry: Entry) -> None:
+        # A flow of the user's own may have left `validate` out.
+        checked = Entry(workspace=workspace, kind="validate", inputs=validate_step.inputs_of(spec, dataset))
+        arguments = {"candidate": candidate, "validation": checked.load(Validation), "current": current}
+        run.call(WORK, spec=spec, dataset=dataset, entry=entry, **arguments)
+
+    def still_holds(stored: Evaluation) -> bool:
+        """A pass counts only against the model that it would replace, or if it would replace nothing."""
+        if current is None or not stored.verdict.passed:
+            return True
+        return stored.baseline_candidate == current.candidate or current.settles(candidate.identity)
+
+    inputs = {"model": candidate.identity, "data": dataset.identity, "evaluate": spec.evaluate}
+    return run.obtain("evaluate", inputs, Evaluation, assess, still_holds)

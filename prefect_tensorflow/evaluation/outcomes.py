@@ -1,0 +1,85 @@
+"""Runs exported models over stored rows."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import tensorflow as tf
+
+from prefect_tensorflow.evaluation.metrics import Classified, Floats, Outcomes, Regressed
+from prefect_tensorflow.features.labels import find_label
+from prefect_tensorflow.features.records import Raw
+from prefect_tensorflow.features.schema import Schema
+from prefect_tensorflow.features.statistics import Statistics
+from prefect_tensorflow.serving.candidates import Card
+from prefect_tensorflow.serving.scoring import Outputs, Scorer
+
+
+@dataclass
+class Scored:
+    """All rows' outputs, and the few columns that judging them needs."""
+
+    columns: dict[str, pa.Array]
+    outputs: list[Outputs]
+    weights: Floats
+
+    @classmethod
+    def of(cls, batches: tf.data.Dataset, scorers: list[Scorer], layout: Schema, also: list[str]) -> Self | None:
+        kept: dict[str, list[pa.Array]] = {name: [] for name in (layout.target, layout.weight, *also) if name}
+        outputs: list[list[Outputs]] = [[] for _ in scorers]
+        for raw in batches:
+            for name, chunks in kept.items():
+                chunks.append(to_arrow(raw[name]))
+            for scorer, of_scorer in zip(scorers, outputs, strict=True):
+                of_scorer.append(judged_outputs(scorer, raw))
+        if not outputs[0]:
+            return None
+        columns = {name: pa.concat_arrays(chunks) for name, chunks in kept.items()}
+        joined = [{name: np.concatenate([batch[name] for batch in of]) for name in of[0]} for of in outputs]
+        rows = len(next(iter(joined[0].values())))
+        return cls(columns, joined, columns[layout.weight].to_numpy() if layout.weight else np.ones(rows))
+
+
+def judged_outputs(scorer: Scorer, raw: Raw) -> Outputs:
+    key = scorer.card.key
+    stand_in = {key: tf.fill(tf.shape(next(iter(raw.values())))[:1], "")} if key else {}
+    outputs = scorer(raw | stand_in)
+    name = "probabilities" if scorer.card.classes else "prediction"
+    return {name: outputs[name]}
+
+
+def outcomes_of(card: Card, truth: pa.Array, outputs: Outputs, positive_label: str | None = None) -> Outcomes:
+    if card.task == "regression":
+        return Regressed(truth.to_numpy(), outputs["prediction"])
+    indices = pc.index_in(truth, pa.array(card.classes, truth.type)).fill_null(-1).to_numpy().astype(np.int64)
+    positive = find_label(positive_label, card.classes) if positive_label else None
+    return Classified(indices, outputs["probabilities"], card.classes.index(positive or card.classes[-1]))
+
+
+def trivial_outputs(card: Card, training: Statistics, rows: int) -> Outputs:
+    """Of a model that knows only the training rows' targets."""
+    assert card.target
+    target = training[card.target.name]
+    if target.counts:
+        shares = np.array([target.counts.top[label] for label in card.classes]) / target.counts.total
+        return {"probabilities": np.broadcast_to(shares, (rows, len(shares)))}
+    assert target.numbers
+    return {"prediction": np.full(rows, target.numbers.mean)}
+
+
+def skill_of(model: Outcomes, trivial: Outcomes, weights: Floats) -> tuple[float, float] | None:
+    """The share of the trivial loss that the model does away with, and the standard error of that share."""
+    if not (scale := np.average(trivial.losses(), weights=weights) if weights.sum() else 0):
+        return None
+    gains = (trivial.losses() - model.losses()) * weights / weights.mean() / scale
+    return float(gains.mean()), float(gains.std() / len(gains) ** 0.5)
+
+
+def to_arrow(values: Any) -> pa.Array:
+    return (
+        pa.array(values.numpy(), pa.binary()).cast(pa.large_string())
+        if values.dtype == tf.string
+        else pa.array(values.numpy())
+    )

@@ -1,0 +1,120 @@
+"""Fills the report's template."""
+
+import contextlib
+from datetime import UTC, datetime
+from typing import Any
+
+import jinja2
+
+from prefect_tensorflow.evaluation.metrics import LOWER_IS_BETTER, Classified, Outcomes, Regressed, shown
+from prefect_tensorflow.evaluation.report import charts
+from prefect_tensorflow.evaluation.results import Evaluation, Validation
+from prefect_tensorflow.features.statistics import Statistics
+from prefect_tensorflow.preprocessing.dataset import Dataset
+from prefect_tensorflow.serving.candidates import STATISTICS, Candidate
+from prefect_tensorflow.serving.versions import Version
+from prefect_tensorflow.spec import Spec
+from prefect_tensorflow.storage.entries import DamagedFileError
+from prefect_tensorflow.storage.workspace import Workspace
+
+_CHARTED_COLUMNS = 16
+
+
+class Report:
+    def __init__(
+        self, spec: Spec, dataset: Dataset, workspace: Workspace, validation: Validation | None, current: Version | None
+    ) -> None:
+        self.spec, self.dataset, self.workspace = spec, dataset, workspace
+        self.validation, self.current = validation, current
+
+    def of_model(self, candidate: Candidate, evaluation: Evaluation, outcomes: list[Outcomes]) -> str:
+        """`outcomes` are the candidate's, and then the current model's if it was compared."""
+        figures = {"Learning curves": charts.learning_curves(candidate.training)}
+        own = outcomes[0] if outcomes else None
+        if isinstance(own, Classified):
+            classes = candidate.card.classes
+            figures["Confusion matrix"] = charts.confusion(own, classes)
+            if len(classes) == 2:
+                models = dict(zip(("candidate", f"version {evaluation.baseline}"), outcomes, strict=False))
+                figures[f"ROC of “{classes[own.positive][:40]}”"] = charts.roc(models)  # type: ignore[arg-type]
+            figures["Calibration"] = charts.calibration(own)
+        elif isinstance(own, Regressed):
+            figures |= {
+                "Predicted against true": charts.predicted_against_true(own),
+                "Residuals": charts.residuals(own),
+            }
+        if evaluation.importance:
+            figures["Feature importance"] = charts.importance(evaluation.importance)
+        return self.render(candidate=candidate, evaluation=evaluation, figures=figures)
+
+    def render(self, **about_model: Any) -> str:
+        environment = jinja2.Environment(
+            loader=jinja2.PackageLoader("prefect_tensorflow.evaluation", "report"),
+            autoescape=True,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        )
+        environment.filters |= {"shown": shown, "count": "{:,}".format}
+        rejects = self.dataset.rejects
+        return environment.get_template("page.html").render(
+            spec=self.spec,
+            dataset=self.dataset,
+            validation=self.validation,
+            columns=self._columns(),
+            rejects=rejects and (self.workspace / rejects.path).url,
+            examples=[example for file in self.dataset.files for example in file.examples][:20],
+            lower_is_better=LOWER_IS_BETTER,
+            written=datetime.now(UTC),
+            **about_model,
+        )
+
+    def _columns(self) -> list[dict[str, Any]]:
+        """The furthest drifted first, each beside the current model's training data."""
+        dataset, layout = self.dataset, self.dataset.layout
+        training, before = dataset.load_statistics(self.workspace)["train"], Statistics()
+        with contextlib.suppress(DamagedFileError):
+            before = self.current.files[STATISTICS].load(self.workspace, Statistics) if self.current else before
+        drifts = self.validation.drifts if self.validation else []
+        worst = {drift.column: drift for drift in sorted(drifts, key=lambda drift: drift.distance)}
+        left_out = self.validation.plan.left_out if self.validation else {}
+        roles = {
+            **dict.fromkeys(self.spec.ignore, "ignored"),
+            layout.key: "key",
+            layout.weight: "weight",
+            layout.target: "target",
+        }
+        by_file: dict[int, Statistics] = {}
+        columns: list[dict[str, Any]] = []
+        for column in sorted(
+            layout.columns, key=lambda c: (-worst[c.name].distance if c.name in worst else 0, c.name != layout.target)
+        ):
+            name, drift, now = column.name, worst.get(column.name), training
+            role = f"left out: it {left_out[name]}" if name in left_out else roles.get(name, "feature")
+            chart = None
+            if (
+                len(columns) < _CHARTED_COLUMNS
+                and role in ("feature", "target")
+                and column.type not in ("timestamp", "image")
+            ):
+                if drift and drift.file not in by_file:
+                    by_file[drift.file] = dataset.files[drift.file].load_statistics(self.workspace)
+                now = by_file[drift.file] if drift else training
+                chart = charts.distribution(now[name], before[name] if drift else None)
+            columns.append(
+                {
+                    "name": name,
+                    "type": column.type,
+                    "role": role,
+                    "missing": training.missing_share(name),
+                    "drift": drift,
+                    "chart": chart,
+                }
+            )
+        return columns
+
+
+def report_on_data(
+    spec: Spec, dataset: Dataset, workspace: Workspace, validation: Validation, current: Version | None
+) -> str:
+    """For a run that a data check stopped."""
+    return Report(spec, dataset, workspace, validation, current).render()

@@ -1,0 +1,96 @@
+"""What `validate` and `evaluate` give."""
+
+from typing import Literal
+
+from prefect_tensorflow.errors import RejectedError
+from prefect_tensorflow.features.plan import FeaturePlan
+from prefect_tensorflow.storage.entries import StoredFile
+from prefect_tensorflow.storage.records import Record
+
+
+class Finding(Record):
+    check: str
+    """Its key under `checks` in the spec."""
+    action: Literal["stop", "warn"]
+    message: str
+
+
+class Drift(Record):
+    file: int
+    """Its index in the dataset."""
+    column: str
+    distance: float
+
+
+class Validation(Record):
+    entry: str
+    plan: FeaturePlan
+    classes: list[str]
+    findings: list[Finding]
+    drifts: list[Drift] = []
+    moving_columns: list[str] = []
+    baseline: int | None = None
+    """The version that was current when this data was first seen."""
+    report: StoredFile | None = None
+    """Only if the data was stopped, since `evaluate` otherwise writes the run's report."""
+
+    @property
+    def stops(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.action == "stop"]
+
+
+class Estimate(Record):
+    value: float | None
+    low: float | None = None
+    high: float | None = None
+    """With `low`, the 95% bootstrap interval."""
+
+
+class Scores(Record):
+    """Of one set of test rows, by metric."""
+
+    rows: int
+    candidate: dict[str, Estimate]
+    current: dict[str, Estimate] = {}
+    change: dict[str, Estimate] = {}
+    """The candidate's value less the current model's, resampled in pairs."""
+
+
+class GateResult(Record):
+    outcome: Literal["passed", "failed", "skipped"]
+    message: str
+
+
+class Verdict(Record):
+    passed: bool
+    reason: str
+    gates: list[GateResult]
+    override: str | None = None
+    """The user's reason, if a gate failed and the model is to be published all the same."""
+
+
+class Evaluation(Record):
+    entries: list[str]
+    """This result's, and those that led to it."""
+    candidate: str
+    scores: Scores
+    trivial: dict[str, float | None]
+    """The metrics of always giving the training rows' mean, or their shares of the classes."""
+    skill: float | None
+    slices: dict[str, dict[str, Scores]]
+    importance: dict[str, float]
+    """How much the test loss rises when a column is shuffled, as a share of it."""
+    baseline: int | None
+    baseline_candidate: str | None
+    comparison: str
+    moving_columns: list[str]
+    verdict: Verdict
+    report: StoredFile | None = None
+
+    @property
+    def metrics(self) -> dict[str, float | None]:
+        return {name: estimate.value for name, estimate in self.scores.candidate.items()}
+
+    def require_pass(self) -> None:
+        if not self.verdict.passed:
+            raise RejectedError(self.verdict.reason)

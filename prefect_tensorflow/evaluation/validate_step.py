@@ -1,0 +1,134 @@
+"""The step `validate`."""
+
+from typing import Any
+
+from prefect_tensorflow.errors import RejectedError, listed
+from prefect_tensorflow.evaluation import drift, leakage
+from prefect_tensorflow.evaluation.checks import Inspector
+from prefect_tensorflow.evaluation.gates import obstacle_to_scoring
+from prefect_tensorflow.evaluation.requirements import require_usable
+from prefect_tensorflow.evaluation.results import Validation
+from prefect_tensorflow.execution.runs import CPU_ONLY, Run, Work
+from prefect_tensorflow.features.plan import FeaturePlan, plan_features
+from prefect_tensorflow.features.statistics import Statistics
+from prefect_tensorflow.preprocessing.dataset import Dataset
+from prefect_tensorflow.preprocessing.peeking import sample_training_rows
+from prefect_tensorflow.preprocessing.survey import Survey
+from prefect_tensorflow.serving import versions
+from prefect_tensorflow.serving.candidates import STATISTICS
+from prefect_tensorflow.serving.versions import Version
+from prefect_tensorflow.spec import Spec
+from prefect_tensorflow.storage.entries import DamagedFileError, Entry
+
+_LABEL_CHECK = Work("prefect_tensorflow.evaluation.label_check:skills", CPU_ONLY)
+_REPORT = Work("prefect_tensorflow.evaluation.report.page:report_on_data")
+_FILES_THAT_SHOW_MOVEMENT = 6
+
+
+def validate(run: Run, dataset: Dataset) -> Validation:
+    """Raises `RejectedError` if a check stops the run. Data that passes settles the schema for later runs."""
+    kept = Survey.kept(run.spec, run.workspace)
+    validation = run.obtain(
+        "validate",
+        inputs_of(run.spec, dataset),
+        Validation,
+        lambda entry: _check(run, dataset, entry, kept is not None),
+    )
+    if stops := validation.stops:
+        more = [f"The report lists {len(stops) - 3} more."] * (len(stops) > 3)
+        raise RejectedError("\n".join([*(finding.message for finding in stops[:3]), *more]))
+    if kept is None or len(dataset.survey.names) + len(dataset.survey.periods) > len(kept.names) + len(kept.periods):
+        dataset.survey.keep(run.spec, run.workspace)
+    return validation
+
+
+def inputs_of(spec: Spec, dataset: Dataset) -> dict[str, Any]:
+    return {
+        "data": dataset.identity,
+        "files": [file.name for file in dataset.files],
+        "checks": spec.checks,
+        "features": spec.features,
+        "ignore": sorted(spec.ignore),
+        "model": spec.model.type,
+        "train": {"class_weights": spec.train.class_weights},
+        "evaluate": {
+            "metrics": [gate.metric for gate in spec.evaluate.gates],
+            "slices": spec.evaluate.sliced_columns,
+            "positive_label": spec.evaluate.positive_label,
+        },
+        "export": {"top_n": spec.export.top_n},
+    }
+
+
+def _check(run: Run, dataset: Dataset, entry: Entry, has_kept_schema: bool) -> None:
+    spec, workspace, layout = run.spec, run.workspace, dataset.layout
+    inspector = Inspector(spec, dataset)
+    inspector.check_columns(has_kept_schema)
+    plan, classes = FeaturePlan(features=[], left_out={}), []
+    moving: list[str] = []
+    current = versions.current(workspace)
+    # Without its columns, a file fails every later check too, and those would hide the cause.
+    if not inspector.has_stopped:
+        statistics = dataset.load_statistics(workspace)
+        classes, warnings = require_usable(spec, dataset, statistics)
+        for warning in warnings:
+            inspector.warn("sizes_and_labels", warning)
+        plan = plan_features(spec, layout, statistics["train"], dataset.rows.read)
+        files = [file for file in dataset.files if file.role == "train"][-_FILES_THAT_SHOW_MOVEMENT:]
+        by_file = [of_file for file in files if (of_file := file.load_statistics(workspace)).rows]
+        moving = [
+            name for name in plan.columns if drift.moves_with_files([s[name] for s in by_file], spec.checks.max_drift)
+        ]
+        if current:
+            _check_against(current, run, inspector)
+        _check_leakage(run, inspector, plan)
+    validation = Validation(
+        entry=entry.path,
+        plan=plan,
+        classes=classes,
+        findings=inspector.findings,
+        drifts=inspector.drifts,
+        moving_columns=moving,
+        baseline=current.number if current else None,
+    )
+    attempt = entry.attempt()
+    if validation.stops:
+        page = run.call(
+            _REPORT, spec=spec, dataset=dataset, workspace=workspace, validation=validation, current=current
+        )
+        validation = validation.but(report=attempt.write("report.html", page.encode()))
+    attempt.commit(validation)
+
+
+def _check_against(current: Version, run: Run, inspector: Inspector) -> None:
+    dataset, workspace = inspector.dataset, run.workspace
+    known = {file.digest for file in current.card.files}
+    new = [index for index, file in enumerate(dataset.files) if file.digest not in known]
+    try:
+        before = current.files[STATISTICS].load(workspace, Statistics)
+    except DamagedFileError as damage:
+        inspector.warn("drift", f"{damage}, so new files are not compared with version {current.number}.")
+        return
+    moving = {*current.moving_columns, *run.spec.checks.may_drift}
+    for index in new:
+        inspector.check_new_file(index, dataset.files[index].load_statistics(workspace), current, before, moving)
+    if inspector.has_stopped or not (scored := inspector.files_to_score(new, current)):
+        return
+    if obstacle := obstacle_to_scoring(current.card, dataset):
+        inspector.warn("suspect_labels", f"Version {current.number} cannot check the new labels: {obstacle}.")
+        return
+    skills = run.call(_LABEL_CHECK, dataset=dataset, files=scored, current=current, workspace=workspace)
+    for index, skill in zip(scored, skills, strict=True):
+        if skill:
+            inspector.check_labels(index, skill[0], skill[1], current)
+
+
+def _check_leakage(run: Run, inspector: Inspector, plan: FeaturePlan) -> None:
+    layout = inspector.dataset.layout
+    features = [layout[name] for name in plan.columns if layout[name].type in ("number", "category")]
+    if run.spec.checks.leakage == "ignore" or not features or not layout.target:
+        return
+    rows = sample_training_rows(inspector.dataset, run.workspace, leakage.SAMPLED_ROWS)
+    if leaking := leakage.leaking_columns(rows, features, layout[layout.target]):
+        advice = "If it is not known when predictions are made, list it under ignore."
+        inspector.report("leakage", f"{listed(leaking)} alone all but gives the target away. {advice}")

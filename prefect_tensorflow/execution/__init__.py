@@ -1,0 +1,1 @@
+"""Runs steps: reuse of stored work, child processes, and progress."""

@@ -1,0 +1,71 @@
+"""The child's side of `children.Child`."""
+
+import json
+import logging
+import os
+import pkgutil
+import queue
+import shutil
+import signal
+import sys
+import threading
+import traceback
+from typing import Any, NoReturn
+
+from pydantic import validate_call
+from pydantic_core import to_jsonable_python
+
+from prefect_tensorflow.errors import PrefectTensorFlowError
+from prefect_tensorflow.execution import progress
+
+
+class Events(logging.Handler):
+    def __init__(self, descriptor: int) -> None:
+        super().__init__()
+        os.set_inheritable(descriptor, False)
+        self._pipe = os.fdopen(descriptor, "w")
+
+    def emit(self, record: logging.LogRecord) -> None:
+        fraction = progress.fraction_in(record)
+        self._send(logger=record.name, level=record.levelno, message=record.getMessage(), progress=fraction)
+
+    def finish(self, **outcome: Any) -> NoReturn:
+        self.acquire()
+        self._send(**outcome)
+        os._exit(0)  # All is committed, and TensorFlow takes a second to shut down.
+
+    def _send(self, **event: Any) -> None:
+        print(json.dumps(event), file=self._pipe, flush=True)
+
+
+def listen_to_parent(requests: queue.Queue[bytes], scratch: str) -> None:
+    """Takes the request. The pipe closes only when the parent dies, and then this whole process group must go."""
+    with open(os.dup(0), "rb") as parent:
+        if request := parent.readline():
+            requests.put(request)
+            parent.read()
+    shutil.rmtree(scratch, ignore_errors=True)
+    os.killpg(0, signal.SIGKILL)
+
+
+def main(function_name: str, descriptor: str, scratch: str) -> NoReturn:
+    requests: queue.Queue[bytes] = queue.Queue()
+    threading.Thread(target=listen_to_parent, args=[requests, scratch], daemon=True).start()
+    events = Events(int(descriptor))
+    log = logging.getLogger("prefect_tensorflow")
+    log.addHandler(events)
+    log.setLevel(logging.DEBUG)
+    log.propagate = False
+    try:
+        function = validate_call(pkgutil.resolve_name(function_name))
+        result = function(**json.loads(requests.get()))
+    except PrefectTensorFlowError as error:
+        events.finish(error=type(error).__name__, message=str(error))
+    except Exception as error:
+        log.debug("%s", traceback.format_exc())
+        events.finish(error="unexpected", message=f"{type(error).__name__}: {str(error)[:2000]}")
+    events.finish(result=to_jsonable_python(result))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,118 @@
+"""Calls a function in a child process, so that a kill is only a failed attempt and GPU memory comes back.
+
+The request goes to the child's standard input, which keeps credentials off the command line. Log records and the
+outcome come back as JSON lines on a pipe. What libraries print goes to a file, and is shown only after a crash.
+"""
+
+import contextlib
+import json
+import logging
+import os
+import select
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import psutil
+from pydantic_core import to_jsonable_python
+
+from prefect_tensorflow.errors import StepFailedError, error_named
+
+GRACE_SECONDS = 10
+"""How long a child that is told to stop may take to save a checkpoint."""
+
+_MAIN = "prefect_tensorflow.execution.child_main"
+_SCRATCH_PREFIX = "prefect-tf-"
+_ENVIRONMENT = {"KERAS_BACKEND": "tensorflow", "TF_CPP_MIN_LOG_LEVEL": "2", "MPLBACKEND": "agg", "PYTHONUTF8": "1"}
+
+
+class Child:
+    """A process that imports its function at once, and calls it when asked."""
+
+    def __init__(self, function: str, environment: Mapping[str, str]) -> None:
+        _remove_orphaned_scratch()
+        self._scratch = Path(tempfile.mkdtemp(prefix=f"{_SCRATCH_PREFIX}{os.getpid()}-"))
+        self._events, writing_end = os.pipe()
+        # The child must find the user's modules wherever this process does.
+        import_path = os.pathsep.join(os.path.abspath(folder) for folder in sys.path)
+        own = {"TMPDIR": str(self._scratch), "PYTHONPATH": import_path}
+        with open(self._scratch / "output", "wb") as output:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", _MAIN, function, str(writing_end), self._scratch],
+                env={**os.environ, **_ENVIRONMENT, **environment, **own},
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                bufsize=0,
+                pass_fds=[writing_end],
+                start_new_session=True,
+            )
+        os.close(writing_end)
+
+    def call(self, arguments: Mapping[str, Any], deadline: float | None) -> Any:
+        """The function's result as JSON data. The process and all that it started are gone afterwards."""
+        try:
+            self._send(json.dumps(to_jsonable_python(arguments)).encode() + b"\n")
+            for event in self._read_events(deadline):
+                if "result" in event:
+                    return event["result"]
+                if "error" in event:
+                    raise error_named(event["error"], event["message"])
+                extra = {"progress": event["progress"]}
+                logging.getLogger(event["logger"]).log(event["level"], "%s", event["message"], extra=extra)
+            raise StepFailedError(self._describe_death())
+        finally:
+            self.end()
+
+    def end(self) -> None:
+        try:
+            self._process.terminate()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(GRACE_SECONDS)
+        finally:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.communicate()
+            os.close(self._events)
+            shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def _send(self, request: bytes) -> None:
+        assert self._process.stdin
+        with contextlib.suppress(BrokenPipeError):  # The missing outcome tells of the child's death.
+            while request:
+                request = request[self._process.stdin.write(request) :]
+
+    def _read_events(self, deadline: float | None) -> Iterator[dict[str, Any]]:
+        unfinished = b""
+        while deadline is None or time.monotonic() < deadline:
+            if select.select([self._events], [], [], 0.2)[0]:
+                if not (data := os.read(self._events, 1 << 16)):
+                    return
+                *lines, unfinished = (unfinished + data).split(b"\n")
+                yield from map(json.loads, lines)
+        raise StepFailedError("It ran out of time. If it needs longer, raise its timeout_seconds under steps.")
+
+    def _describe_death(self) -> str:
+        status = self._process.wait()
+        if status == -signal.SIGKILL:
+            return "Its process was killed, perhaps for lack of memory."
+        cause = f"signal {signal.Signals(-status).name}" if status < 0 else f"exit status {status}"
+        last_lines = (self._scratch / "output").read_text(errors="replace")[-1500:].strip()
+        return f"Its process ended with {cause}.\n{last_lines}".strip()
+
+
+def _remove_orphaned_scratch() -> None:
+    """Frees what is left when a flow and its child were killed together."""
+    for folder in Path(tempfile.gettempdir()).glob(f"{_SCRATCH_PREFIX}*-*"):
+        owner = folder.name.removeprefix(_SCRATCH_PREFIX).partition("-")[0]
+        with contextlib.suppress(OSError):
+            # The age protects a process in another container that shares this folder.
+            is_old = time.time() - (folder / "output").stat().st_mtime > 7 * 86_400
+            if owner.isdecimal() and is_old and not psutil.pid_exists(int(owner)):
+                shutil.rmtree(folder)

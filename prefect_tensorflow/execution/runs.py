@@ -1,0 +1,141 @@
+"""One run of the steps: it holds the lease, reuses stored work, and does the rest in child processes."""
+
+import contextlib
+import logging
+import pkgutil
+import time
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, Literal, TypeVar
+
+from pydantic_core import to_jsonable_python
+
+from prefect_tensorflow.errors import RejectedError, StepFailedError, listed
+from prefect_tensorflow.execution.children import Child
+from prefect_tensorflow.spec import STEPS, Spec, StepName
+from prefect_tensorflow.storage import entries, lease
+from prefect_tensorflow.storage.entries import Entry, Manifest
+from prefect_tensorflow.storage.records import Document, Record
+from prefect_tensorflow.storage.workspace import Workspace
+
+StepStatus = Literal["ran", "reused", "failed", "not_run"]
+CPU_ONLY = {"CUDA_VISIBLE_DEVICES": "-1"}
+
+R = TypeVar("R", bound=Record)
+log = logging.getLogger(__name__)
+
+
+class Latest(Document):
+    """The entry that a step used last, against which the next run explains why it cannot reuse it."""
+
+    entry: str
+
+
+def latest_path(step: str) -> str:
+    return f"{entries.FOLDER}/{step}/latest.json"
+
+
+@dataclass(frozen=True)
+class Work:
+    """A function that is named and not imported, so that this process stays free of TensorFlow and Beam."""
+
+    function: str
+    environment: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class Run:
+    spec: Spec
+    workspace: Workspace
+    force: StepName | None = None
+    """This step and those after it are done again, even if their results are stored."""
+    in_process: bool = False
+    """For tests and profiles: no child processes."""
+    id: str = field(default_factory=lambda: f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}-{uuid.uuid4().hex[:4]}")
+    statuses: dict[StepName, StepStatus] = field(default_factory=lambda: dict.fromkeys(STEPS, "not_run"))
+    outputs: dict[str, Any] = field(default_factory=dict)
+    """What the steps gave so far, which tells how far a failed run got."""
+    _attempted: set[str] = field(default_factory=set)
+    _deadline: float | None = None
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        """Holds the workspace's lease."""
+        with lease.hold(self.workspace / lease.FOLDER) as number:
+            self.workspace = self.workspace.but(lease_number=number)
+            yield
+
+    @contextlib.contextmanager
+    def attempting(self, step: str) -> Iterator[None]:
+        """Starts the clock for an attempt at a step."""
+        timeout = self.spec.steps.of(step).timeout_seconds
+        self._deadline = time.monotonic() + timeout if timeout else None
+        try:
+            yield
+        except Exception as error:
+            if step in self.statuses and not isinstance(error, RejectedError):
+                self.statuses[step] = "failed"  # type: ignore[index]
+            raise
+        finally:
+            self._attempted.add(step)
+
+    def is_forced(self, step: StepName) -> bool:
+        return self.force is not None and STEPS.index(step) >= STEPS.index(self.force)
+
+    def starts_afresh(self, step: StepName) -> bool:
+        """Whether stored work is to be dropped. A retry of a forced step goes on from where that got."""
+        return self.is_forced(step) and step not in self._attempted
+
+    def obtain(
+        self,
+        step: StepName,
+        inputs: dict[str, Any],
+        kind: type[R],
+        produce: Callable[[Entry], object],
+        accept: Callable[[R], bool] = lambda result: True,
+    ) -> R:
+        """The step's stored result for these inputs. If there is none to accept, `produce` commits one."""
+        entry = Entry(workspace=self.workspace, kind=step, inputs=inputs)
+        latest = Latest.read(self.workspace / latest_path(step))
+        if self.starts_afresh(step):
+            entry.discard()
+        result = entry.load(kind)
+        if result is not None and accept(result):
+            log.info("%s: reused", step)
+            self.statuses[step] = "reused"
+        else:
+            log.info("%s: running (%s)", step, self._reason(step, entry, latest))
+            produce(entry)
+            if (result := entry.load(kind)) is None:
+                raise StepFailedError(f"What {step} wrote to {self.workspace.url} could not be read back.")
+            self.statuses[step] = "ran"
+        if latest is None or latest.entry != entry.path:
+            self.workspace.commit(latest_path(step), Latest(entry=entry.path))
+        self.outputs[step] = result
+        return result
+
+    def call(self, work: Work, **arguments: Any) -> Any:
+        """Calls a heavy function, and gives its result as JSON data."""
+        if self.in_process:
+            return to_jsonable_python(pkgutil.resolve_name(work.function)(**arguments))
+        return Child(work.function, work.environment).call(arguments, self._deadline)
+
+    def _reason(self, step: StepName, entry: Entry, latest: Latest | None) -> str:
+        if self.is_forced(step):
+            return "forced"
+        if latest is None:
+            return "first run"
+        before = Manifest.read(self.workspace / latest.entry / entries.MANIFEST)
+        changes = list(_changes(before.inputs, entry.inputs)) if before else []
+        return f"changed: {listed(changes, limit=5, width=200)}" if changes else "its stored result is out of date"
+
+
+def _changes(before: Any, after: Any, place: str = "") -> Iterator[str]:
+    if before != after and (isinstance(before, dict) or isinstance(after, dict)):
+        before, after = (side if isinstance(side, dict) else {} for side in (before, after))
+        for key in {**before, **after}:
+            yield from _changes(before.get(key), after.get(key), f"{place}.{key}" if place else key)
+    elif before != after:
+        yield place

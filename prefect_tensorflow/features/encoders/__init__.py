@@ -1,0 +1,18 @@
+"""One encoder for each feature type. A new type is one module, its spec class, and its entry here."""
+
+from prefect_tensorflow.features.encoders.base import Encoder
+from prefect_tensorflow.features.encoders.category import CategoryEncoder
+from prefect_tensorflow.features.encoders.number import NumberEncoder
+from prefect_tensorflow.features.encoders.sets import SetEncoder
+from prefect_tensorflow.features.encoders.text import TextEncoder
+from prefect_tensorflow.features.encoders.timestamp import TimestampEncoder
+from prefect_tensorflow.features.encoders.vector import VectorEncoder
+
+ENCODERS: dict[str, type[Encoder]] = {
+    "number": NumberEncoder,
+    "category": CategoryEncoder,
+    "timestamp": TimestampEncoder,
+    "text": TextEncoder,
+    "set": SetEncoder,
+    "vector": VectorEncoder,
+}

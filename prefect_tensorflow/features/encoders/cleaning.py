@@ -1,0 +1,35 @@
+"""What the readers do to a value, done again in TensorFlow for values that reach the exported model directly."""
+
+import contextlib
+
+import numpy as np
+import tensorflow as tf
+
+from prefect_tensorflow.features.schema import USUAL_MISSING_MARKS, Column
+
+
+def clean_numbers(values: tf.Tensor, column: Column) -> tf.Tensor:
+    """NaN where missing."""
+    present = tf.math.is_finite(values)
+    for mark in column.missing:
+        with contextlib.suppress(ValueError):
+            present &= values != float(mark)
+    stand_in = np.nan if column.default is None else column.default
+    return tf.where(present, values, tf.constant(stand_in, values.dtype))
+
+
+def clean_texts(values: tf.Tensor, column: Column) -> tf.Tensor:
+    """Empty where missing."""
+    values = tf.strings.strip(values)
+    if column.missing:
+        values = tf.where(_is_in(values, column.missing), "", values)
+    if column.spellings:
+        folded = tf.strings.lower(values)
+        values = tf.where(_is_in(folded, list(USUAL_MISSING_MARKS)), "", values)
+        for spelling in column.spellings:
+            values = tf.where(folded == spelling.lower(), spelling, values)
+    return values if column.default is None else tf.where(values == "", column.default, values)
+
+
+def _is_in(values: tf.Tensor, choices: list[str]) -> tf.Tensor:
+    return tf.reduce_any(values[..., None] == tf.constant(choices), axis=-1)

@@ -1,0 +1,76 @@
+"""Ids for values. The two reserved ids are apart from the vocabulary, so no value can be mistaken for them."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Self
+
+import tensorflow as tf
+
+from prefect_tensorflow.features.statistics import Counts
+from prefect_tensorflow.spec.features import VocabularySpec
+
+MISSING, UNKNOWN = 0, 1
+RESERVED = 2
+_SMALL_VOCABULARY = 50
+
+
+class Vocabulary:
+    def __init__(self, values: list[str] | list[int] | None = None, buckets: int = 0) -> None:
+        """Give `buckets` in place of `values` to hash."""
+        self.values, self.buckets = values or [], buckets
+        self.labels = ["missing", "unknown", *(f"={v}" for v in self.values), *(f"#{n}" for n in range(buckets))]
+        self.resources = []
+        if self.values:
+            keys = tf.constant(self.values, tf.string if isinstance(self.values[0], str) else tf.int64)
+            ids = tf.range(RESERVED, len(self.labels), dtype=tf.int64)
+            self.resources = [tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(keys, ids), UNKNOWN)]
+
+    @classmethod
+    def fit(cls, feature: VocabularySpec, counts: Mapping[str, int] | Mapping[int, int]) -> Self:
+        """`counts` has the commonest first."""
+        if is_hashed(feature):
+            return cls(buckets=feature.hash_buckets or feature.max_vocabulary)
+        # Values seen once then train the unknown id, which unseen values get.
+        least = feature.min_count or (1 if len(counts) <= _SMALL_VOCABULARY else 2)
+        return cls([value for value, count in counts.items() if count >= least][: feature.max_vocabulary])  # type: ignore[arg-type]
+
+    def __call__(self, keys: tf.Tensor, missing: tf.Tensor | None = None) -> tf.Tensor:
+        """Without `missing`, the empty string is what is missing."""
+        if self.buckets:
+            texts = keys if keys.dtype == tf.string else tf.strings.as_string(keys)
+            ids = tf.strings.to_hash_bucket_fast(texts, self.buckets) + RESERVED
+        else:
+            ids = self.resources[0].lookup(keys) if self.values else tf.fill(tf.shape(keys), UNKNOWN)
+        return tf.where(keys == "" if missing is None else missing, MISSING, tf.cast(ids, tf.int32))
+
+
+def is_hashed(feature: VocabularySpec) -> bool:
+    return bool(feature.hash_buckets) or getattr(feature, "encoding", None) == "hashed"
+
+
+def number_keys(values: tf.Tensor) -> tf.Tensor:
+    """A number's bits, since tables take no floats."""
+    return tf.bitcast(tf.where(values == 0, tf.zeros_like(values), values), tf.int64)
+
+
+def distinct_in_rows(rows: tf.RaggedTensor) -> tuple[tf.RaggedTensor, tf.Tensor]:
+    """Each row's distinct values, and how often each of those occurs in its row."""
+    values, codes = tf.unique(rows.values, tf.int64)
+    size = tf.size(values, tf.int64) + 1
+    pairs, _, counts = tf.unique_with_counts(rows.value_rowids() * size + codes)
+    distinct = tf.RaggedTensor.from_value_rowids(
+        tf.gather(values, pairs % size), pairs // size, rows.nrows(), validate=False
+    )
+    return distinct, counts
+
+
+def count_rows_with(batches: Iterable[tf.RaggedTensor], feature: VocabularySpec) -> dict[str, int]:
+    """In how many rows each of the commonest tokens occurs, in bounded memory."""
+    capacity = 2 * feature.max_vocabulary
+    counts: Counter[str] = Counter()
+    for rows in batches:
+        tokens, _, times = tf.unique_with_counts(distinct_in_rows(rows)[0].values)
+        counts.update({token.decode(): n for token, n in zip(tokens.numpy(), times.numpy().tolist(), strict=True)})
+        if len(counts) > 20 * capacity:
+            counts = Counter(Counts.of(counts, 0, 10 * capacity).top)
+    return Counts.of(counts, 0, capacity).top

@@ -1,0 +1,66 @@
+"""Chooses the features: the spec's own, and one for every other column that can teach something."""
+
+import re
+
+from pydantic import TypeAdapter
+
+from prefect_tensorflow.errors import InvalidDataError, InvalidSpecError, quoted
+from prefect_tensorflow.features.schema import Column, Schema
+from prefect_tensorflow.features.statistics import Statistics
+from prefect_tensorflow.spec import Spec
+from prefect_tensorflow.spec.features import Feature
+from prefect_tensorflow.storage.records import Record
+
+_LEAST_ROWS_TO_JUDGE = 20
+_ID_NAME = re.compile(r"(^|[\W_])(?i:id|uuid|guid|key|index)$|[a-z](Id|ID)$|^(?i:unnamed: 0)$")
+
+
+class FeaturePlan(Record):
+    features: list[Feature]
+    left_out: dict[str, str]
+    """Columns that are no features although the spec does not ignore them, each with the reason."""
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(feature.column for feature in self.features))
+
+
+def plan_features(spec: Spec, schema: Schema, training: Statistics, all_rows: int) -> FeaturePlan:
+    features: list[Feature] = []
+    left_out = {}
+    has_role = {schema.target, schema.key, schema.weight, *spec.ignore}
+    for column in (column for column in schema.columns if column.name not in has_role):
+        if chosen := [feature for feature in spec.features if feature.column == column.name]:
+            if column.type == "vector" and column.length is None:
+                raise InvalidSpecError(f"features: give the length of vector {quoted(column.name)} in data.fields.")
+            features += chosen
+        elif reason := _reason_to_leave_out(column, spec, training, all_rows):
+            left_out[column.name] = reason
+        else:
+            features.append(TypeAdapter(Feature).validate_python({"column": column.name, "type": column.type}))
+    if not features:
+        reasons = "".join(f" {quoted(name)} {reason}." for name, reason in list(left_out.items())[:5])
+        raise InvalidDataError(f"No column is left to learn from.{reasons} List a column under features to use it.")
+    return FeaturePlan(features=features, left_out=left_out)
+
+
+def _reason_to_leave_out(column: Column, spec: Spec, training: Statistics, all_rows: int) -> str | None:
+    if spec.data.split.by == "group" and column.name == spec.data.split.column:
+        return "groups the split, so no test row has a value that was trained on"
+    if column.type == "vector" and column.length is None:
+        return "holds lists of numbers that differ in length"
+    statistics = training[column.name]
+    present = training.rows - statistics.missing
+    if present < _LEAST_ROWS_TO_JUDGE:
+        return None
+    is_named_as_id = bool(_ID_NAME.search(column.name))
+    if column.type == "category" and (counts := statistics.counts):
+        # A value that was too rare to be counted is as good as unique.
+        if (len(counts.top) + counts.rest) / present > (0.5 if is_named_as_id else 0.9):
+            return "looks like an id: few of its values repeat"
+    elif column.type == "number" and (numbers := statistics.numbers) and numbers.whole:
+        extent = numbers.maximum - numbers.minimum + 1
+        is_unique = min(numbers.distinct, extent) >= 0.99 * present
+        if is_unique and (is_named_as_id or extent <= 1.2 * all_rows):
+            return "looks like an id: it numbers the rows"
+    return None

@@ -1,0 +1,97 @@
+"""The columns that the records hold, and the part that each plays."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from typing import Literal
+
+from prefect_tensorflow.spec.data import ColumnType, DateOrder
+from prefect_tensorflow.storage.records import Record
+
+Task = Literal["classification", "regression"]
+
+USUAL_MISSING_MARKS = (
+    *("", "na", "n/a", "n.a.", "nan", "nat", "null", "none"),
+    *("?", "-", "--", "–", "—", ".", "#n/a", "#na", "<na>", "\\n"),
+)
+"""In lower case. They apply where they cannot be real values: among numbers, dates and truth values."""
+
+
+class Column(Record):
+    name: str
+    type: ColumnType
+    repeated: bool = False
+    """Whether a cell is a list."""
+    length: int | None = None
+    """How many values each list holds, if that is fixed."""
+    spellings: list[str] = []
+    """For truth values and whole-number labels: the spelling that stands for all of a value's spellings."""
+    default: float | str | None = None
+    missing: list[str] = []
+    date_order: DateOrder | None = None
+    date_format: str | None = None
+
+
+class Schema(Record):
+    columns: list[Column]
+    task: Task
+    target: str | None
+    key: str | None = None
+    weight: str | None = None
+
+    def __getitem__(self, name: str) -> Column:
+        return next(column for column in self.columns if column.name == name)
+
+    def __contains__(self, name: str) -> bool:
+        return any(column.name == name for column in self.columns)
+
+
+def exact_key(name: str) -> str:
+    """The record's key for the 64 bits of a number that a 32-bit float cannot hold."""
+    return f"{name}:float64"
+
+
+def align(found: Iterable[str], wanted: Iterable[str]) -> list[str]:
+    """The found names, respelled as wanted where only letter case or stray spaces differ and no doubt arises."""
+    found = list(found)
+    wanted = set(wanted)
+    if wanted.issubset(found):
+        return found
+    spare = _unique_by_folded(name for name in found if name not in wanted)
+    lacking = _unique_by_folded(wanted.difference(found))
+    renamed = {spare[folded]: name for folded, name in lacking.items() if folded in spare}
+    return [renamed.get(name, name) for name in found]
+
+
+def input_names(columns: Iterable[str], as_bytes: Iterable[str] = ()) -> dict[str, str]:
+    """A tensor's name for each column: its own where that can be one, and unique whatever the letter case.
+
+    TensorFlow Serving decodes base64 only for inputs whose names end in `_bytes`, so `as_bytes` get that ending.
+    """
+    as_bytes = set(as_bytes)
+    forms = {column: _safe_form(column, column in as_bytes) for column in columns}
+    names: dict[str, str] = {}
+    taken: set[str] = set()
+    for column in sorted(forms, key=lambda column: forms[column] != column):
+        name, number = forms[column], 1
+        while name.lower() in taken:
+            number += 1
+            name = _safe_form(f"{forms[column]}_{number}", column in as_bytes)
+        names[column] = name
+        taken.add(name.lower())
+    return {column: names[column] for column in forms}
+
+
+def _safe_form(name: str, as_bytes: bool) -> str:
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
+        unaccented = "".join(c for c in unicodedata.normalize("NFKD", name) if not unicodedata.combining(c))
+        name = re.sub(r"[^A-Za-z0-9]+", "_", unaccented).strip("_")
+        name = name if name[:1].isalpha() else f"column_{name}".rstrip("_")
+    return f"{name}_bytes" if as_bytes and not name.endswith("_bytes") else name
+
+
+def _unique_by_folded(names: Iterable[str]) -> dict[str, str]:
+    groups: dict[str, list[str]] = {}
+    for name in names:
+        groups.setdefault(" ".join(unicodedata.normalize("NFC", name).casefold().split()), []).append(name)
+    return {folded: group[0] for folded, group in groups.items() if len(group) == 1}

@@ -1,0 +1,188 @@
+"""Bounded summaries of columns, which merge without the rows that they came from."""
+
+import heapq
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Self
+
+import numpy as np
+import numpy.typing as npt
+
+from prefect_tensorflow.storage.records import Record
+
+POINTS = 512
+"""A number column with at most this many distinct values is summarised exactly."""
+_MERGED_AT_ONCE = 16
+
+Floats = npt.NDArray[np.float64]
+
+
+class Numbers(Record):
+    """The distribution of finite numbers."""
+
+    count: int
+    mean: float
+    deviation: float
+    minimum: float
+    maximum: float
+    whole: bool
+    distinct: int
+    """An upper bound, which is exact while it is at most `POINTS`."""
+    points: list[float]
+    """The distinct values, or else evenly spaced quantiles."""
+    weights: list[float]
+    """How many rows each point stands for."""
+
+    @classmethod
+    def of(cls, values: Floats, counts: npt.NDArray[np.int64]) -> Self | None:
+        if not len(values):
+            return None
+        points, weights = _add_up(values, counts)
+        return cls._summarise(points, weights, *_moments(points, weights, 0.0), distinct=len(points))
+
+    @classmethod
+    def merge(cls, parts: Sequence[Self]) -> Self:
+        all_points = np.concatenate([part.points for part in parts])
+        points, weights = _add_up(all_points, np.concatenate([part.weights for part in parts]))
+        counts, means, deviations = np.array([(part.count, part.mean, part.deviation) for part in parts]).T
+        exact = all(part.is_exact for part in parts)
+        distinct = len(points) if exact else sum(part.distinct for part in parts)
+        return cls._summarise(points, weights, *_moments(means, counts, deviations), distinct=distinct).but(
+            minimum=min(part.minimum for part in parts),
+            maximum=max(part.maximum for part in parts),
+            whole=all(part.whole for part in parts),
+        )
+
+    @classmethod
+    def _summarise(cls, points: Floats, weights: Floats, mean: float, deviation: float, distinct: int) -> Self:
+        count = round(weights.sum())
+        bounds = {"minimum": points[0], "maximum": points[-1], "whole": bool((points == np.floor(points)).all())}
+        if len(points) > POINTS:
+            chosen = _quantiles(points, weights, (np.arange(POINTS) + 0.5) / POINTS)
+            points, repeats = np.unique(chosen, return_counts=True)
+            weights = repeats * count / POINTS
+        shape = {"mean": mean, "deviation": deviation, "points": points.tolist(), "weights": weights.tolist()}
+        return cls(count=count, distinct=distinct, **bounds, **shape)
+
+    @property
+    def is_exact(self) -> bool:
+        return self.distinct <= POINTS
+
+    def quantiles(self, shares: npt.ArrayLike) -> Floats:
+        return _quantiles(np.array(self.points), np.array(self.weights), shares)
+
+    def share_up_to(self, values: npt.ArrayLike) -> Floats:
+        running = np.concatenate([[0.0], np.cumsum(self.weights)])
+        return running[np.searchsorted(self.points, np.asarray(values), side="right")] / running[-1]
+
+
+class Counts(Record):
+    """How often the commonest values occur."""
+
+    top: dict[str, int]
+    """Commonest first; values equally common are in alphabetical order."""
+    rest: int = 0
+    """Occurrences of the values that found no room."""
+    capacity: int
+
+    @classmethod
+    def of(cls, counts: Mapping[str, int], total: int, capacity: int) -> Self:
+        top = dict(heapq.nsmallest(capacity, counts.items(), key=lambda item: (-item[1], item[0])))
+        return cls(top=top, rest=total - sum(top.values()), capacity=capacity)
+
+    @classmethod
+    def merge(cls, parts: Sequence[Self]) -> Self:
+        counts: Counter[str] = Counter()
+        for part in parts:
+            counts.update(part.top)
+        return cls.of(counts, sum(part.total for part in parts), max(part.capacity for part in parts))
+
+    @property
+    def total(self) -> int:
+        return sum(self.top.values()) + self.rest
+
+
+class ColumnStatistics(Record):
+    missing: int = 0
+    numbers: Numbers | None = None
+    """Of numbers; of timestamps, in seconds since 1970; of a vector's elements; of other values' lengths."""
+    counts: Counts | None = None
+    """Of categories, or of the tokens of sets and sequences."""
+
+    @classmethod
+    def merge(cls, parts: Sequence[Self]) -> Self:
+        numbers = [part.numbers for part in parts if part.numbers]
+        counts = [part.counts for part in parts if part.counts]
+        return cls(
+            missing=sum(part.missing for part in parts),
+            numbers=Numbers.merge(numbers) if numbers else None,
+            counts=Counts.merge(counts) if counts else None,
+        )
+
+
+class Statistics(Record):
+    rows: int = 0
+    columns: dict[str, ColumnStatistics] = {}
+
+    def __getitem__(self, column: str) -> ColumnStatistics:
+        return self.columns.get(column, ColumnStatistics())
+
+    def missing_share(self, column: str) -> float:
+        return self[column].missing / max(self.rows, 1)
+
+
+class StatisticsByPart(Record):
+    parts: dict[str, Statistics]
+
+    def __getitem__(self, part: str) -> Statistics:
+        return self.parts.get(part, Statistics())
+
+
+class Merger:
+    """Merges as a tree. Adding each small part to one large total would round the small parts away."""
+
+    def __init__(self, parts: Iterable[Statistics] = ()) -> None:
+        self._levels: list[list[Statistics]] = []
+        for part in parts:
+            self.add(part)
+
+    def add(self, part: Statistics, level: int = 0) -> None:
+        if level == len(self._levels):
+            self._levels.append([])
+        self._levels[level].append(part)
+        if len(self._levels[level]) == _MERGED_AT_ONCE:
+            full, self._levels[level] = self._levels[level], []
+            self.add(_merge(full), level + 1)
+
+    def total(self) -> Statistics:
+        return _merge([part for level in reversed(self._levels) for part in level])
+
+
+def _merge(parts: Sequence[Statistics]) -> Statistics:
+    if len(parts) == 1:
+        return parts[0]
+    names = dict.fromkeys(name for part in parts for name in part.columns)
+    columns = {name: ColumnStatistics.merge([part[name] for part in parts]) for name in names}
+    return Statistics(rows=sum(part.rows for part in parts), columns=columns)
+
+
+def _add_up(values: Floats, weights: npt.NDArray[np.number]) -> tuple[Floats, Floats]:
+    """The distinct values in order, each with the sum of its weights."""
+    order = np.argsort(values)
+    values = values[order]
+    starts = np.flatnonzero(np.concatenate([[True], values[1:] != values[:-1]]))
+    return values[starts], np.add.reduceat(weights[order].astype(np.float64), starts)
+
+
+def _moments(means: Floats, weights: Floats, deviations: Floats | float) -> tuple[float, float]:
+    """The mean and standard deviation of a mixture. Scaled first, so that no square overflows."""
+    scale = 2.0 ** (math.frexp(max(np.abs(means).max(), np.max(deviations)))[1] - 1)
+    mean = np.average(means / scale, weights=weights)
+    variance = np.average((means / scale - mean) ** 2 + (deviations / scale) ** 2, weights=weights)
+    return float(mean * scale), math.sqrt(variance) * scale
+
+
+def _quantiles(points: Floats, weights: Floats, shares: npt.ArrayLike) -> Floats:
+    running = np.cumsum(weights)
+    return points[np.searchsorted(running, np.asarray(shares) * running[-1]).clip(max=len(points) - 1)]

@@ -1,0 +1,66 @@
+"""The one transform from raw values to a network's inputs. Training and the exported model both call it."""
+
+import json
+from collections import Counter, defaultdict
+from typing import Any
+
+import tensorflow as tf
+
+from prefect_tensorflow.features.encoders import ENCODERS
+from prefect_tensorflow.features.encoders.base import Dense, Ids, Part, TrainingData
+from prefect_tensorflow.features.records import Raw
+from prefect_tensorflow.features.schema import Schema
+from prefect_tensorflow.spec.features import Feature
+
+Inputs = dict[str, Any]
+Layout = dict[str, list[tuple[str, Part]]]
+"""For each of a network's inputs, the parts that are stacked in it, each with the name of its feature."""
+
+
+class Transform:
+    """Parts of one kind are stacked, since a few large operations are much faster than one for each column."""
+
+    def __init__(self, features: list[Feature], schema: Schema, data: TrainingData) -> None:
+        self.encoders = [ENCODERS[feature.type](feature, schema[feature.column], data) for feature in features]
+        self.columns = list({encoder.column.name: encoder.column for encoder in self.encoders}.values())
+        self.resources = [resource for encoder in self.encoders for resource in encoder.resources]
+        self.layout: Layout = defaultdict(list)
+        self._destinations: list[str] = []
+        seen: Counter[tuple[str, str]] = Counter()
+        for feature, encoder in zip(features, self.encoders, strict=True):
+            name = json.dumps([feature.column, feature.type, seen[feature.column, feature.type]])
+            seen[feature.column, feature.type] += 1
+            for part in encoder.parts:
+                self._destinations.append(self._destination(part))
+                self.layout[self._destinations[-1]].append((name, part))
+
+    def __call__(self, raw: Raw) -> Inputs:
+        values = [value for encoder in self.encoders for value in encoder(raw[encoder.column.name])]
+        grouped = defaultdict(list)
+        for destination, value in zip(self._destinations, values, strict=True):
+            grouped[destination].append(value)
+        return {name: _stack(group, [part for _, part in self.layout[name]]) for name, group in grouped.items()}
+
+    def _destination(self, part: Part) -> str:
+        if isinstance(part, Dense):
+            return "dense"
+        if isinstance(part, Ids):
+            return f"ids_{part.dimension}"
+        kind = type(part).__name__.lower()
+        return f"{kind}_{sum(name.startswith(kind) for name in self.layout)}"
+
+
+def padded(inputs: Any) -> Any:
+    """With ragged tensors padded by zeros to their batch's longest row."""
+    return tf.nest.map_structure(
+        lambda value: value.to_tensor() if isinstance(value, tf.RaggedTensor) else value, inputs
+    )
+
+
+def _stack(values: list[Any], parts: list[Part]) -> Any:
+    if isinstance(parts[0], Dense):
+        return tf.concat(values, axis=1)
+    if isinstance(parts[0], Ids):
+        # One table serves all, in which each feature has a range of rows.
+        return tf.stack(values, axis=1) + tf.math.cumsum([len(part.labels) for part in parts], exclusive=True)
+    return values[0]

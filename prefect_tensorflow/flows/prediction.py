@@ -1,0 +1,21 @@
+"""The prediction flow."""
+
+from prefect import flow
+
+from prefect_tensorflow.flows.ending import name_of_run
+from prefect_tensorflow.serving.predict_step import PredictionResult
+from prefect_tensorflow.spec import Spec
+from prefect_tensorflow.spec.paths import Patterns, Url
+from prefect_tensorflow.tasks.steps import as_specified, predict
+
+
+@flow(name="predict", flow_run_name=name_of_run, persist_result=False)
+def prediction_flow(spec: Spec, input: Patterns, output: Url) -> PredictionResult:
+    """Scores files with the current model: one output row for each input row, in order.
+
+    Args:
+        spec: The spec that the model was trained with.
+        input: A file, folder or glob, or a list of them. The target column may be absent.
+        output: A .csv, .jsonl or .parquet file.
+    """
+    return as_specified(predict, spec)(spec, input, output)

@@ -1,0 +1,90 @@
+"""What a model family gives to the training loop and to the export."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from prefect_tensorflow.features.encoders.base import TrainingData
+from prefect_tensorflow.features.plan import FeaturePlan
+from prefect_tensorflow.features.records import Raw
+from prefect_tensorflow.features.schema import Column, Schema
+from prefect_tensorflow.spec import Spec
+
+Batch = dict[str, Any]
+Axes = dict[str, dict[int, list[str]]]
+"""For some weights, by path: what each position along an axis stands for."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    spec: Spec
+    schema: Schema
+    plan: FeaturePlan
+    data: TrainingData
+
+
+class Noise:
+    """Random numbers that follow from the seed, the step and a row's place in the batch, on any number of devices."""
+
+    def __init__(self, seed: int, step: tf.Tensor, replica: tf.Tensor | int = 0, replicas: int = 1) -> None:
+        self._seed, self._step, self._replica, self._replicas = seed, step, replica, replicas
+        self._draws = 0
+
+    def next_seed(self) -> tf.Tensor:
+        """For a draw that all devices share."""
+        self._draws += 1
+        return tf.stack([tf.constant(self._seed * 4096 + self._draws, tf.int64), self._step])
+
+    def uniform(self, shape: Any) -> tf.Tensor:
+        """`shape` starts with this device's rows."""
+        return tf.random.stateless_uniform(tf.concat([[self._replicas], shape], 0), self.next_seed())[self._replica]
+
+
+def dropout(values: tf.Tensor, rate: float, noise: Noise | None) -> tf.Tensor:
+    if noise is None or not rate:
+        return values
+    return values * tf.cast(noise.uniform(tf.shape(values)) >= rate, values.dtype) / (1 - rate)
+
+
+class Learner(ABC):
+    """Holds all that is fitted before training. The weights are apart, in networks that it builds."""
+
+    inputs: list[Column]
+    """The columns that the exported model takes, besides the key."""
+    resources: list[Any]
+    """Tables and variables outside the network, which an export must save."""
+    classes: list[str] = []
+    has_fixed_shapes = True
+    """Whether all batches have one shape, so that XLA compiles once."""
+    learning_rate = 0.001
+    """For Adam, unless the spec sets one."""
+    largest_batch = 1024
+    """The default batch size grows with the data up to this."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+
+    @abstractmethod
+    def build_network(self) -> keras.Model:
+        """A new network, whose weights may come to be on its first call."""
+
+    @abstractmethod
+    def prepare(self, raw: Raw) -> Batch:
+        """All that `losses` needs of a batch. It may be cached, so nothing here is random. Values may be ragged."""
+
+    @abstractmethod
+    def losses(self, network: keras.Model, batch: Batch, noise: Noise | None) -> tf.Tensor:
+        """The weighted loss of each row. `noise` is None in validation."""
+
+    @abstractmethod
+    def predict(self, network: keras.Model, raw: Raw) -> dict[str, tf.Tensor]:
+        """The outputs of the exported model."""
+
+    def suits_xla(self, device_kind: str) -> bool:
+        return self.has_fixed_shapes
+
+    def axes(self, network: keras.Model) -> Axes:
+        return {}

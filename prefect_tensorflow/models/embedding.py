@@ -1,0 +1,55 @@
+"""The first layer of the networks for tables: it embeds what the transform gives as ids."""
+
+import keras
+import tensorflow as tf
+
+from prefect_tensorflow.features.encoders.base import Bag, Ids
+from prefect_tensorflow.features.transform import Inputs, Layout
+from prefect_tensorflow.models.base import Axes
+
+
+class Embeddings(keras.layers.Layer):
+    def __init__(self, layout: Layout, dimension: int | None = None) -> None:
+        """With `dimension`, every embedding has that width and starts at zero: a linear model's own weights."""
+        super().__init__(name="embeddings")
+        self.rows = {
+            name: labels_of(layout, name) for name, parts in layout.items() if isinstance(parts[0][1], Ids | Bag)
+        }
+        self.features = {name: [feature for feature, _ in layout[name]] for name in self.rows}
+        self.tables = {
+            name: self.add_weight(
+                shape=(len(rows), dimension or layout[name][0][1].dimension),  # type: ignore[union-attr]
+                initializer="zeros" if dimension else keras.initializers.RandomUniform(-0.02, 0.02),
+                name=name,
+            )
+            for name, rows in self.rows.items()
+        }
+        self.built = True
+
+    def call(self, inputs: Inputs) -> list[tf.Tensor]:
+        """For each table, a tensor of shape [batch, features, dimension]."""
+        embedded = []
+        for name in self.rows:
+            ids, weights = inputs[name] if isinstance(inputs[name], tuple) else (inputs[name], None)
+            vectors = tf.gather(tf.convert_to_tensor(self.tables[name]), ids)
+            embedded.append(
+                vectors if weights is None else tf.matmul(tf.cast(weights, vectors.dtype)[:, None], vectors)
+            )
+        return embedded
+
+    def output_labels(self) -> list[str]:
+        """What each position means when the outputs are flattened and joined."""
+        widths = {name: range(self.tables[name].shape[1]) for name in self.rows}
+        return [
+            f"{feature} embedding {n}"
+            for name, width in widths.items()
+            for feature in self.features[name]
+            for n in width
+        ]
+
+    def axes(self) -> Axes:
+        return {self.tables[name].path: {0: list(rows)} for name, rows in self.rows.items()}
+
+
+def labels_of(layout: Layout, name: str) -> list[str]:
+    return [f"{feature} {label}" for feature, part in layout.get(name, []) for label in part.labels]

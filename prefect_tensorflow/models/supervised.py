@@ -1,0 +1,40 @@
+"""What the families share that map features to a label or a number."""
+
+import keras
+import tensorflow as tf
+
+from prefect_tensorflow.features.encoders.base import Bag
+from prefect_tensorflow.features.records import Raw
+from prefect_tensorflow.features.transform import Transform, padded
+from prefect_tensorflow.models.base import Batch, Learner, Noise, Problem
+from prefect_tensorflow.models.heads import Classification, Regression
+
+
+class Supervised(Learner):
+    """Its networks are called with the transform's inputs and the noise, and give a logit for each of `head.labels`."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        schema, statistics = problem.schema, problem.data.statistics
+        assert schema.target
+        self.target = schema.target
+        self.transform = Transform(problem.plan.features, schema, problem.data)
+        is_classification = schema.task == "classification"
+        self.head = (Classification if is_classification else Regression)(statistics[self.target], problem.spec)
+        self.classes = self.head.labels if is_classification else []
+        self.inputs = self.transform.columns
+        self.resources = self.transform.resources
+        self.has_fixed_shapes = not any(isinstance(parts[0][1], Bag) for parts in self.transform.layout.values())
+
+    def prepare(self, raw: Raw) -> Batch:
+        batch = {"inputs": self.transform(raw), "targets": self.head.targets(raw[self.target])}
+        if (column := self.problem.schema.weight) and (weights := self.problem.data.statistics[column].numbers):
+            batch["weights"] = tf.cast(raw[column] / weights.mean, tf.float32)
+        return batch
+
+    def losses(self, network: keras.Model, batch: Batch, noise: Noise | None) -> tf.Tensor:
+        logits = tf.cast(network(batch["inputs"], noise=noise), tf.float32)
+        return self.head.losses(logits, batch["targets"]) * batch.get("weights", 1.0)
+
+    def predict(self, network: keras.Model, raw: Raw) -> dict[str, tf.Tensor]:
+        return self.head.outputs(network(padded(self.transform(raw)), noise=None))

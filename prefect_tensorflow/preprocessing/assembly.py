@@ -1,0 +1,120 @@
+"""Joins the results of pieces, in file order, into a dataset."""
+
+import csv
+import io
+import itertools
+import json
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+from prefect_tensorflow.features.schema import align
+from prefect_tensorflow.features.statistics import Merger, StatisticsByPart
+from prefect_tensorflow.preprocessing.conversion import Fit
+from prefect_tensorflow.preprocessing.dataset import Dataset, RowCounts, Shard, SourceFile
+from prefect_tensorflow.preprocessing.pieces import Piece, PieceResult, Recipe
+from prefect_tensorflow.preprocessing.survey import Survey
+from prefect_tensorflow.spec.data import SPLITS, SplitName
+from prefect_tensorflow.storage.entries import Entry
+from prefect_tensorflow.storage.records import fingerprint_of
+from prefect_tensorflow.storage.workspace import Workspace
+
+_EXAMPLES_OF_A_FILE = 5
+
+
+class Processed(NamedTuple):
+    piece: Piece
+    entry: Entry
+    result: PieceResult
+
+
+def assemble(
+    entry: Entry,
+    survey: Survey,
+    recipe: Recipe,
+    done: list[Processed],
+    notes: list[str],
+    files_processed: int,
+    uses: list[str],
+) -> None:
+    workspace, attempt = entry.workspace, entry.attempt()
+    rows_by_part: Counter[str] = Counter()
+    for shard in (shard for processed in done for shard in processed.result.shards):
+        rows_by_part[shard.part] += shard.rows
+    split_of = recipe.split.assign(rows_by_part)
+
+    files: list[SourceFile] = []
+    shards: dict[SplitName, list[Shard]] = {split: [] for split in SPLITS}
+    statistics = {split: Merger() for split in SPLITS}
+    files_by_note = defaultdict(list)
+    rejects = io.StringIO()
+    csv.writer(rejects).writerow(["file", "line", "reason"])
+    for _, group in itertools.groupby(done, lambda processed: (processed.piece.source.url, processed.piece.role)):
+        of_file = list(group)
+        for _, _, result in of_file:
+            for shard in result.shards:
+                shards[split_of[shard.part]].append(shard.but(source=len(files)))
+            for part, summary in result.statistics.load(workspace, StatisticsByPart).parts.items():
+                statistics[split_of[part]].add(summary)
+        files.append(_source_file(of_file, survey, recipe, split_of, _list_rejects(of_file, rejects, workspace)))
+        for note in of_file[0].result.notes:
+            files_by_note[note].append(files[-1].name)
+
+    for note, (first, *others) in files_by_note.items():
+        notes = [*notes, f"{first}{f' (and {len(others)} more)' if others else ''}: {note}"]
+    by_split = StatisticsByPart(parts={split: merger.total() for split, merger in statistics.items()})
+    has_rejects = any(file.rows.rejected for file in files)
+    dataset = Dataset(
+        entry=entry.path,
+        identity=fingerprint_of([[processed.entry.fingerprint for processed in done], split_of]),
+        survey=survey,
+        layout=recipe.layout,
+        split=recipe.split,
+        compression=recipe.compression,
+        files=files,
+        shards=shards,
+        statistics=attempt.write("statistics.json", by_split),
+        rejects=attempt.write("rejects.csv", rejects.getvalue().encode()) if has_rejects else None,
+        notes=notes,
+        files_processed=files_processed,
+    )
+    needs = [*(shard.file for of_split in shards.values() for shard in of_split), *(d.result.statistics for d in done)]
+    attempt.commit(dataset, needs=needs, uses=[*uses, *(processed.entry.path for processed in done)])
+
+
+def _list_rejects(of_file: list[Processed], rejects: io.StringIO, workspace: Workspace) -> list[str]:
+    """Adds a file's rejections to the list, and gives the first few. No cell can start a spreadsheet formula."""
+    examples: list[str] = []
+    for piece, _, result in of_file:
+        rejections = json.loads(result.rejects.read(workspace)) if result.rejects else []
+        csv.writer(rejects).writerows([piece.source.name, line, reason] for line, reason in rejections)
+        first = rejections[: _EXAMPLES_OF_A_FILE - len(examples)]
+        examples += [f"{piece.source.name}, {result.unit} {line}: {reason}" for line, reason in first]
+    return examples
+
+
+def _source_file(
+    of_file: list[Processed], survey: Survey, recipe: Recipe, split_of: dict[str, SplitName], examples: list[str]
+) -> SourceFile:
+    results = [processed.result for processed in of_file]
+    counts: Counter[str] = Counter()
+    fits: dict[str, Fit] = defaultdict(Fit)
+    for result in results:
+        counts.update(rejected=result.rejected, unlabelled=result.unlabelled)
+        for shard in result.shards:
+            counts[split_of[shard.part]] += shard.rows
+        for name, fit in result.fits.items():
+            fits[name] += fit
+    names = list(dict.fromkeys(name for result in results for name in result.names))
+    piece = of_file[0].piece
+    return SourceFile(
+        name=piece.source.name,
+        digest=piece.source.digest,
+        role=piece.role,
+        unit=results[0].unit,
+        rows=RowCounts(read=counts.total(), **counts),
+        absent=[column.name for column in recipe.layout.columns if column.name not in names and column.default is None],
+        extra=[name for name in align(names, survey.names) if name not in survey.names],
+        misfits={name: fit for name, fit in fits.items() if fit.bad},
+        examples=examples,
+        statistics=[result.statistics for result in results],
+    )

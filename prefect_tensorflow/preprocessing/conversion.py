@@ -1,0 +1,159 @@
+"""Gives a file's batches the schema's types, and says of each row that does not fit why."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from prefect_tensorflow.errors import quoted
+from prefect_tensorflow.features.schema import Column, align
+from prefect_tensorflow.preprocessing import values
+from prefect_tensorflow.preprocessing.cells import Cells, Mask, is_text, mask, matches, offsets_and_bytes
+from prefect_tensorflow.preprocessing.readers import blaming
+from prefect_tensorflow.preprocessing.readers.base import Batch, Reader, Rejection, Span
+from prefect_tensorflow.preprocessing.values import numbers
+from prefect_tensorflow.preprocessing.values.parsed import AmbiguousValueError, Notation, Parsed
+from prefect_tensorflow.spec.data import DecimalMark
+from prefect_tensorflow.storage.records import Record
+from prefect_tensorflow.storage.sources import Source
+
+_MEASUREMENT = r"^\s*[<>~≈]?\s*[-+]?\d[\d.,]*\s*[^\d\s]{0,12}\s*$"
+
+DecimalHabits = dict[str, DecimalMark]
+"""The decimal mark that goes with each delimiter in this data, for a file whose own values do not tell."""
+
+
+class Fit(Record):
+    """How well a column's values suit its type, in rows."""
+
+    present: int = 0
+    bad: int = 0
+    bad_codes: int = 0
+    """Bad values like "A17", which suggest a column of codes, as opposed to slips like "12 kg"."""
+    padded: int = 0
+    """Numbers that a float would spoil, like 02134."""
+    fractional: int = 0
+    example: Rejection | None = None
+
+    @classmethod
+    def of(cls, raw: Cells, parsed: Parsed) -> Self:
+        counts = raw.counts()
+        rows = {"present": parsed.bad | mask(parsed.values.is_valid()), "bad": parsed.bad}
+        if pa.types.is_floating(parsed.values.type):
+            rows["fractional"] = mask(pc.not_equal(pc.floor(parsed.values), parsed.values))
+            if is_text(raw.values.type) or pa.types.is_integer(raw.values.type):
+                texts = raw.values.cast(pa.string())
+                if not rows["fractional"].any():
+                    rows["padded"] = numbers.look_like_codes(pc.ascii_trim_whitespace(texts)) & rows["present"]
+                if parsed.bad.any():
+                    rows["bad_codes"] = parsed.bad & matches(texts, r"\d") & ~matches(texts, _MEASUREMENT)
+        return cls.model_validate({name: int(counts[which].sum()) for name, which in rows.items()})
+
+    def __add__(self, other: "Fit") -> "Fit":
+        counts = {name: count + getattr(other, name) for name, count in self if name != "example"}
+        return Fit(**counts, example=self.example or other.example)
+
+    def suits_numbers(self, max_bad_fraction: float) -> bool:
+        """Whether a column whose type is open is one of numbers, perhaps with slips, and not one of categories."""
+        has_codes = self.bad > max_bad_fraction * self.present and self.bad_codes * 2 > self.bad
+        return not (self.bad * 2 > self.present or has_codes or (self.padded and not self.fractional))
+
+
+@dataclass
+class Rows:
+    """A batch with typed columns. It still holds the rows that are rejected."""
+
+    raw: dict[str, Cells]
+    cells: dict[str, Cells]
+    lines: np.ndarray
+    rejected: Mask
+    rejections: list[Rejection]
+    """Also of rows that the reader could not make part of the batch."""
+
+    def reject(self, rows: Mask, column: str, problem: str) -> None:
+        """A row keeps the first reason that it is given."""
+        for row in np.flatnonzero(rows & ~self.rejected):
+            self.rejections.append(self.describe(row, column, problem))
+        self.rejected |= rows
+
+    def describe(self, row: int | np.integer, column: str, problem: str) -> Rejection:
+        raw = self.raw[column]
+        value = raw.values[int(raw.codes[row])].as_py()
+        shown = quoted("" if value is None else value)
+        return Rejection(int(self.lines[row]), f"{shown} in column {quoted(column)} {problem}")
+
+
+class Converter:
+    """Converts the batches of one file, and keeps count of what it meets."""
+
+    def __init__(self, source: Source, reader: Reader, habits: DecimalHabits) -> None:
+        self.source = source
+        self.reader = reader
+        self.names: dict[str, None] = {}
+        """The columns met so far, in order."""
+        self.fits: dict[str, Fit] = defaultdict(Fit)
+        self.delimiter = str(reader.dialect.get("delimiter", ""))
+        declared = reader.request.reading.decimal
+        self.notation = Notation(declared or habits.get(self.delimiter), bool(declared), self.delimiter == ";")
+
+    def raw_batches(self, span: Span) -> Iterator[Rows]:
+        """Batches whose columns have their names, and not yet their types."""
+        with blaming(self.source):
+            for batch in self.reader.batches(span):
+                yield self._named(batch)
+
+    def batches(self, span: Span, columns: list[Column]) -> Iterator[Rows]:
+        for rows in self.raw_batches(span):
+            self.detect_decimal(rows, (column.name for column in columns if column.type == "number"))
+            for column in columns:
+                self._convert(rows, column)
+            yield rows
+
+    def detect_decimal(self, rows: Rows, names: Iterable[str]) -> None:
+        texts = [raw.values for name in names if (raw := rows.raw.get(name)) and is_text(raw.values.type)]
+        is_plain = self.notation.decimal != "," and not self.notation.point_may_group
+        if self.notation.is_declared or (is_plain and not any(map(_has_comma, texts))):
+            return
+        decimal = numbers.detect_decimal(texts) or self.notation.decimal
+        self.notation = Notation(decimal, point_may_group=self.notation.point_may_group)
+
+    def parse(self, rows: Rows, column: Column) -> Parsed:
+        """The parsed form of each of the raw column's distinct values. An absent column is all missing."""
+        raw = rows.raw.setdefault(column.name, Cells.constant(None, len(rows.lines)))
+        try:
+            return values.parse(raw.values, column, self.notation)
+        except AmbiguousValueError as doubt:
+            line, reason = rows.describe((raw.codes == doubt.index).argmax(), column.name, str(doubt))
+            raise self.reader.request.refuse(reason, line) from None
+
+    def _convert(self, rows: Rows, column: Column) -> None:
+        parsed = self.parse(rows, column)
+        raw = rows.raw[column.name]
+        rows.cells[column.name] = Cells(parsed.values, raw.codes)
+        fit = Fit.of(raw, parsed)
+        if fit.bad:
+            bad = parsed.bad[raw.codes]
+            fit = fit.but(example=rows.describe(bad.argmax(), column.name, parsed.problem))
+            rows.reject(bad, column.name, parsed.problem)
+        self.fits[column.name] += fit
+
+    def _named(self, batch: Batch) -> Rows:
+        count = len(batch.lines)
+        names = [name.strip() for name in batch.table.column_names]
+        if len(set(names)) < len(names):
+            twice = next(name for name in names if names.count(name) > 1)
+            raise self.reader.request.refuse(f"it has the column {quoted(twice)} more than once. Rename one.")
+        columns = dict(zip(names, map(Cells.of, batch.table.columns), strict=True))
+        for name, value in self.source.partitions.items():
+            columns.setdefault(name, Cells.constant(value, count))
+        raw = dict(zip(align(columns, self.reader.request.wanted), columns.values(), strict=True))
+        self.names |= dict.fromkeys(raw)
+        return Rows(raw, {}, batch.lines, np.zeros(count, bool), list(batch.rejections))
+
+
+def _has_comma(texts: pa.Array) -> bool:
+    return bool((offsets_and_bytes(texts)[1] == ord(",")).any())

@@ -1,0 +1,85 @@
+"""What `preprocess` gives to the later steps."""
+
+from collections.abc import Iterable
+from typing import Literal, Self
+
+from prefect_tensorflow.features.schema import Schema
+from prefect_tensorflow.features.statistics import Merger, Statistics, StatisticsByPart
+from prefect_tensorflow.preprocessing.conversion import Fit
+from prefect_tensorflow.preprocessing.splits import SplitRule
+from prefect_tensorflow.preprocessing.survey import Survey
+from prefect_tensorflow.spec.data import SplitName
+from prefect_tensorflow.storage.entries import StoredFile
+from prefect_tensorflow.storage.records import Record
+from prefect_tensorflow.storage.workspace import Workspace
+
+
+class Shard(Record):
+    file: StoredFile
+    part: str
+    """The name of a split, or the number of a period."""
+    rows: int
+    unpacked_bytes: int
+    source: int = 0
+    """The index of its file in `Dataset.files`."""
+
+
+class RowCounts(Record):
+    """`read` is the sum of the others."""
+
+    read: int = 0
+    rejected: int = 0
+    unlabelled: int = 0
+    train: int = 0
+    validation: int = 0
+    test: int = 0
+
+    @classmethod
+    def total(cls, counts: Iterable[Self]) -> Self:
+        counts = list(counts)
+        return cls(**{name: sum(getattr(count, name) for count in counts) for name in cls.model_fields})
+
+
+class SourceFile(Record):
+    name: str
+    digest: str
+    role: SplitName
+    unit: str
+    rows: RowCounts
+    absent: list[str]
+    """Columns of the schema that the file lacks."""
+    extra: list[str]
+    """Columns of the file that the survey lacks."""
+    misfits: dict[str, Fit]
+    """Of the columns that caused rejections."""
+    examples: list[str]
+    """The first rejections, worded for the user."""
+    statistics: list[StoredFile]
+
+    def load_statistics(self, workspace: Workspace) -> Statistics:
+        pieces = (file.load(workspace, StatisticsByPart) for file in self.statistics)
+        return Merger(part for piece in pieces for part in piece.parts.values()).total()
+
+
+class Dataset(Record):
+    entry: str
+    identity: str
+    """Equal for equal records, whatever their files are called."""
+    survey: Survey
+    layout: Schema
+    split: SplitRule
+    compression: Literal["gzip", "none"]
+    files: list[SourceFile]
+    shards: dict[SplitName, list[Shard]]
+    statistics: StoredFile
+    rejects: StoredFile | None
+    notes: list[str]
+    files_processed: int
+    """By the run that made it. The others' records were there already."""
+
+    @property
+    def rows(self) -> RowCounts:
+        return RowCounts.total(file.rows for file in self.files)
+
+    def load_statistics(self, workspace: Workspace) -> StatisticsByPart:
+        return self.statistics.load(workspace, StatisticsByPart)

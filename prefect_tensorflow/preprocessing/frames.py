@@ -1,0 +1,78 @@
+"""Stores data that lives in memory under `root`, so that a retry or another machine can read it."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import parquet
+
+from prefect_tensorflow.errors import InvalidDataError, quoted
+from prefect_tensorflow.storage.records import digest_of
+from prefect_tensorflow.storage.workspace import Workspace
+
+FOLDER = "inputs"
+_ROW_GROUP_BYTES = 16 << 20
+
+
+def store(data: Any, target: str, workspace: Workspace) -> list[str]:
+    """The URLs of Parquet files, named by content: equal data is stored once, and reuses earlier work."""
+    urls = []
+    for index, table in enumerate(_tables(data, target)):
+        sink = pa.BufferOutputStream()
+        rows_in_group = max(_ROW_GROUP_BYTES * len(table) // max(table.nbytes, 1), 1)
+        parquet.write_table(table.replace_schema_metadata(None), sink, row_group_size=rows_in_group)
+        content = sink.getvalue().to_pybytes()
+        file = workspace / FOLDER / f"{index:05}-{digest_of(content)[:24]}.parquet"
+        if not file.exists():
+            file.write(content)
+        urls.append(file.url)
+    return urls
+
+
+def _tables(data: Any, target: str) -> Iterator[pa.Table]:
+    if hasattr(data, "to_delayed"):  # A Dask DataFrame, of which only one partition at a time need fit in memory.
+        for partition in data.to_delayed():
+            if len(frame := partition.compute()):
+                yield from _tables(frame, target)
+        return
+    features, labels = data if isinstance(data, tuple) and len(data) == 2 else (data, None)
+    columns = _columns(features)
+    if labels is not None:
+        if target in columns or len(labels) != len(next(iter(columns.values()))):
+            raise InvalidDataError(f"In (x, y), y needs one value for each row of x, and x no column {quoted(target)}.")
+        columns[target] = _array(target, np.ravel(labels) if np.shape(labels)[1:] == (1,) else labels)
+    yield pa.table(columns)
+
+
+def _columns(data: Any) -> dict[str, pa.Array]:
+    if isinstance(data, pa.Table | pa.RecordBatch):
+        return dict(zip(data.column_names, data.columns, strict=True))
+    if isinstance(data, np.ndarray):
+        if data.dtype.names:
+            return {name: _array(name, data[name]) for name in data.dtype.names}
+        if data.ndim == 2:
+            return {f"x{index}": _array(f"x{index}", column) for index, column in enumerate(data.T)}
+        return {"x": _array("x", data)}
+    if hasattr(data, "to_frame"):
+        data = data.to_frame("x" if data.name is None else data.name)
+    if hasattr(data, "reset_index") and any(data.index.names):
+        data = data.reset_index([name for name in data.index.names if name and name not in data.columns])
+    if not hasattr(data, "items"):
+        kinds = "a DataFrame, a Series, an Arrow table, a dict of columns, a NumPy array, or a pair (x, y)"
+        raise InvalidDataError(f"Data in memory must be {kinds}, not {type(data).__name__}.")
+    columns = {str(name): _array(str(name), column) for name, column in data.items()}
+    if len(columns) < len(data.keys()):
+        raise InvalidDataError("Two columns of the data have one name. Rename one.")
+    return columns
+
+
+def _array(name: str, values: Any) -> pa.Array:
+    if isinstance(values, np.ndarray) and values.ndim > 1:
+        return pa.FixedSizeListArray.from_arrays(values.ravel(), values[0].size)
+    try:
+        return pa.array(values, from_pandas=True)
+    except pa.ArrowException as error:
+        raise InvalidDataError(
+            f"Column {quoted(name)} mixes types ({error}). Convert it, say with astype(str)."
+        ) from None

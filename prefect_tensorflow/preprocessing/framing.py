@@ -1,0 +1,22 @@
+"""The TFRecord container: each record between its length and a checksum."""
+
+import google_crc32c
+import numpy as np
+import numpy.typing as npt
+
+HEADER_BYTES = 12
+
+
+def checksum(data: bytes) -> bytes:
+    crc = google_crc32c.value(data)
+    return (((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF).to_bytes(4, "little")
+
+
+def checksums(records: list[bytes]) -> npt.NDArray[np.uint32]:
+    crcs = np.fromiter(map(google_crc32c.value, records), "<u4", len(records))
+    return (crcs >> 15 | crcs << 17) + np.uint32(0xA282EAD8)
+
+
+def header(length: int) -> bytes:
+    data = length.to_bytes(8, "little")
+    return data + checksum(data)

@@ -1,0 +1,114 @@
+"""Shows how a file is read, with the reader and the inference of a run."""
+
+import math
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from prefect_tensorflow.errors import quoted
+from prefect_tensorflow.features.schema import Column
+from prefect_tensorflow.preprocessing.cells import Cells, is_bytes
+from prefect_tensorflow.preprocessing.conversion import Converter, Fit
+from prefect_tensorflow.preprocessing.readers import open_reader
+from prefect_tensorflow.preprocessing.readers.base import Span
+from prefect_tensorflow.preprocessing.sampling import Sampler
+from prefect_tensorflow.preprocessing.survey import Survey, with_declarations
+from prefect_tensorflow.preprocessing.values.timestamps import to_iso
+from prefect_tensorflow.spec.data import Data
+from prefect_tensorflow.storage import sources
+from prefect_tensorflow.storage.records import Record
+from prefect_tensorflow.storage.sources import Source
+
+_SHOWN_REJECTIONS = 10
+
+
+class InspectedColumn(Record):
+    name: str
+    type: str
+    missing: int
+    length: int | None = None
+
+
+class Inspection(Record):
+    rows: int = 0
+    """Those that were read well."""
+    rejected: int = 0
+    columns: list[InspectedColumn] = []
+    head: list[dict[str, Any]] = []
+    dialect: dict[str, str | int | bool] = {}
+    rejections: list[str] = []
+    notes: list[str] = []
+
+
+def inspect(data: Data, head_rows: int = 5) -> tuple[Inspection, Survey]:
+    """`data.train` is a list of resolved patterns."""
+    files = sources.find(data.train, {}, data.exclude)
+    survey = Sampler(files, data, {}, [field.column for field in data.fields]).survey(Survey())
+    declared = {field.column: field.type for field in data.fields if field.type}
+    while True:
+        columns = [_column(with_declarations(column, data), declared.get(column.name)) for column in survey.columns]
+        inspection, fits = _read(files, data, survey, columns, head_rows)
+        open_numbers = (column.name for column in columns if column.type == "number" and column.name not in declared)
+        if not (widened := {name for name in open_numbers if not fits[name].suits_numbers(data.max_bad_fraction)}):
+            return inspection, survey
+        survey = survey.but(
+            columns=[c.but(type="category", spellings=[]) if c.name in widened else c for c in survey.columns]
+        )
+
+
+def _column(inferred: Column, declared: str | None) -> Column:
+    column = inferred.but(type=declared or inferred.type)
+    is_truth = column.type == inferred.type == "category"
+    return column.but(spellings=[spelling.lower() for spelling in column.spellings if is_truth])
+
+
+def _read(
+    files: list[Source], data: Data, survey: Survey, columns: list[Column], head_rows: int
+) -> tuple[Inspection, dict[str, Fit]]:
+    counts: Counter[str] = Counter()
+    missing: Counter[str] = Counter()
+    fits = {column.name: Fit() for column in columns}
+    head: list[dict[str, Any]] = []
+    rejections: list[str] = []
+    notes = [f"Column {quoted(name)} is left out: no type can hold its values." for name in survey.unusable]
+    for source in reversed(files):
+        with open_reader(source, {}, data.reading, survey.names) as reader:
+            converter = Converter(source, reader, survey.decimal_habits)
+            first: list[dict[str, Any]] = []
+            for rows in converter.batches(Span(), columns):
+                good = np.flatnonzero(~rows.rejected)
+                counts.update(rows=len(good), rejected=len(rows.rejections))
+                missing.update({name: int(cells.missing()[good].sum()) for name, cells in rows.cells.items()})
+                shown = {name: _shown(cells.take(good[: head_rows - len(first)])) for name, cells in rows.cells.items()}
+                first += [dict(zip(shown, row, strict=True)) for row in zip(*shown.values(), strict=True)]
+                some = sorted(rows.rejections)[: _SHOWN_REJECTIONS - len(rejections)]
+                rejections += [f"{source.name}, {reader.unit} {line}: {reason}" for line, reason in some]
+        head = [*first, *head][:head_rows]
+        fits = {name: fit + converter.fits[name] for name, fit in fits.items()}
+        notes += [f"{source.name}: {note}" for note in reader.notes]
+    inspection = Inspection(
+        **counts,
+        columns=[InspectedColumn(name=c.name, type=c.type, missing=missing[c.name], length=c.length) for c in columns],
+        head=head,
+        dialect=reader.dialect | ({"decimal": converter.notation.decimal} if converter.notation.decimal else {}),
+        rejections=rejections,
+        notes=notes,
+    )
+    return inspection, fits
+
+
+def _shown(cells: Cells) -> list[Any]:
+    values = cells.to_arrow()
+    if is_bytes(values.type):
+        return [value and f"<{len(value):,} bytes>" for value in values.to_pylist()]
+    return [_plain(value) for value in (to_iso(values) if pa.types.is_timestamp(values.type) else values).to_pylist()]
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value

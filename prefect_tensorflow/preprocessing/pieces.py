@@ -1,0 +1,209 @@
+"""The unit of preprocessing: one piece of one file becomes shards and statistics, and is committed by itself."""
+
+import json
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+from isal import isal_zlib
+
+from prefect_tensorflow.features.schema import Column, Schema
+from prefect_tensorflow.features.statistics import Merger, StatisticsByPart
+from prefect_tensorflow.preprocessing.cells import Cells, offsets_and_bytes
+from prefect_tensorflow.preprocessing.conversion import Converter, DecimalHabits, Fit, Rows
+from prefect_tensorflow.preprocessing.dataset import Shard
+from prefect_tensorflow.preprocessing.encoding import encode_records
+from prefect_tensorflow.preprocessing.readers import blaming, open_reader
+from prefect_tensorflow.preprocessing.readers.base import Rejection, Span
+from prefect_tensorflow.preprocessing.readers.compression import suffix_of
+from prefect_tensorflow.preprocessing.splits import SplitRule
+from prefect_tensorflow.preprocessing.summaries import summarise
+from prefect_tensorflow.spec.data import SPLITS, Reading, SplitName
+from prefect_tensorflow.storage.entries import Attempt, Entry, StoredFile
+from prefect_tensorflow.storage.records import Record, fingerprint_of
+from prefect_tensorflow.storage.sources import Source
+from prefect_tensorflow.storage.workspace import Workspace
+
+PIECE_BYTES = 32 << 20
+_BUFFERED_BYTES = 32 << 20
+_ENCODED_CELLS = 200_000
+"""Few enough that the arrays in between stay small."""
+_GZIP_WINDOW = 31
+
+
+class Recipe(Record):
+    """All that decides a piece's records, besides its file."""
+
+    layout: Schema
+    split: SplitRule
+    reading: Reading
+    decimal_habits: DecimalHabits
+    compression: Literal["gzip", "none"]
+    capacity: int
+    """How many of a column's commonest values are counted."""
+
+    @property
+    def wanted(self) -> list[str]:
+        return [column.name for column in (*self.layout.columns, *self.split.columns)]
+
+
+class Piece(Record):
+    source: Source
+    role: SplitName
+    span: Span
+
+
+class PieceResult(Record):
+    shards: list[Shard]
+    rejected: int
+    unlabelled: int
+    names: list[str]
+    fits: dict[str, Fit]
+    unit: str
+    notes: list[str]
+    statistics: StoredFile
+    rejects: StoredFile | None
+
+
+class Spans(Record):
+    spans: list[Span]
+
+
+def divide(source: Source, reading: Reading, wanted: list[str], workspace: Workspace) -> list[Span]:
+    """The parts of a file. They do not depend on the number of workers."""
+    if _is_small(source):
+        return [Span()]
+    with open_reader(source, workspace.options, reading, wanted) as reader, blaming(source):
+        return reader.spans(PIECE_BYTES)
+
+
+def spans_of(source: Source, reading: Reading, wanted: list[str], workspace: Workspace) -> tuple[list[Span], list[str]]:
+    """Like `divide`, which reads the whole file, but only once. Also gives the entry that remembers its answer."""
+    if _is_small(source):
+        return [Span()], []
+    entry = Entry(workspace=workspace, kind="spans", inputs={**_identity(source), "reading": reading})
+    stored = entry.load(Spans) or entry.attempt().commit(Spans(spans=divide(source, reading, wanted, workspace)))
+    return stored.spans, [entry.path]
+
+
+def _is_small(source: Source) -> bool:
+    """Even if it is compressed."""
+    return source.size is not None and source.size < PIECE_BYTES // 8
+
+
+def entry_of(piece: Piece, recipe: str, workspace: Workspace) -> Entry:
+    """`recipe` is the recipe's fingerprint."""
+    inputs = {**_identity(piece.source), "role": piece.role, "span": piece.span, "recipe": recipe}
+    return Entry(workspace=workspace, kind="pieces", inputs=inputs)
+
+
+def _identity(source: Source) -> dict[str, Any]:
+    return {"digest": source.digest, "suffix": suffix_of(source.name), "partitions": source.partitions}
+
+
+def process(piece: Piece, recipe: Recipe, workspace: Workspace) -> None:
+    """Doing this twice does no harm, which runners that repeat elements rely on."""
+    attempt = entry_of(piece, fingerprint_of(recipe), workspace).attempt()
+    writer = _ShardWriter(attempt, recipe)
+    rejections: list[Rejection] = []
+    unlabelled = position = 0
+    with open_reader(piece.source, workspace.options, recipe.reading, recipe.wanted) as reader:
+        converter = Converter(piece.source, reader, recipe.decimal_habits)
+        for rows in converter.batches(piece.span, recipe.layout.columns):
+            _reject_unusable(rows, recipe, piece.role)
+            target = recipe.layout.target
+            labelled = ~rows.cells[target].missing() if target else np.ones(len(rows.lines), bool)
+            unlabelled += int((~labelled & ~rows.rejected).sum())
+            rejections += sorted(rows.rejections)
+            kept = np.flatnonzero(labelled & ~rows.rejected)
+            for label, members in _parts(rows, kept, position, piece.role, recipe, converter):
+                writer.add(label, {name: cells.take(members) for name, cells in rows.cells.items()})
+            position += len(rows.lines)
+    writer.flush()
+    statistics = StatisticsByPart(parts={label: merger.total() for label, merger in writer.statistics.items()})
+    result = PieceResult(
+        shards=writer.shards,
+        rejected=len(rejections),
+        unlabelled=unlabelled,
+        names=list(converter.names),
+        fits=converter.fits,
+        unit=reader.unit,
+        notes=reader.notes,
+        statistics=attempt.write("statistics.json", statistics),
+        rejects=attempt.write("rejects.json", json.dumps(rejections).encode()) if rejections else None,
+    )
+    attempt.commit(result)
+
+
+def _reject_unusable(rows: Rows, recipe: Recipe, role: SplitName) -> None:
+    if weight := recipe.layout.weight:
+        weights = rows.cells[weight].to_arrow().to_numpy(zero_copy_only=False)
+        rows.reject(~(weights >= 0), weight, "is no weight, which is a number of at least 0")
+    if recipe.split.by == "time" and role == "train":
+        time = recipe.split.columns[0].name
+        rows.reject(rows.cells[time].missing(), time, "is missing, so the row has no place in a split by time")
+
+
+def _parts(
+    rows: Rows, kept: np.ndarray, position: int, role: SplitName, recipe: Recipe, converter: Converter
+) -> list[tuple[str, np.ndarray]]:
+    """The kept rows by their split or period."""
+    rule = recipe.split
+    if not len(kept):
+        return []
+    if role != "train" or not (rule.validation or rule.test):
+        return [(role, kept)]
+
+    def cells_of(column: Column) -> Cells:
+        if column.name in recipe.layout and recipe.layout[column.name] == column:
+            return rows.cells[column.name]
+        return Cells(converter.parse(rows, column).values, rows.raw[column.name].codes)
+
+    parts = rule.parts([cells_of(column) for column in rule.columns], position + np.arange(len(rows.lines)))[kept]
+    return [(rule.label(part), kept[parts == part]) for part in np.unique(parts).tolist()]
+
+
+@dataclass
+class _OpenShard:
+    compressor: Any
+    chunks: list[bytes] = field(default_factory=list)
+    rows: int = 0
+    unpacked_bytes: int = 0
+
+
+class _ShardWriter:
+    """Builds shards in memory, so that each reaches storage in one write."""
+
+    def __init__(self, attempt: Attempt, recipe: Recipe) -> None:
+        self.shards: list[Shard] = []
+        self.statistics: dict[str, Merger] = defaultdict(Merger)
+        self._attempt, self._recipe = attempt, recipe
+        self._open: dict[str, _OpenShard] = {}
+        self._buffered = 0
+
+    def add(self, label: str, columns: dict[str, Cells]) -> None:
+        statistics = summarise(self._recipe.layout.columns, columns, self._recipe.capacity)
+        self.statistics[label].add(statistics)
+        if label not in self._open:
+            is_gzip = self._recipe.compression == "gzip"
+            self._open[label] = _OpenShard(isal_zlib.compressobj(1, wbits=_GZIP_WINDOW) if is_gzip else None)
+        shard = self._open[label]
+        shard.rows += statistics.rows
+        step = max(_ENCODED_CELLS // len(columns), 1000)
+        for start in range(0, statistics.rows, step):
+            some = {name: cells.take(slice(start, start + step)).compacted() for name, cells in columns.items()}
+            data = offsets_and_bytes(encode_records(some))[1]
+            shard.chunks.append(shard.compressor.compress(data) if shard.compressor else data.tobytes())
+            shard.unpacked_bytes += len(data)
+            self._buffered += len(shard.chunks[-1])
+        if self._buffered >= _BUFFERED_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        for label, shard in self._open.items():
+            data = b"".join([*shard.chunks, shard.compressor.flush() if shard.compressor else b""])
+            name = f"{label if label in SPLITS else f'period{label}'}-{len(self.shards):05}.tfrecord"
+            file = self._attempt.write(f"{name}.gz" if shard.compressor else name, data)
+            self.shards.append(Shard(file=file, part=label, rows=shard.rows, unpacked_bytes=shard.unpacked_bytes))
+        self._open, self._buffered = {}, 0

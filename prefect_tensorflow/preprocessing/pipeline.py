@@ -1,0 +1,121 @@
+"""The heavy part of `preprocess`: settles the schema, and has Beam process the pieces that are not stored yet."""
+
+import functools
+import logging
+from collections import defaultdict
+
+from prefect_tensorflow.errors import StepFailedError, quoted
+from prefect_tensorflow.features.statistics import StatisticsByPart
+from prefect_tensorflow.preprocessing import pieces
+from prefect_tensorflow.preprocessing.assembly import Processed, assemble
+from prefect_tensorflow.preprocessing.conversion import Fit
+from prefect_tensorflow.preprocessing.inference import MAX_NUMBERED_CLASSES
+from prefect_tensorflow.preprocessing.pieces import Piece, PieceResult, Recipe
+from prefect_tensorflow.preprocessing.runners import run_pipeline
+from prefect_tensorflow.preprocessing.sampling import complete_survey
+from prefect_tensorflow.preprocessing.step import counting_capacity
+from prefect_tensorflow.preprocessing.survey import Survey, declared_type, resolve_schema, resolve_split
+from prefect_tensorflow.spec import Spec
+from prefect_tensorflow.spec.data import SplitName
+from prefect_tensorflow.storage.entries import Entry, in_parallel
+from prefect_tensorflow.storage.records import fingerprint_of
+from prefect_tensorflow.storage.sources import Source
+from prefect_tensorflow.storage.workspace import Workspace
+
+log = logging.getLogger(__name__)
+
+
+def preprocess(
+    spec: Spec, entry: Entry, sources: dict[SplitName, list[Source]], kept: Survey | None, afresh: bool
+) -> None:
+    workspace = entry.workspace
+    survey = complete_survey(spec, sources["train"], workspace.options, kept)
+    notes: list[str] = []
+    touched: set[str] = set()
+    while True:
+        recipe = _recipe(spec, survey)
+        done, uses = _process(spec, recipe, sources, workspace, afresh, touched)
+        widened = {} if kept else _contradicted(spec, recipe, done, workspace)
+        if not widened:
+            break
+        notes += [f"Column {quoted(name)} {reason}." for name, reason in widened.items()]
+        log.info("%s Reading the files again.", " ".join(notes[-len(widened) :]))
+        survey = complete_survey(spec, sources["train"], workspace.options, _widened(survey, recipe, set(widened)))
+    assemble(entry, survey, recipe, done, notes, len(touched), uses)
+
+
+def _recipe(spec: Spec, survey: Survey) -> Recipe:
+    schema = resolve_schema(spec, survey)
+    return Recipe(
+        layout=schema,
+        split=resolve_split(spec, survey, schema),
+        reading=spec.data.reading,
+        decimal_habits=survey.decimal_habits,
+        compression=spec.data.record_compression,
+        capacity=counting_capacity(spec),
+    )
+
+
+def _process(
+    spec: Spec,
+    recipe: Recipe,
+    sources: dict[SplitName, list[Source]],
+    workspace: Workspace,
+    afresh: bool,
+    touched: set[str],
+) -> tuple[list[Processed], list[str]]:
+    """Every piece with its result, and the entries that were of use. Files that needed work are added to `touched`."""
+    planned, uses = [], []
+    for role, files in sources.items():
+        for source in files:
+            spans, remembered = pieces.spans_of(source, recipe.reading, recipe.wanted, workspace)
+            planned += [Piece(source=source, role=role, span=span) for span in spans]
+            uses += remembered
+    fingerprint = fingerprint_of(recipe)
+    entries = [pieces.entry_of(piece, fingerprint, workspace) for piece in planned]
+    if afresh:
+        in_parallel(workspace.folder, Entry.discard, entries)
+
+    def load(entry: Entry) -> PieceResult | None:
+        return entry.load(PieceResult)
+
+    results = in_parallel(workspace.folder, load, entries)
+    # By entry, so that two files with the same content are worked on once.
+    pending = {entries[index].path: planned[index] for index, result in enumerate(results) if result is None}
+    touched.update(piece.source.url for piece, result in zip(planned, results, strict=True) if result is None)
+    if pending:
+        size = sum(source.size or 0 for source in {p.source.url: p.source for p in pending.values()}.values())
+        work = functools.partial(pieces.process, recipe=recipe, workspace=workspace)
+        run_pipeline("Preprocess", work, list(pending.values()), spec.beam, size)
+    results = in_parallel(workspace.folder, lambda index: results[index] or load(entries[index]), range(len(entries)))
+    done = [Processed(*done) for done in zip(planned, entries, results, strict=True) if done[2]]  # type: ignore[arg-type]
+    if len(done) < len(planned):
+        raise StepFailedError(f"The Beam job ended with {len(planned) - len(done)} of {len(planned)} pieces undone.")
+    return done, uses
+
+
+def _contradicted(spec: Spec, recipe: Recipe, done: list[Processed], workspace: Workspace) -> dict[str, str]:
+    """The columns whose inferred types the whole data refutes, and how."""
+    fits: dict[str, Fit] = defaultdict(Fit)
+    for processed in done:
+        for name, fit in processed.result.fits.items():
+            fits[name] += fit
+    contradicted = {}
+    for column in (column for column in recipe.layout.columns if not declared_type(column.name, spec)):
+        fit = fits[column.name]
+        if column.type == "number" and not fit.suits_numbers(spec.data.max_bad_fraction):
+            why = "codes such as 007" if fit.example is None else f"text (line {fit.example.line})"
+            contradicted[column.name] = f"starts with numbers or blanks and goes on with {why}, so it is a category"
+        elif column.name == spec.target and column.spellings and column.spellings[0][-1].isdecimal():
+            parts = (p for d in done for p in d.result.statistics.load(workspace, StatisticsByPart).parts.values())
+            labels = {label for part in parts if (counts := part[column.name].counts) for label in counts.top}
+            if len(labels) > MAX_NUMBERED_CLASSES:
+                contradicted[column.name] = "has too many different numbers for labels, so the task is regression"
+    return contradicted
+
+
+def _widened(survey: Survey, recipe: Recipe, names: set[str]) -> Survey:
+    """A column of numbers becomes one of categories, and numbered labels become plain numbers."""
+    types = {name: "category" if recipe.layout[name].type == "number" else "number" for name in names}
+    columns = [c.but(type=types[c.name], spellings=[]) if c.name in names else c for c in survey.columns]
+    return survey.but(columns=columns, identifying=None)

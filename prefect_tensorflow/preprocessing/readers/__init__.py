@@ -1,0 +1,76 @@
+"""Opens a source with the reader for its format. A new format is one module and its entry in `_READERS`."""
+
+import contextlib
+import io
+from collections.abc import Iterable, Iterator
+from typing import IO
+
+from prefect_tensorflow.errors import InvalidDataError, PrefectTensorFlowError
+from prefect_tensorflow.preprocessing.readers import compression
+from prefect_tensorflow.preprocessing.readers.base import Reader, Request
+from prefect_tensorflow.preprocessing.readers.delimited import DelimitedReader, looks_like_table
+from prefect_tensorflow.preprocessing.readers.json_records import JsonLinesReader, JsonReader
+from prefect_tensorflow.preprocessing.readers.parquet import ParquetReader
+from prefect_tensorflow.preprocessing.readers.text_lines import LinesReader
+from prefect_tensorflow.preprocessing.readers.tfrecord import TfRecordReader, looks_like_tfrecord
+from prefect_tensorflow.preprocessing.readers.workbook import WorkbookReader
+from prefect_tensorflow.spec.data import Reading
+from prefect_tensorflow.storage.locations import StorageOptions
+from prefect_tensorflow.storage.sources import Source, open_source
+
+_READERS: tuple[type[Reader], ...] = (
+    DelimitedReader,
+    ParquetReader,
+    JsonLinesReader,
+    JsonReader,
+    WorkbookReader,
+    LinesReader,
+    TfRecordReader,
+)
+_OLD_EXCEL = b"\xd0\xcf\x11\xe0"
+
+
+@contextlib.contextmanager
+def open_reader(
+    source: Source, options: StorageOptions, reading: Reading, wanted: Iterable[str] = ()
+) -> Iterator[Reader]:
+    with open_source(source, options) as file:
+        with blaming(source):
+            content, suffix = compression.unpack(file, source.name)
+            request = Request(source.name, suffix, content is not file, reading, frozenset(wanted))
+            reader = _choose(content, request)(content, request)
+        yield reader
+
+
+@contextlib.contextmanager
+def blaming(source: Source) -> Iterator[None]:
+    """For calls into a reader. Faults of storage are already told apart, so what a parser raises is the file's."""
+    try:
+        yield
+    except (PrefectTensorFlowError, MemoryError):
+        raise
+    except Exception as error:
+        raise InvalidDataError(
+            f"{source.name}: the file is cut off or corrupt ({str(error)[:200].strip() or type(error).__name__}). "
+            "Replace it, or list it under data.exclude."
+        ) from None
+
+
+def _choose(content: IO[bytes], request: Request) -> type[Reader]:
+    head = content.read(1 << 16)
+    content.seek(0, io.SEEK_SET)
+    if not head.removeprefix(b"\xef\xbb\xbf").strip():
+        raise request.refuse("the file is empty. Replace it, or list it under data.exclude.")
+    if head.startswith(_OLD_EXCEL):
+        raise request.refuse("this is an .xls workbook, or one with a password. Save it as a plain .xlsx or as CSV.")
+    if request.reading.format:
+        return next(reader for reader in _READERS if reader.format == request.reading.format)
+    by_content = (reader for reader in _READERS if head.startswith(reader.magic))
+    by_name = (reader for reader in _READERS if request.suffix in reader.suffixes)
+    if reader := next(by_content, None) or next(by_name, None):
+        return reader
+    if looks_like_tfrecord(head):
+        return TfRecordReader
+    if head.lstrip().startswith((b'{"', b"[{", b"[\n", b"[\r")):
+        return JsonReader
+    return DelimitedReader if looks_like_table(head, request) else LinesReader

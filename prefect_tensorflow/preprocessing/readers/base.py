@@ -1,0 +1,87 @@
+"""What all readers take and give."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import IO, ClassVar, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from prefect_tensorflow.errors import InvalidDataError
+from prefect_tensorflow.spec.data import Reading
+from prefect_tensorflow.storage.records import Record
+
+BATCH_BYTES = 8 << 20
+MAX_ROW_BYTES = 32 << 20
+MAX_COLUMNS = 20_000
+MAX_NESTING = 16
+
+
+class Span(Record):
+    """A part of a file that one worker reads, in whatever units its reader counts."""
+
+    start: int = 0
+    stop: int | None = None
+    first_line: int = 1
+
+
+class Rejection(NamedTuple):
+    line: int
+    reason: str
+
+
+@dataclass(frozen=True)
+class Batch:
+    table: pa.Table
+    lines: npt.NDArray[np.int64]
+    """Where each row starts in its file, from 1."""
+    rejections: list[Rejection] = field(default_factory=list)
+    """Rows that could not be made part of the table."""
+
+
+@dataclass(frozen=True)
+class Request:
+    name: str
+    """The file, as messages call it."""
+    suffix: str
+    """Of the content, which for `a.csv.gz` is `.csv`."""
+    is_compressed: bool
+    reading: Reading
+    wanted: frozenset[str]
+    """Column names that the spec or the schema knows, which help to find the header."""
+
+    def refuse(self, problem: str, line: int | None = None) -> InvalidDataError:
+        return InvalidDataError(f"{self.name}{f', line {line}' if line else ''}: {problem}")
+
+    def refuse_long_row(self, line: int) -> InvalidDataError:
+        advice = "Look for a quote that is never closed, or keep such large values in files of their own."
+        return self.refuse(f"the row is longer than the limit of {MAX_ROW_BYTES >> 20} MB. {advice}", line)
+
+
+class Reader(ABC):
+    """Reads one format. `file` is already decompressed."""
+
+    format: ClassVar[str]
+    suffixes: ClassVar[tuple[str, ...]]
+    magic: ClassVar[tuple[bytes, ...]] = ()
+    unit: ClassVar[str] = "line"
+    """What `Batch.lines` counts."""
+    wraps_values: ClassVar[bool] = False
+    """Whether single values come as lists of one."""
+
+    def __init__(self, file: IO[bytes], request: Request) -> None:
+        self.file = file
+        self.request = request
+        self.dialect: dict[str, str | int | bool] = {"format": self.format}
+        """What was detected, under the keys with which a spec can overrule it."""
+        self.notes: list[str] = []
+        """Guesses that the user should know of."""
+
+    def spans(self, size: int) -> list[Span]:
+        """Divides the file into parts of about `size` bytes, if its format allows."""
+        return [Span()]
+
+    @abstractmethod
+    def batches(self, span: Span) -> Iterator[Batch]: ...

@@ -1,0 +1,200 @@
+"""CSV and its relatives, in whatever dialect they were saved or typed."""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from prefect_tensorflow.errors import quoted
+from prefect_tensorflow.preprocessing.cells import Cells, mask
+from prefect_tensorflow.preprocessing.readers.base import Batch, Rejection, Request, Span
+from prefect_tensorflow.preprocessing.readers.grammar import Grammar
+from prefect_tensorflow.preprocessing.readers.header import Rows, find_header
+from prefect_tensorflow.preprocessing.readers.text import (
+    SAMPLE_BYTES,
+    Block,
+    TextReader,
+    count_lines,
+    detect_encoding,
+    end_of_lines,
+    is_utf8,
+    transcoder,
+)
+
+# Between equally good delimiters the earlier wins: a comma is the likeliest to be part of a value.
+_DELIMITERS = "\t;|,"
+_SNIFFED_ROWS = 100
+_EXCEL_HINT = re.compile(rb'"?sep=([^\r\n"])"?(?=[\r\n])', re.IGNORECASE)
+_DISTINCT_TEXT = pa.dictionary(pa.int32(), pa.string())
+
+
+class DelimitedReader(TextReader):
+    format = "csv"
+    suffixes = (".csv", ".tsv", ".tab", ".psv")
+
+    def __init__(self, file: IO[bytes], request: Request) -> None:
+        super().__init__(file, request)
+        sample = self.sample + b"\n" if self.is_all_sampled else self.sample[: end_of_lines(self.sample)]
+        if not sample:
+            raise request.refuse("the first line is longer than the limit of 1 MB for a header.", 1)
+        self.grammar = _sniff(sample, request)[0]
+        rows = _first_rows(sample, self.grammar, request)
+        header = find_header(rows, request)
+        self.names = header.names
+        self.notes += header.notes
+        start = sum(map(len, sample.splitlines(keepends=True)[: header.line - 1]))
+        if header.is_in_file:
+            start += len(next(self.grammar.rows(sample[start:])).data)
+        self._first_row = Span(start=start, first_line=count_lines(sample[:start]) + 1)
+        self.dialect |= {
+            "delimiter": self.grammar.delimiter.decode(),
+            "quote": (self.grammar.quote or b"none").decode(),
+            "skip_rows": header.line - 1,
+            "header": header.is_in_file,
+        }
+
+    def end_of_rows(self, data: bytes) -> int:
+        return self.grammar.end_of_rows(data)
+
+    def first_row(self) -> Span:
+        return self._first_row
+
+    def batches(self, span: Span) -> Iterator[Batch]:
+        is_empty = True
+        for block in self.blocks(span):
+            is_empty = False
+            yield self._named(self._read_at_once(block) or self._read_row_by_row(block))
+        if is_empty:
+            yield self._named(Batch(self._parse(b""), np.zeros(0, np.int64)))
+
+    def _read_at_once(self, block: Block) -> Batch | None:
+        """None if a row is amiss, since Arrow cannot say on which line."""
+        if not self.grammar.is_strict(block.data):
+            return None
+        try:
+            table = self._parse(block.data)
+        except pa.ArrowInvalid:
+            return None
+        heights = np.ones(len(table), np.int64)
+        if self.grammar.has_quotes(block.data) and count_lines(block.data) != len(table):
+            for cells in map(Cells.of, table.columns):
+                heights += pc.count_substring_regex(cells.values, r"\r\n|\n|\r").to_numpy()[cells.codes]
+        return Batch(table, block.first_line + np.cumsum(heights) - heights)
+
+    def _read_row_by_row(self, block: Block) -> Batch:
+        good, lines, rejections = [], [], []
+        next_line = block.first_line
+        for row in self.grammar.rows(block.data):
+            line, next_line = next_line, next_line + count_lines(row.data)
+            cells = self.grammar.cells(row.data) if row.is_well_quoted else None
+            if not is_utf8(row.data):
+                rejections.append(self.undecodable(line))
+            elif cells is None:
+                problem = "has a quote that does not end its cell. If quotes are plain characters, set data.quote: none"
+                rejections.append(Rejection(line, f"{quoted(row.data.strip())} {problem}"))
+            elif len(cells) == len(self.names) or self._only_lacks_unnamed(cells):
+                good.append(self.grammar.delimiter.join([*cells, *[b""] * len(self.names)][: len(self.names)]) + b"\n")
+                lines.append(line)
+            elif any(map(bytes.strip, cells)):
+                problem = f"has {len(cells):,} cells, where {len(self.names):,} are expected"
+                rejections.append(Rejection(line, f"{quoted(row.data.strip())} {problem}"))
+        return Batch(self._parse(b"".join(good)), np.array(lines, np.int64), rejections)
+
+    def _only_lacks_unnamed(self, cells: list[bytes]) -> bool:
+        return len(cells) < len(self.names) and not any(self.names[len(cells) :])
+
+    def _parse(self, data: bytes) -> pa.Table:
+        numbers = [str(index) for index in range(len(self.names))]
+        if not data:
+            return pa.table(dict.fromkeys(numbers, pa.array([], pa.string())))
+        return csv.read_csv(
+            pa.BufferReader(data),
+            csv.ReadOptions(column_names=numbers, use_threads=False, block_size=len(data) + 1),
+            csv.ParseOptions(
+                delimiter=self.grammar.delimiter.decode(),
+                quote_char=self.grammar.quote.decode() if self.grammar.quote else False,
+                newlines_in_values=self.grammar.has_quotes(data),
+                ignore_empty_lines=False,
+            ),
+            csv.ConvertOptions(column_types=dict.fromkeys(numbers, _DISTINCT_TEXT)),
+        )
+
+    def _named(self, batch: Batch) -> Batch:
+        """The batch with its columns' names, and without empty rows or the columns that have no name."""
+        table, keep, rejections = batch.table, np.zeros(len(batch.table), bool), list(batch.rejections)
+        for column in table.columns:
+            if not keep.all():
+                keep |= _is_filled(column)
+        for index in (index for index, name in enumerate(self.names) if not name):
+            stray = keep & _is_filled(table.column(index))
+            rejections += [Rejection(int(n), f"cell {index + 1} has a value but no header") for n in batch.lines[stray]]
+            keep &= ~stray
+        table = pa.table({name: column for name, column in zip(self.names, table.columns, strict=True) if name})
+        return Batch(table if keep.all() else table.filter(keep), batch.lines[keep], rejections)
+
+
+def looks_like_table(head: bytes, request: Request) -> bool:
+    """Tells a table from plain lines, for a file whose name does not."""
+    reading = request.reading
+    if reading.delimiter or len(reading.columns or ()) > 1:
+        return True
+    encoding, mark_size = detect_encoding(head, request)
+    text = transcoder(encoding)(head[mark_size:], False)
+    return _sniff(text[: end_of_lines(text)] or text + b"\n", request)[1] >= 0.8
+
+
+def _sniff(sample: bytes, request: Request) -> tuple[Grammar, float]:
+    """The grammar under which the most rows have one width, and the share of those rows."""
+    hint = _EXCEL_HINT.match(sample)
+    delimiters = request.reading.delimiter or (hint[1].decode() if hint else _DELIMITERS)
+    grammars = [Grammar(d, _quote(sample, d, request)) for d in delimiters if d.encode() in sample]
+    scores = [(grammar, _regularity(_first_rows(sample, grammar, request))) for grammar in grammars]
+    best = max(scores, key=lambda scored: scored[1], default=None)
+    if best and (best[1] > 0.3 or len(delimiters) == 1):
+        return best
+    one_column = delimiters if len(delimiters) == 1 else "\t" if request.suffix in (".tsv", ".tab") else ","
+    return Grammar(one_column, _quote(sample, one_column, request)), 0.0
+
+
+def _regularity(rows: Rows) -> float:
+    widths = [len(cells) for cells in rows.values() if any(cells)]
+    tables = Counter(width for width in widths if width > 1).most_common(1)
+    # The first row counts for more, as it is the likeliest header.
+    return (tables[0][1] + 0.5 * (widths[0] == tables[0][0])) / (len(widths) + 0.5) if tables else 0.0
+
+
+def _quote(sample: bytes, delimiter: str, request: Request) -> str | None:
+    if declared := request.reading.quote:
+        return None if declared == "none" else declared
+    if delimiter != "\t":
+        return '"'
+    # Tab-separated files come both ways. Whoever quotes cells leaves no quote bare, and closes every quoted cell.
+    quoting = Grammar(delimiter, '"')
+    whole = sample if len(sample) < SAMPLE_BYTES // 2 else sample[: quoting.end_of_rows(sample)]
+    rows = [row for row in quoting.rows(whole) if b'"' in row.data] if b'"' in sample else []
+    is_quoted = rows and all(
+        row.is_well_quoted and all(cell.startswith(b'"') or b'"' not in cell for cell in quoting.cells(row.data))
+        for row in rows
+    )
+    return '"' if is_quoted else None
+
+
+def _first_rows(sample: bytes, grammar: Grammar, request: Request) -> Rows:
+    rows: Rows = {}
+    line = 1
+    for row in itertools.islice(grammar.rows(sample), _SNIFFED_ROWS + (request.reading.skip_rows or 0)):
+        if line > (request.reading.skip_rows or 0) and not _EXCEL_HINT.match(row.data):
+            rows[line] = grammar.texts(row.data) if row.is_well_quoted else [row.data.decode(errors="replace").strip()]
+        line += count_lines(row.data)
+    return rows
+
+
+def _is_filled(column: pa.ChunkedArray) -> np.ndarray:
+    cells = Cells.of(column)
+    return mask(pc.not_equal(pc.ascii_trim_whitespace(cells.values), ""))[cells.codes]

@@ -1,0 +1,121 @@
+"""Finds the header among the first rows of a text file or a worksheet."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+from prefect_tensorflow.errors import listed, quoted
+from prefect_tensorflow.features.schema import align
+from prefect_tensorflow.preprocessing.readers.base import MAX_COLUMNS, Request
+
+_MAX_TITLE_ROWS = 30
+_NUMBER = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?")
+
+Rows = dict[int, list[str]]
+"""Trimmed cells, by the line on which their row starts."""
+
+
+@dataclass(frozen=True)
+class Header:
+    names: list[str]
+    """One for each cell of a row; empty for a column with neither a name nor values."""
+    line: int
+    """Of the header, or else of the first row."""
+    is_in_file: bool
+    notes: list[str]
+
+
+def find_header(rows: Rows, request: Request) -> Header:
+    reading = request.reading
+    rows = {line: cells for line, cells in rows.items() if any(cells) and line > (reading.skip_rows or 0)}
+    if not rows:
+        raise request.refuse("the file holds no rows. Replace it, or list it under data.exclude.")
+    line = min(rows) if reading.skip_rows is not None else _first_table_row(rows, request)
+    first, body = rows[line], [cells for number, cells in rows.items() if number > line]
+    if len(first) > MAX_COLUMNS:
+        raise request.refuse(f"{len(first):,} columns exceed the limit of {MAX_COLUMNS:,}. Use a vector column.", line)
+    titles = [next(filter(None, cells)) for number, cells in rows.items() if number < line]
+    notes = [f"passing over {listed(titles, limit=3)} above the table. data.skip_rows overrules this."] * bool(titles)
+
+    is_in_file = reading.header if reading.header is not None else _is_header(first, body, request)
+    if reading.columns:
+        return Header(reading.columns, line, is_in_file, notes)
+    if not is_in_file and reading.header is None:
+        if titles:
+            problem = f"no header fits the rows, and {quoted(titles[-1])} stands above them."
+            advice = "Set data.delimiter, or name the columns in data.columns and set data.skip_rows."
+            raise request.refuse(f"{problem} {advice}", line)
+        notes.append("its first row looks like data, so the columns are numbered. Set data.columns or data.header.")
+    return Header(
+        _names(first if is_in_file else [""] * len(first), body or [first], request, line), line, is_in_file, notes
+    )
+
+
+def _first_table_row(rows: Rows, request: Request) -> int:
+    top = list(rows)[:_MAX_TITLE_ROWS]
+    used = len({index for line in list(rows)[len(top) // 2 :] for index, cell in enumerate(rows[line]) if cell})
+    usual_width = Counter(len(cells) for cells in reversed(rows.values())).most_common(1)[0][0]
+
+    def filled(line: int) -> int:
+        return sum(map(bool, rows[line]))
+
+    def is_table_row(line: int) -> bool:
+        cells = rows[line]
+        has_unnamed_index = len(cells) == 2 and not cells[0]
+        return (filled(line) * 2 > used or has_unnamed_index) and len(cells) >= min(usual_width, used)
+
+    candidates = [line for line in top if is_table_row(line)] or top
+    if request.reading.columns:
+        return candidates[0]
+    named = max(candidates, key=lambda line: _known_names(rows[line], request))
+    if _known_names(rows[named], request) > 1:
+        return named
+    # A title of a few cells, such as "Exported:", "2024-05-01", stands above a fuller row of words.
+    first, *others = candidates
+    is_title = bool(others) and rows[first][0] and not rows[first][min(used, len(rows[first])) - 1]
+    return others[0] if is_title and filled(others[0]) > filled(first) and _heads(others[0], rows) else first
+
+
+def _heads(line: int, rows: Rows) -> bool:
+    """Whether the row has only words, and numbers stand below some."""
+    below = [cells for number, cells in rows.items() if number > line]
+    return not any(map(_NUMBER.fullmatch, rows[line])) and bool(_number_columns(below))
+
+
+def _is_header(first: list[str], body: list[list[str]], request: Request) -> bool:
+    if columns := request.reading.columns:
+        return align(first, columns) == columns
+    if _known_names(first, request):
+        return True
+    above_numbers = [first[index] for index in _number_columns(body) if index < len(first) and first[index]]
+    if not above_numbers or not all(map(_NUMBER.fullmatch, above_numbers)):
+        return True
+    # Years, and the 0, 1, 2 that pandas gives to columns without names.
+    start = int(above_numbers[0]) if above_numbers[0].isdecimal() else -1
+    is_run = above_numbers == [str(start + step) for step in range(len(above_numbers))]
+    return is_run and len(above_numbers) > 1 and (start == 0 or 1900 <= start <= 2100)
+
+
+def _number_columns(body: list[list[str]]) -> list[int]:
+    body = body[:20]
+    numbers = Counter(index for cells in body for index, cell in enumerate(cells) if _NUMBER.fullmatch(cell))
+    return sorted(index for index, count in numbers.items() if count * 2 > len(body))
+
+
+def _known_names(cells: list[str], request: Request) -> int:
+    return len(request.wanted.intersection(align(cells, request.wanted)))
+
+
+def _names(written: list[str], body: list[list[str]], request: Request, line: int) -> list[str]:
+    width = Counter(map(len, body)).most_common(1)[0][0]
+    # Rows may end with a delimiter that the header lacks, or the other way round.
+    if width > len(written) and not any(any(cells[len(written) :]) for cells in body if len(cells) == width):
+        written = written + [""] * (width - len(written))
+    elif not any(written[width:]):
+        written = written[:width]
+    has_values = {index for cells in body if len(cells) == len(written) for index, cell in enumerate(cells) if cell}
+    names = [name or (f"column_{index + 1}" if index in has_values else "") for index, name in enumerate(written)]
+    if repeated := [name for name, count in Counter(filter(None, names)).items() if count > 1]:
+        advice = "Rename one, or give names in data.columns with data.header: true."
+        raise request.refuse(f"the header has {listed(repeated)} more than once. {advice}", line)
+    return names

@@ -1,0 +1,124 @@
+"""JSON Lines, and a JSON array of records. A nested object's keys become columns such as `address.city`."""
+
+import codecs
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from prefect_tensorflow.errors import quoted
+from prefect_tensorflow.preprocessing.readers import base
+from prefect_tensorflow.preprocessing.readers.base import MAX_NESTING, Batch, Rejection, Span
+from prefect_tensorflow.preprocessing.readers.objects import ObjectRow, batches_of
+from prefect_tensorflow.preprocessing.readers.text import TextReader, is_utf8
+
+_BETWEEN_RECORDS = re.compile(r"[\s,]*")
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]|[\ud800-\udfff]")
+_TOO_DEEP = f"it is nested deeper than the limit of {MAX_NESTING} levels"
+
+
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    record = dict(pairs)
+    if len(record) < len(pairs):
+        record[_REPEATED] = None
+    return record
+
+
+_REPEATED = "\0repeated"
+_DECODER = json.JSONDecoder(object_pairs_hook=_unique_keys)
+
+
+class JsonLinesReader(TextReader):
+    format = "jsonl"
+    suffixes: tuple[str, ...] = (".jsonl", ".ndjson")  # type: ignore[misc]
+
+    def spans(self, size: int) -> list[Span]:
+        return super().spans(size) if self._is_line_by_line else [Span()]
+
+    def batches(self, span: Span) -> Iterator[Batch]:
+        return batches_of(self._lines(span) if self._is_line_by_line else self._values(), self.request)
+
+    @property
+    def _is_line_by_line(self) -> bool:
+        """Names do not tell: many a .json file holds lines, and some .jsonl files are indented."""
+        first = self.sample.lstrip().splitlines()[0].strip()
+        return not first.startswith(b"[") and first != b"{"
+
+    def _lines(self, span: Span) -> Iterator[ObjectRow | Rejection]:
+        for block in self.blocks(span):
+            for line, data in enumerate(block.data.splitlines(), block.first_line):
+                if not is_utf8(data):
+                    yield self.undecodable(line)
+                elif text := data.decode().strip():
+                    try:
+                        yield _row(line, _DECODER.decode(text), text)
+                    except ValueError as error:
+                        yield Rejection(line, f"{quoted(text)} is not JSON ({getattr(error, 'msg', error)})")
+                    except RecursionError:
+                        yield Rejection(line, _TOO_DEEP)
+
+    def _values(self) -> Iterator[ObjectRow | Rejection]:
+        """The records of an array or of a stream of objects, one at a time so that memory stays flat."""
+        chunks = codecs.iterdecode(self.chunks(), "utf-8", "surrogateescape")
+        text = next(chunks)
+        is_array = text.lstrip().startswith("[")
+        position = text.index("[") + 1 if is_array else 0
+        line = 1 + text.count("\n", 0, position)
+        while True:
+            start = _BETWEEN_RECORDS.match(text, position).end()  # type: ignore[union-attr]
+            line += text.count("\n", position, start)
+            if is_array and text.startswith("]", start):
+                if text[start + 1 :].strip() or any(map(str.strip, chunks)):
+                    raise self.request.refuse("more follows the end of the array. Give each array a file.", line)
+                return
+            try:
+                record, position = _DECODER.raw_decode(text, start)
+            except json.JSONDecodeError as error:
+                if len(text) - start > base.MAX_ROW_BYTES and error.pos > len(text) // 2:
+                    raise self.request.refuse_long_row(line) from None
+                if len(text) - start <= base.MAX_ROW_BYTES and (more := next(chunks, "")):
+                    text, position = text[start:] + more, 0
+                    continue
+                if start == len(text) and not is_array:
+                    return
+                problem = (
+                    f"the file is cut off or is not JSON ({error.msg}). Correct it, or list it under data.exclude."
+                )
+                raise self.request.refuse(problem, line + text.count("\n", start, error.pos)) from None
+            except RecursionError:
+                raise self.request.refuse(f"{_TOO_DEEP}. Flatten the records.", line) from None
+            yield _row(line, record, text[start:position])
+            line += text.count("\n", start, position)
+
+
+class JsonReader(JsonLinesReader):
+    format = "json"
+    suffixes = (".json",)
+
+
+def _row(line: int, record: Any, text: str) -> ObjectRow | Rejection:
+    if not isinstance(record, dict):
+        return Rejection(line, f"{quoted(text)} is not a JSON object")
+    cells: dict[str, Any] = {}
+    try:
+        _flatten(record, "", 1, cells)
+        if _SURROGATE.search(text):
+            json.dumps(cells, ensure_ascii=False).encode()
+    except UnicodeEncodeError:
+        return Rejection(line, "it holds text that is not valid Unicode. If the file is not UTF-8, set data.encoding")
+    except ValueError as error:
+        return Rejection(line, str(error))
+    return ObjectRow(line, cells, len(text))
+
+
+def _flatten(record: dict[str, Any], prefix: str, depth: int, cells: dict[str, Any]) -> None:
+    if depth > MAX_NESTING:
+        raise ValueError(_TOO_DEEP)
+    for key, value in record.items():
+        name = prefix + key.strip()
+        if key == _REPEATED or name in cells:
+            raise ValueError("it has one key twice")
+        if isinstance(value, dict):
+            _flatten(value, f"{name}.", depth + 1, cells)
+        else:
+            cells[name] = value

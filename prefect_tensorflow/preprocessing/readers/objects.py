@@ -1,0 +1,70 @@
+"""Arrow batches from Python rows, for the formats that have no columnar parser to trust."""
+
+import contextlib
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from prefect_tensorflow.preprocessing.readers import base
+from prefect_tensorflow.preprocessing.readers.base import MAX_COLUMNS, Batch, Rejection, Request
+
+_BATCH_ROWS = 20_000
+
+
+class ObjectRow(NamedTuple):
+    line: int
+    cells: dict[str, Any]
+    size: int = 0
+
+
+def batches_of(rows: Iterable[ObjectRow | Rejection], request: Request) -> Iterator[Batch]:
+    good: list[ObjectRow] = []
+    rejections: list[Rejection] = []
+    size = 0
+    for row in rows:
+        if isinstance(row, Rejection):
+            rejections.append(row)
+        else:
+            good.append(row)
+            size += row.size
+        if len(good) + len(rejections) == _BATCH_ROWS or size >= base.BATCH_BYTES:
+            yield _batch(good, rejections, request)
+            good, rejections, size = [], [], 0
+    if good or rejections:
+        yield _batch(good, rejections, request)
+
+
+def _batch(rows: list[ObjectRow], rejections: list[Rejection], request: Request) -> Batch:
+    names = dict.fromkeys(name for row in rows for name in row.cells)
+    if len(names) > MAX_COLUMNS:
+        raise request.refuse(f"{len(names):,} columns exceed the limit of {MAX_COLUMNS:,}. Use lists.", rows[0].line)
+    table = pa.table({name: _column([row.cells.get(name) for row in rows], request) for name in names})
+    return Batch(table, np.array([row.line for row in rows], np.int64), rejections)
+
+
+def _column(values: list[Any], request: Request) -> pa.Array:
+    """Of the values' own type if they share one, else of text, in which no value changes."""
+    kinds = set(map(type, values)) - {type(None)}
+    if list in kinds:
+        lists = [[] if value is None else value if isinstance(value, list) else [value] for value in values]
+        items = [item for items in lists for item in items]
+        if any(isinstance(item, list | dict) for item in items):
+            return pa.array([None if value is None else {"nested": True} for value in values])
+        return pa.LargeListArray.from_arrays(np.cumsum([0, *map(len, lists)]), _column(items, request))
+    if len(kinds) <= 1 or kinds == {int, float}:
+        with contextlib.suppress(pa.ArrowException, OverflowError):
+            return pa.array(values)
+    return pa.array([_text(value, request) for value in values], pa.string())
+
+
+def _text(value: Any, request: Request) -> str | None:
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, float):
+        return repr(value).removesuffix(".0").replace(".", request.reading.decimal or ".")
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    return json.dumps(value) if isinstance(value, bool) else str(value)

@@ -1,0 +1,145 @@
+"""Text in any encoding as a stream of UTF-8, cut into blocks of whole rows."""
+
+import codecs
+import re
+from collections.abc import Callable, Iterator
+from typing import IO, NamedTuple
+
+from prefect_tensorflow.preprocessing.readers import base
+from prefect_tensorflow.preprocessing.readers.base import Reader, Rejection, Request, Span
+
+SAMPLE_BYTES = 1 << 20
+_MAX_COMPRESSED_SPANS = 8
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF8: "utf-8",
+    codecs.BOM_UTF32_LE: "utf-32-le",
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+}
+# A lead byte with some of its followers, or one that leads Latin or Cyrillic letters and is itself rare in cp1252.
+_CUT_CHARACTER = re.compile("[\udce0-\udcf4][\udc80-\udcbf]|[\udcc2\udcc3\udcd0]")
+
+# What cannot be decoded becomes a byte that is no UTF-8, so that its row is rejected like any other such row.
+codecs.register_error("prefect_tensorflow.mark", lambda error: ("\udcff", error.end))  # type: ignore[attr-defined]
+
+
+class Block(NamedTuple):
+    data: bytes
+    start: int
+    first_line: int
+
+
+class TextReader(Reader):
+    """Offsets count the bytes of the UTF-8 stream, after any byte order mark."""
+
+    def __init__(self, file: IO[bytes], request: Request) -> None:
+        super().__init__(file, request)
+        head = file.read(SAMPLE_BYTES)
+        self.encoding, self._mark_size = detect_encoding(head, request)
+        self.dialect["encoding"] = self.encoding
+        if self.encoding == "cp1252" and not request.reading.encoding:
+            self.notes.append("it is not UTF-8, so it is read as Windows-1252. If that is wrong, set data.encoding.")
+        self.sample = transcoder(self.encoding)(head[self._mark_size :], False)
+        self.is_all_sampled = len(head) < SAMPLE_BYTES
+
+    def end_of_rows(self, data: bytes) -> int:
+        """Where the last row ends that is surely whole."""
+        return end_of_lines(data)
+
+    def first_row(self) -> Span:
+        return Span()
+
+    def spans(self, size: int) -> list[Span]:
+        starts = [Span()]
+        for block in self.blocks(Span()):
+            if block.start - starts[-1].start >= size * 0.9:
+                starts.append(Span(start=block.start, first_line=block.first_line))
+        if not self._can_seek:
+            # Each worker must read past all that comes before its span, so there are few.
+            starts = starts[:: -(-len(starts) // _MAX_COMPRESSED_SPANS)]
+        stops = [*(span.start for span in starts[1:]), None]
+        return [span.but(stop=stop) for span, stop in zip(starts, stops, strict=True)]
+
+    def blocks(self, span: Span) -> Iterator[Block]:
+        """Every block ends with a line end."""
+        first = span if span.start else self.first_row()
+        start, line, pending = first.start, first.first_line, b""
+        for chunk in self.chunks(start, span.stop):
+            pending += chunk
+            end = self.end_of_rows(pending)
+            if len(pending) - end > base.MAX_ROW_BYTES:
+                raise self.request.refuse_long_row(line + count_lines(pending[:end]))
+            if end:
+                block, pending = Block(pending[:end], start, line), pending[end:]
+                yield block
+                start, line = start + end, line + count_lines(block.data)
+        # Old DOS programs end a file with Ctrl-Z.
+        if pending := pending.removesuffix(b"\x1a"):
+            yield Block(pending if pending.endswith((b"\n", b"\r")) else pending + b"\n", start, line)
+
+    def chunks(self, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
+        position = start if self._can_seek else 0
+        self.file.seek(position)
+        self.file.read(self._mark_size)
+        transcode = transcoder(self.encoding)
+        while stop is None or position < stop:
+            data = self.file.read(base.BATCH_BYTES)
+            chunk = transcode(data, not data)
+            if wanted := chunk[max(start - position, 0) : None if stop is None else stop - position]:
+                yield wanted
+            position += len(chunk)
+            if not data:
+                return
+
+    def undecodable(self, line: int) -> Rejection:
+        return Rejection(line, f"it is not valid {self.encoding}. If the file has another encoding, set data.encoding")
+
+    @property
+    def _can_seek(self) -> bool:
+        return self.encoding == "utf-8" and not self.request.is_compressed
+
+
+def detect_encoding(head: bytes, request: Request) -> tuple[str, int]:
+    """The encoding, and the length of the byte order mark."""
+    for mark, encoding in _BYTE_ORDER_MARKS.items():
+        if head.startswith(mark):
+            return encoding, len(mark)
+    declared = (request.reading.encoding or "").removesuffix("-sig")
+    even, odd = head[:4096:2].count(0), head[1:4096:2].count(0)
+    if declared == "utf-16" or (not declared and max(even, odd) > max(len(head[:4096]) / 10, min(even, odd) * 10)):
+        return "utf-16-be" if even > odd else "utf-16-le", 0
+    if declared or head.isascii():
+        return declared or "utf-8", 0
+    text = codecs.getincrementaldecoder("utf-8")("surrogateescape").decode(head, len(head) < SAMPLE_BYTES)
+    invalid = len(re.findall("[\udc80-\udcff]+", text))
+    valid = len(text) - len(text.encode("ascii", "ignore")) - len(re.findall("[\udc80-\udcff]", text))
+    if invalid <= valid or (invalid == 1 and _CUT_CHARACTER.search(text)):
+        return "utf-8", 0
+    if even + odd > 4:
+        raise request.refuse("this is not text, nor any other format that can be read. Set data.format or exclude it.")
+    return "cp1252", 0
+
+
+def transcoder(encoding: str) -> Callable[[bytes, bool], bytes]:
+    if encoding == "utf-8":
+        return lambda data, is_last: data
+    decoder = codecs.getincrementaldecoder(encoding)("prefect_tensorflow.mark")
+    return lambda data, is_last: decoder.decode(data, is_last).encode("utf-8", "surrogateescape")
+
+
+def end_of_lines(data: bytes) -> int:
+    # A carriage return at the very end may be half of a line end.
+    newline = data.rfind(b"\n")
+    return max(newline, data.rfind(b"\r", newline + 1, len(data) - 1)) + 1
+
+
+def count_lines(data: bytes) -> int:
+    return data.count(b"\n") + (data.count(b"\r") - data.count(b"\r\n") if b"\r" in data else 0)
+
+
+def is_utf8(data: bytes) -> bool:
+    try:
+        return data.isascii() or bool(data.decode())
+    except UnicodeDecodeError:
+        return False

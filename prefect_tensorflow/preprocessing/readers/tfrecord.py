@@ -1,0 +1,115 @@
+"""TFRecord files of `Example` or `SequenceExample` records, read without TensorFlow."""
+
+import functools
+import itertools
+import struct
+from collections.abc import Iterator
+from typing import IO, Any
+
+from prefect_tensorflow.errors import quoted
+from prefect_tensorflow.features.schema import exact_key
+from prefect_tensorflow.preprocessing.framing import HEADER_BYTES, checksum
+from prefect_tensorflow.preprocessing.readers import base
+from prefect_tensorflow.preprocessing.readers.base import Batch, Reader, Rejection, Span
+from prefect_tensorflow.preprocessing.readers.objects import ObjectRow, batches_of
+
+_EXACT = exact_key("")
+# The messages of TensorFlow's example.proto as (name, type, repeated), numbered from 1. On the wire, a map is a
+# repeated pair, and an Example is a SequenceExample with a context only.
+_MESSAGES = {
+    "BytesList": [("value", "bytes", True)],
+    "FloatList": [("value", "float", True)],
+    "Int64List": [("value", "int64", True)],
+    "Feature": [("bytes", "BytesList", False), ("floats", "FloatList", False), ("integers", "Int64List", False)],
+    "NamedFeature": [("name", "string", False), ("feature", "Feature", False)],
+    "Features": [("pairs", "NamedFeature", True)],
+    "Steps": [("features", "Feature", True)],
+    "NamedSteps": [("name", "string", False), ("steps", "Steps", False)],
+    "FeatureLists": [("pairs", "NamedSteps", True)],
+    "Record": [("context", "Features", False), ("lists", "FeatureLists", False)],
+}
+
+
+class TfRecordReader(Reader):
+    format = "tfrecord"
+    suffixes = (".tfrecord", ".tfrecords", ".tfrec")
+    unit = "record"
+    wraps_values = True
+
+    def spans(self, size: int) -> list[Span]:
+        spans, position = [Span()], 0
+        for number, record in enumerate(() if self.request.is_compressed else records_in(self.file), 1):
+            if position - spans[-1].start >= size:
+                spans[-1:] = [spans[-1].but(stop=position), Span(start=position, first_line=number)]
+            position += HEADER_BYTES + len(record) + 4
+        return spans
+
+    def batches(self, span: Span) -> Iterator[Batch]:
+        self.file.seek(span.start)
+        records = records_in(self.file, span.stop)
+        return batches_of(itertools.starmap(_row, enumerate(records, span.first_line)), self.request)
+
+
+def records_in(file: IO[bytes], stop: int | None = None) -> Iterator[bytes]:
+    while (stop is None or file.tell() < stop) and (header := file.read(HEADER_BYTES)):
+        length = int.from_bytes(header[:8], "little")
+        if looks_like_tfrecord(header) and length > base.MAX_ROW_BYTES:
+            raise ValueError(f"a record exceeds the limit of {base.MAX_ROW_BYTES >> 20} MB")
+        if not looks_like_tfrecord(header) or checksum(record := file.read(length)) != file.read(4):
+            raise ValueError(f"the record that ends near byte {file.tell():,} does not match its checksum")
+        yield record
+
+
+def looks_like_tfrecord(head: bytes) -> bool:
+    return checksum(head[:8]) == head[8:HEADER_BYTES]
+
+
+def decode(data: bytes) -> dict[str, list[Any]]:
+    """The values of each feature. The steps of a feature list are joined."""
+    from google.protobuf.message import DecodeError
+
+    try:
+        record = _record_class().FromString(data)
+    except DecodeError:
+        raise ValueError("it is neither an Example nor a SequenceExample") from None
+    cells = {pair.name: _values(pair.feature) for pair in record.context.pairs}
+    for name in [name for name in cells if name.endswith(_EXACT) and name.removesuffix(_EXACT) in cells]:
+        cells[name.removesuffix(_EXACT)] = list(struct.unpack("<d", cells.pop(name)[0]))
+    for pair in record.lists.pairs:
+        steps = [_values(feature) for feature in pair.steps.features]
+        if len(set(map(len, steps))) > 1:
+            raise ValueError(f"the steps of {quoted(pair.name)} differ in length, so they make no flat list")
+        cells[f"{pair.name}.steps" if pair.name in cells else pair.name] = [value for step in steps for value in step]
+    return cells
+
+
+def _row(number: int, data: bytes) -> ObjectRow | Rejection:
+    try:
+        return ObjectRow(number, decode(data), len(data) * 4)
+    except ValueError as error:
+        return Rejection(number, str(error))
+
+
+def _values(feature: Any) -> list[Any]:
+    return feature.bytes.value[:] or feature.floats.value[:] or feature.integers.value[:]
+
+
+@functools.cache
+def _record_class() -> Any:
+    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+
+    field = descriptor_pb2.FieldDescriptorProto
+    file = descriptor_pb2.FileDescriptorProto(name="records.proto", syntax="proto3")
+    for name, fields in _MESSAGES.items():
+        message = file.message_type.add(name=name)
+        for number, (field_name, kind, repeated) in enumerate(fields, 1):
+            typed = (
+                {"type": field.TYPE_MESSAGE, "type_name": kind}
+                if kind in _MESSAGES
+                else {"type": f"TYPE_{kind.upper()}"}
+            )
+            label = field.LABEL_REPEATED if repeated else field.LABEL_OPTIONAL
+            message.field.add(name=field_name, number=number, label=label, **typed)
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Record"))

@@ -1,0 +1,93 @@
+"""One sheet of an Excel workbook."""
+
+import itertools
+import re
+import warnings
+import zipfile
+from collections.abc import Iterator
+from typing import IO, Any
+
+from prefect_tensorflow.errors import listed, quoted, suggestion
+from prefect_tensorflow.preprocessing.readers.base import Batch, Reader, Rejection, Request, Span
+from prefect_tensorflow.preprocessing.readers.header import find_header
+from prefect_tensorflow.preprocessing.readers.objects import ObjectRow, batches_of
+
+MAX_UNPACKED_BYTES = 1 << 30
+_SNIFFED_ROWS = 100
+_ZERO_PADDED = re.compile(r"00+")
+
+
+class WorkbookReader(Reader):
+    format = "xlsx"
+    suffixes = (".xlsx", ".xlsm")
+    unit = "row"
+
+    def __init__(self, file: IO[bytes], request: Request) -> None:
+        import openpyxl  # Slow to import, and most runs do without it.
+
+        super().__init__(file, request)
+        if sum(member.file_size for member in zipfile.ZipFile(file).infolist()) > MAX_UNPACKED_BYTES:
+            raise request.refuse(f"unpacked, it exceeds the limit of {MAX_UNPACKED_BYTES >> 30} GB. Save it as CSV.")
+        # Its warnings are about styles and extensions, which play no part here.
+        warnings.filterwarnings("ignore", module="openpyxl")
+        self._sheet = self._choose_sheet(openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets)
+        top = dict(itertools.islice(_rows(self._sheet), _SNIFFED_ROWS + (request.reading.skip_rows or 0)))
+        width = max(map(len, top.values()), default=0)
+        texts = {n: ["" if v is None else str(v).strip() for v in _padded(row, width)] for n, row in top.items()}
+        self._header = find_header(texts, request)
+        self.notes += self._header.notes
+        self.dialect |= {"sheet": self._sheet.title, "skip_rows": self._header.line - 1}
+        self.dialect["header"] = self._header.is_in_file
+
+    def batches(self, span: Span) -> Iterator[Batch]:
+        return batches_of(self._records(), self.request)
+
+    def _records(self) -> Iterator[ObjectRow | Rejection]:
+        names = self._header.names
+        for number, values in _rows(self._sheet):
+            if number < self._header.line + self._header.is_in_file:
+                continue
+            cells = list(itertools.zip_longest(names, values))
+            if stray := [value for name, value in cells if not name and value is not None]:
+                yield Rejection(number, f"{quoted(stray[0])} stands in a column without a header")
+            else:
+                yield ObjectRow(number, {name: value for name, value in cells if name}, 16 * len(names))
+
+    def _choose_sheet(self, sheets: list[Any]) -> Any:
+        by_title = {sheet.title: sheet for sheet in sheets}
+        if title := self.request.reading.sheet:
+            if title not in by_title:
+                raise self.request.refuse(f"it has no sheet {quoted(title)}. {suggestion(title, by_title)}")
+            return by_title[title]
+        visible = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
+        # A sheet of notes has one cell in a row, or one row.
+        tables = [s for s in visible if sum(len(row) > 1 for _, row in itertools.islice(_rows(s), _SNIFFED_ROWS)) > 1]
+        if len(tables) > 1:
+            titles = listed(sheet.title for sheet in tables)
+            raise self.request.refuse(f"the sheets {titles} all hold tables. Choose one with data.sheet.")
+        return (tables or visible or sheets)[0]
+
+
+def _rows(sheet: Any) -> Iterator[tuple[int, list[Any]]]:
+    """The rows that are not empty, each up to its last value."""
+    sheet.reset_dimensions()  # Many programs record a wrong size, which would cut rows off.
+    for number, cells in enumerate(sheet.iter_rows(), 1):
+        values = [_value(cell) for cell in cells]
+        while values and values[-1] is None:
+            values.pop()
+        if values:
+            yield number, values
+
+
+def _value(cell: Any) -> Any:
+    value = cell.value
+    if isinstance(value, str):
+        return value if value.strip() else None
+    # The code 02134 is stored as the number 2134 with the format 00000.
+    if type(value) is int and _ZERO_PADDED.fullmatch(cell.number_format):
+        return str(value).zfill(len(cell.number_format))
+    return value
+
+
+def _padded(values: list[Any], width: int) -> list[Any]:
+    return values + [None] * (width - len(values))

@@ -1,0 +1,114 @@
+"""Assigns rows to splits, in a way that no dialect, number of workers or later data changes."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Literal
+
+import google_crc32c
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from prefect_tensorflow.features.schema import Column
+from prefect_tensorflow.preprocessing.cells import Cells, is_list, list_lengths, mask
+from prefect_tensorflow.preprocessing.values.timestamps import to_seconds
+from prefect_tensorflow.spec.data import SPLITS, SplitName
+from prefect_tensorflow.storage.records import Record
+
+Hashes = npt.NDArray[np.uint64]
+
+_HOUR, _DAY = 3600, 86_400
+_TIME_WIDTHS = (1, 10, 60, 600, _HOUR, 6 * _HOUR, _DAY, 7 * _DAY, 28 * _DAY, 91 * _DAY, 364 * _DAY)
+_NUMBER_WIDTHS = tuple(2.0**power for power in range(-30, 63))
+_LEAST_PERIODS = 25
+
+
+class SplitRule(Record):
+    """Stored splits depend on the hashes below, so a change to them needs a new `by`."""
+
+    by: Literal["hash", "time"]
+    columns: list[Column]
+    validation: float
+    test: float
+    seed: int = 0
+    counts_rows: bool = False
+    """Whether a row's position joins the hash, for a table with too few distinct rows to split by value."""
+    period: float = 1.0
+    """For splits by time: rows are stored by periods this long, which are assigned to splits when they are read."""
+
+    def parts(self, columns: list[Cells], rows: npt.NDArray[np.int64]) -> npt.NDArray[np.int64]:
+        """For each row, its index in `SPLITS` or its period. `rows` holds their positions."""
+        if self.by == "time":
+            return np.floor(np.nan_to_num(as_numbers(columns[0].values)) / self.period).astype(np.int64)[
+                columns[0].codes
+            ]
+        hashes = hash_rows({column.name: cells for column, cells in zip(self.columns, columns, strict=True)}, len(rows))
+        if self.counts_rows:
+            hashes += _mix(rows.astype(np.uint64))
+        shares = (_mix(hashes ^ _hash_text(f"seed {self.seed}")) >> np.uint64(11)) / 2.0**53
+        # The test takes the lowest hashes, so its rows stay test rows when the other shares change.
+        return 2 - (shares >= self.test) - (shares >= self.test + self.validation).astype(np.int64)
+
+    def label(self, part: int) -> str:
+        return str(part) if self.by == "time" else SPLITS[part]
+
+    def assign(self, rows_by_label: Mapping[str, int]) -> dict[str, SplitName]:
+        """The split of each stored part. By time, the latest periods go to the test, and those before to validation."""
+        splits: dict[str, SplitName] = {split: split for split in SPLITS}
+        periods = sorted((label for label in rows_by_label if label not in SPLITS), key=int)
+        total = sum(rows_by_label[period] for period in periods)
+        shares: tuple[tuple[SplitName, float], ...] = (("test", self.test), ("validation", self.validation))
+        for split, share in shares:
+            taken = 0
+            while share and len(periods) > 1 and (not taken or taken + rows_by_label[periods[-1]] / 2 < share * total):
+                taken += rows_by_label[periods[-1]]
+                splits[periods.pop()] = split
+        return splits | dict.fromkeys(periods, "train")
+
+
+def period_for(column: Column, extent: float) -> float:
+    """The longest round period that divides the extent finely enough for shares such as 0.1."""
+    widths = _TIME_WIDTHS if column.type == "timestamp" else _NUMBER_WIDTHS
+    return max((width for width in widths if extent / width >= _LEAST_PERIODS), default=1)
+
+
+def as_numbers(values: pa.Array) -> npt.NDArray[np.float64]:
+    return (to_seconds(values) if pa.types.is_timestamp(values.type) else values).to_numpy(zero_copy_only=False)
+
+
+def hash_rows(columns: Mapping[str, Cells], rows: int) -> Hashes:
+    """A sum over the values that are there, so neither the columns' order nor an absent column matters."""
+    hashes = np.zeros(rows, np.uint64)
+    for name, cells in columns.items():
+        by_value = _mix(_hash_values(cells.values) ^ _hash_text(name.casefold()))
+        hashes += (by_value * mask(cells.values.is_valid()))[cells.codes]
+    return hashes
+
+
+def _hash_values(values: pa.Array) -> Hashes:
+    if is_list(values.type):
+        return _hash_runs(_hash_values(values.flatten()), list_lengths(values))
+    if pa.types.is_floating(values.type) or pa.types.is_timestamp(values.type):
+        return as_numbers(values).astype(np.float64).view(np.uint64)
+    # One call for each distinct text is faster than any arithmetic on their bytes in NumPy.
+    texts = values.cast(pa.large_binary()).fill_null(b"").to_pylist()
+    return np.fromiter(map(google_crc32c.value, texts), np.uint64, len(texts))
+
+
+def _hash_runs(items: Hashes, lengths: npt.NDArray[np.int64]) -> Hashes:
+    ends = np.cumsum(lengths)
+    positions = (np.arange(len(items)) - np.repeat(ends - lengths, lengths)).astype(np.uint64)
+    running = np.concatenate([np.zeros(1, np.uint64), np.cumsum(_mix(items ^ _mix(positions)))])
+    return running[ends] - running[ends - lengths]
+
+
+def _hash_text(text: str) -> np.uint64:
+    return np.uint64(int.from_bytes(hashlib.sha256(text.encode()).digest()[:8], "little"))
+
+
+def _mix(values: Hashes) -> Hashes:
+    """The output function of SplitMix64."""
+    values = values + np.uint64(0x9E3779B97F4A7C15)
+    values = (values ^ values >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    values = (values ^ values >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return values ^ values >> np.uint64(31)

@@ -1,0 +1,55 @@
+"""Statistics of one batch of rows."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from prefect_tensorflow.features.schema import Column
+from prefect_tensorflow.features.statistics import ColumnStatistics, Counts, Numbers, Statistics
+from prefect_tensorflow.preprocessing.cells import Cells, is_list, list_lengths, mask
+from prefect_tensorflow.preprocessing.values.timestamps import to_seconds
+
+_SAMPLED_ELEMENTS = 100_000
+
+
+def summarise(columns: list[Column], rows: Mapping[str, Cells], capacity: int) -> Statistics:
+    """`capacity` is the number of distinct values that a column's counts may hold."""
+    summaries = {column.name: _summarise_column(column, rows[column.name], capacity) for column in columns}
+    return Statistics(rows=len(rows[columns[0].name].codes), columns=summaries)
+
+
+def _summarise_column(column: Column, cells: Cells, capacity: int) -> ColumnStatistics:
+    counts = cells.counts()
+    present = (counts > 0) & mask(cells.values.is_valid())
+    values, counts = cells.values.filter(present), counts[present]
+    missing = len(cells.codes) - int(counts.sum())
+    if column.type == "category":
+        return ColumnStatistics(missing=missing, counts=_count(values, counts, capacity))
+    if column.type in ("number", "timestamp"):
+        numbers = to_seconds(values) if column.type == "timestamp" else values
+        return ColumnStatistics(missing=missing, numbers=Numbers.of(numbers.to_numpy(), counts))
+    lengths = list_lengths(values) if is_list(values.type) else pc.binary_length(values).to_numpy()
+    if column.type == "vector":
+        return ColumnStatistics(missing=missing, numbers=_elements(values, np.repeat(counts, lengths)))
+    tokens = _count(values.flatten(), np.repeat(counts, lengths), capacity) if is_list(values.type) else None
+    return ColumnStatistics(missing=missing, numbers=Numbers.of(lengths.astype(np.float64), counts), counts=tokens)
+
+
+def _count(values: pa.Array, counts: np.ndarray, capacity: int) -> Counts:
+    distinct = pc.dictionary_encode(values)
+    totals = np.bincount(distinct.indices.to_numpy(), counts, len(distinct.dictionary)).astype(np.int64)
+    table = pa.table({"value": distinct.dictionary, "count": totals})
+    if len(table) > capacity:
+        table = table.take(pc.select_k_unstable(table, capacity, [("count", "descending"), ("value", "ascending")]))
+    top = dict(zip(table["value"].to_pylist(), table["count"].to_pylist(), strict=True))
+    return Counts.of(top, int(counts.sum()), capacity)
+
+
+def _elements(vectors: pa.Array, counts: np.ndarray) -> Numbers | None:
+    """A sample will do for their scale. Its stride is prime, so that it does not keep hitting one position."""
+    elements = vectors.flatten().to_numpy()
+    stride = 1 if len(elements) <= _SAMPLED_ELEMENTS else 11
+    elements, counts = elements[::stride].astype(np.float64), counts[::stride] * stride
+    return Numbers.of(elements[np.isfinite(elements)], counts[np.isfinite(elements)])

@@ -1,0 +1,114 @@
+"""Numbers, in the notations of several countries."""
+
+import contextlib
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from prefect_tensorflow.features.schema import Column
+from prefect_tensorflow.preprocessing.cells import Mask, is_bytes, is_numeric, is_text, mask, matches, nulled
+from prefect_tensorflow.preprocessing.values.parsed import AmbiguousValueError, Notation, Parsed, without_marks
+from prefect_tensorflow.preprocessing.values.strings import as_text
+from prefect_tensorflow.spec.data import DecimalMark
+
+_PROBLEM = "is not a number"
+_SPACERS = "'’ \u00a0\u202f\u2009"
+_SPACE = "[ \u00a0\u202f]?"
+_VOTERS = 1000
+
+
+def _grammar(decimal: str, groups: str) -> str:
+    whole = rf"(\d+|[1-9]\d{{0,2}}([{groups}{_SPACERS}]\d{{3}})+|[1-9]\d?([{groups}]\d\d)+[{groups}]\d{{3}})"
+    return rf"^[-+]?(({whole}([{decimal}]\d*)?|[{decimal}]\d+)([eE][-+]?\d+)?|(?i:inf|infinity))$"
+
+
+_GRAMMARS: dict[DecimalMark, str] = {".": _grammar(".", ","), ",": _grammar(",", ".")}
+
+
+def parse(values: pa.Array, column: Column, notation: Notation) -> Parsed:
+    if is_text(values.type) or is_bytes(values.type):
+        text = as_text(values)
+        parsed = _parse_text(text.values, column, notation).also_bad(text.bad, _PROBLEM)
+    elif is_numeric(values.type) or pa.types.is_boolean(values.type):
+        # A decimal goes by way of its digits, which gives the float that the same digits in a CSV file give.
+        exact = values.cast(pa.string()) if pa.types.is_decimal(values.type) else values
+        parsed = Parsed.good(exact.cast(pa.float64(), safe=False))
+    else:
+        return Parsed.unfit(values, pa.float64(), _PROBLEM)
+    numbers = parsed.values.to_numpy(zero_copy_only=False) + 0.0  # The sum makes -0 and 0 one value.
+    missing = ~np.isfinite(numbers) | np.isin(numbers, _numeric(column.missing))
+    return Parsed(pa.array(numbers, mask=missing), parsed.bad, _PROBLEM)
+
+
+def detect_decimal(columns: Iterable[pa.Array]) -> DecimalMark | None:
+    """The decimal mark that most values with only one reading use."""
+    points = commas = 0
+    for texts in columns:
+        texts = _undecorated(without_marks(texts[:_VOTERS], []).drop_null())
+        as_point, as_comma = (matches(texts, grammar) for grammar in _GRAMMARS.values())
+        if (as_point | as_comma).sum() * 2 > len(texts):
+            points += (as_point & ~as_comma).sum()
+            commas += (as_comma & ~as_point).sum()
+    return None if points == commas else "." if points > commas else ","
+
+
+def look_like_codes(texts: pa.Array) -> Mask:
+    """Digits that a float would spoil: those with a leading zero, and more than 15 of them."""
+    lengths = pc.binary_length(texts).fill_null(0).to_numpy()
+    digits = mask(pc.ascii_is_decimal(texts))
+    return digits & ((lengths > 15) | ((lengths > 1) & mask(pc.starts_with(texts, "0"))))
+
+
+def _parse_text(texts: pa.Array, column: Column, notation: Notation) -> Parsed:
+    is_plain = notation.decimal == "." or (notation.decimal is None and not notation.point_may_group)
+    if is_plain:
+        with contextlib.suppress(pa.ArrowInvalid):
+            return Parsed.good(texts.cast(pa.float64()))
+    written = without_marks(texts, column.missing)
+    if is_plain:
+        with contextlib.suppress(pa.ArrowInvalid):
+            return Parsed.good(written.cast(pa.float64()))
+    texts = _undecorated(written)
+    decimal = _decimal_of(texts, notation)
+    valid = matches(texts, _GRAMMARS[decimal])
+    digits = pc.replace_substring_regex(nulled(texts, ~valid), f"[{_SPACERS}{',' if decimal == '.' else '.'}]", "")
+    digits = pc.replace_substring(digits, ",", ".")
+    numbers = digits.cast(pa.float64())
+    numbers = pc.if_else(pc.ends_with(written, "%"), pc.divide(numbers, 100.0), numbers)
+    return Parsed(numbers, mask(written.is_valid()) & ~valid, _PROBLEM)
+
+
+def _decimal_of(texts: pa.Array, notation: Notation) -> DecimalMark:
+    if notation.decimal and notation.is_declared:
+        return notation.decimal
+    as_point, as_comma = (matches(texts, grammar) for grammar in _GRAMMARS.values())
+    doubtful = as_point & as_comma & matches(texts, "[.,]")
+    points, commas = (as_point & ~as_comma).sum(), (as_comma & ~as_point).sum()
+    # The column's own values come first, unless they are so few that they may be slips.
+    if points != commas and max(points, commas) * 10 >= doubtful.sum():
+        return "." if points > commas else ","
+    if notation.decimal:
+        return notation.decimal
+    if not notation.point_may_group:
+        doubtful &= matches(texts, ",")
+    if doubtful.any():
+        advice = 'Set data.decimal to the decimal mark, "." or ",".'
+        raise AmbiguousValueError(int(doubtful.argmax()), f"may have a decimal mark or a thousands mark. {advice}")
+    return "."
+
+
+def _undecorated(texts: pa.Array) -> pa.Array:
+    """Without currency and percent signs, and with a plain minus in place of typographers' and accountants' ones."""
+    texts = pc.replace_substring_regex(pc.replace_substring(texts, "−", "-"), r"^\((.*\d.*)\)$", r"-\1")
+    texts = pc.replace_substring_regex(texts, f"^([-+]?)[$€£¥]{_SPACE}", r"\1")
+    return pc.replace_substring_regex(texts, f"{_SPACE}[$€£¥%]$", "")
+
+
+def _numeric(marks: list[str]) -> list[float]:
+    numbers = []
+    for mark in marks:
+        with contextlib.suppress(ValueError):
+            numbers.append(float(mark))
+    return numbers

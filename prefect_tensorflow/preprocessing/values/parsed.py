@@ -1,0 +1,65 @@
+"""What the parsers of all types take and give."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from prefect_tensorflow.features.schema import USUAL_MISSING_MARKS
+from prefect_tensorflow.preprocessing.cells import Mask, mask, nulled
+from prefect_tensorflow.spec.data import DecimalMark
+
+
+class AmbiguousValueError(Exception):
+    """A value has two readings, and nothing says which is meant."""
+
+    def __init__(self, index: int, problem: str) -> None:
+        super().__init__(problem)
+        self.index = index
+
+
+@dataclass(frozen=True)
+class Notation:
+    """How one file writes numbers."""
+
+    decimal: DecimalMark | None = None
+    is_declared: bool = False
+    """Whether the spec gives `decimal`, so that no column's own values can overrule it."""
+    point_may_group: bool = False
+    """Whether 1.234 may mean 1234 even if no value says so, as it may between semicolons."""
+
+
+@dataclass(frozen=True)
+class Parsed:
+    values: pa.Array
+    """Null where a value is missing or bad."""
+    bad: Mask
+    problem: str
+    """What a bad value is, as in "is not a number"."""
+
+    @classmethod
+    def good(cls, values: pa.Array) -> Self:
+        return cls(values, np.zeros(len(values), bool), "")
+
+    @classmethod
+    def unfit(cls, given: pa.Array, kind: pa.DataType, problem: str) -> Self:
+        """For values of another type altogether."""
+        return cls(pa.nulls(len(given), kind), mask(given.is_valid()), problem)
+
+    def also_bad(self, bad: Mask, problem: str) -> Self:
+        if not bad.any():
+            return self
+        both = f"{self.problem}, or {problem}" if (self.bad & ~bad).any() else problem
+        return type(self)(nulled(self.values, bad), self.bad | bad, both)
+
+    def filled(self, default: float | str) -> Self:
+        return type(self)(self.values.fill_null(pa.scalar(default).cast(self.values.type)), self.bad, self.problem)
+
+
+def without_marks(texts: pa.Array, own_marks: list[str]) -> pa.Array:
+    """Trimmed texts, null in place of the usual missing marks and the user's own."""
+    texts = pc.utf8_trim_whitespace(texts)
+    marks = pa.array([*USUAL_MISSING_MARKS, *(mark.lower() for mark in own_marks)])
+    return nulled(texts, mask(pc.is_in(pc.utf8_lower(texts), marks)))

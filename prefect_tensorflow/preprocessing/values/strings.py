@@ -1,0 +1,47 @@
+"""Categories, keys and text: strings, of which only the empty one is missing unless the user says more."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from prefect_tensorflow.features.schema import Column
+from prefect_tensorflow.preprocessing.cells import is_bytes, mask, nulled
+from prefect_tensorflow.preprocessing.values.parsed import Notation, Parsed, without_marks
+
+
+def parse(values: pa.Array, column: Column, notation: Notation) -> Parsed:
+    parsed = as_text(values)
+    # Only ASCII white space, as `tf.strings.strip` does in the exported model.
+    texts = pc.ascii_trim_whitespace(parsed.values)
+    texts = nulled(texts, mask(pc.is_in(texts, pa.array(["", *column.missing]))))
+    if column.spellings:
+        texts = nulled(texts, mask(without_marks(texts, []).is_null()))
+        spellings = pa.array(column.spellings)
+        texts = pc.coalesce(spellings.take(pc.index_in(folded(texts), folded(spellings))), texts)
+    return Parsed(texts, parsed.bad, parsed.problem)
+
+
+def as_text(values: pa.Array) -> Parsed:
+    """Typed values as a CSV file would spell them, so that formats agree."""
+    if pa.types.is_floating(values.type):
+        values = nulled(values, mask(pc.is_nan(values)))
+        # Arrow writes a large whole float with an exponent.
+        whole = mask(pc.and_(pc.equal(pc.floor(values), values), pc.less(pc.abs(values), 2.0**63)))
+        integers = nulled(values, ~whole).cast(pa.int64(), safe=False).cast(pa.string())
+        return Parsed.good(pc.coalesce(integers, values.cast(pa.string())))
+    try:
+        return Parsed.good(values.cast(pa.string()))
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        if not is_bytes(values.type):
+            return Parsed.unfit(values, pa.string(), "is not text")
+    bad = np.array([not _is_utf8(value) for value in values.to_pylist()])
+    return Parsed(nulled(values, bad).cast(pa.string()), bad, "is not UTF-8 text")
+
+
+def folded(texts: pa.Array) -> pa.Array:
+    """Equal for TRUE and true, and for 1 and 1.0."""
+    return pc.replace_substring_regex(pc.ascii_lower(texts), r"[.,]0+$", "")
+
+
+def _is_utf8(value: bytes | None) -> bool:
+    return value is None or value.decode(errors="ignore").encode() == value

@@ -1,0 +1,150 @@
+"""The heavy part of `predict`: Beam scores pieces of files, and their outputs are joined in order."""
+
+import functools
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from prefect_tensorflow.errors import InvalidDataError, listed
+from prefect_tensorflow.features.schema import Column
+from prefect_tensorflow.preprocessing.cells import Cells, list_lengths
+from prefect_tensorflow.preprocessing.conversion import Converter, Rows
+from prefect_tensorflow.preprocessing.pieces import divide
+from prefect_tensorflow.preprocessing.readers import open_reader
+from prefect_tensorflow.preprocessing.readers.base import Span
+from prefect_tensorflow.preprocessing.runners import run_pipeline
+from prefect_tensorflow.preprocessing.values.timestamps import to_iso
+from prefect_tensorflow.serving.candidates import Card
+from prefect_tensorflow.serving.scoring import Scorer
+from prefect_tensorflow.serving.tables import writer_for
+from prefect_tensorflow.serving.versions import Version
+from prefect_tensorflow.spec import Spec
+from prefect_tensorflow.spec.data import Reading
+from prefect_tensorflow.storage.records import Record
+from prefect_tensorflow.storage.sources import Source
+from prefect_tensorflow.storage.workspace import Workspace
+
+_SCORED_ROWS = 2048
+_SCORED_IMAGES = 32
+
+_loaded: dict[str, Scorer] = {}
+"""The model that this worker used last."""
+
+
+class Job(Record):
+    number: int
+    source: Source
+    span: Span
+
+
+def predict_files(
+    spec: Spec, workspace: Workspace, version: Version, files: list[Source], parts: str, output: str
+) -> tuple[int, int]:
+    """The number of rows, and how many of them were bad."""
+    reading, wanted = spec.data.reading, list(version.card.input_names)
+    spans = [(source, span) for source in files for span in divide(source, reading, wanted, workspace)]
+    jobs = [Job(number=number, source=source, span=span) for number, (source, span) in enumerate(spans)]
+    work = functools.partial(_score_piece, reading=reading, version=version, workspace=workspace, parts=parts)
+    run_pipeline("Predict", work, jobs, spec.beam, sum(source.size or 0 for source in files))
+    rows = rejected = 0
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        nonlocal rows, rejected
+        for job in jobs:
+            part = workspace / parts / f"{job.number}.arrow"
+            with part.fs.open(part.path) as file:
+                for batch in _batches_in(file):
+                    rows, rejected = rows + len(batch), rejected + len(batch) - batch["error"].null_count
+                    yield batch
+
+    with tempfile.TemporaryDirectory() as folder:
+        writer_for(output)(batches(), _output_schema(version.card), Path(folder, "output"))
+        workspace.locate(output).upload(Path(folder, "output"))
+    return rows, rejected
+
+
+def _batches_in(file: object) -> Iterator[pa.RecordBatch]:
+    # The file format, and not the stream format, since only it can tell when it is cut short.
+    reader = pa.ipc.open_file(file)
+    return map(reader.get_batch, range(reader.num_record_batches))
+
+
+def _score_piece(job: Job, reading: Reading, version: Version, workspace: Workspace, parts: str) -> None:
+    card = version.card
+    if version.candidate not in _loaded:
+        scorer = Scorer(card, version.files, workspace)
+        _loaded.clear()
+        _loaded[version.candidate] = scorer
+    scorer = _loaded[version.candidate]
+    with tempfile.NamedTemporaryFile() as file:
+        with (
+            open_reader(job.source, workspace.options, reading, card.input_names) as reader,
+            pa.ipc.new_file(file.name, _output_schema(card)) as writer,
+        ):
+            converter = Converter(job.source, reader, card.decimal_habits)
+            for rows in converter.batches(job.span, card.columns):
+                writer.write_table(_score_rows(rows, scorer, f"{job.source.name}, {reader.unit}"))
+        if absent := [c.name for c in card.columns if c.name not in converter.names and c.default is None]:
+            advice = "Add it, with empty cells if its values are unknown."
+            raise InvalidDataError(f"{job.source.name} lacks {listed(absent)}, which the model takes. {advice}")
+        (workspace / parts / f"{job.number}.arrow").upload(Path(file.name))
+
+
+def _score_rows(rows: Rows, scorer: Scorer, place: str) -> pa.Table:
+    """One row for each row of the input, in the order of their lines."""
+    card, schema = scorer.card, _output_schema(scorer.card)
+    good = np.flatnonzero(~rows.rejected)
+    size = _SCORED_IMAGES if any(column.type == "image" for column in card.columns) else _SCORED_ROWS
+    tables = []
+    for some in (good[start : start + size] for start in range(0, len(good), size)):
+        outputs = scorer({column.name: _tensor(rows.cells[column.name].take(some), column) for column in card.columns})
+        columns = [
+            *([outputs["key"]] if card.key else []),
+            outputs["prediction"],
+            *outputs.get("probabilities", np.zeros((0, 0))).T,
+        ]
+        tables.append(
+            pa.table(
+                [
+                    *(pa.array(c, kind) for c, kind in zip(columns, schema.types, strict=False)),
+                    pa.nulls(len(some), pa.string()),
+                ],
+                schema,
+            )
+        )
+    bad = {name: pa.nulls(len(rows.rejections), kind) for name, kind in zip(schema.names, schema.types, strict=True)}
+    bad["error"] = pa.array([f"{place} {line}: {reason}" for line, reason in rows.rejections], pa.string())
+    bad_lines = [line for line, _ in rows.rejections]
+    if card.key:
+        keys = rows.cells[card.key].take(np.flatnonzero(rows.rejected)).to_arrow().to_pylist()
+        by_line = dict(zip(rows.lines[rows.rejected].tolist(), keys, strict=True))
+        bad["key"] = pa.array(map(by_line.get, bad_lines), pa.string())
+    order = np.argsort(np.concatenate([rows.lines[good], bad_lines]), kind="stable")
+    return pa.concat_tables([*tables, pa.table(bad, schema)]).take(order)
+
+
+def _tensor(cells: Cells, column: Column) -> np.ndarray:
+    """As the signature takes it."""
+    values = cells.to_arrow()
+    if not column.repeated:
+        values = to_iso(values) if column.type == "timestamp" else values
+        return (values if column.type == "number" else values.fill_null("")).to_numpy(zero_copy_only=False)
+    lengths = list_lengths(values)
+    shape = (len(values), column.length or lengths.max())
+    padded = np.full(shape, np.nan) if column.type == "vector" else np.full(shape, "", object)
+    padded[np.arange(shape[1]) < lengths[:, None]] = values.flatten().to_numpy(zero_copy_only=False)
+    return padded
+
+
+def _output_schema(card: Card) -> pa.Schema:
+    return pa.schema(
+        [
+            *([("key", pa.string())] if card.key else []),
+            ("prediction", pa.float64() if card.task == "regression" else pa.string()),
+            *((f"probability_{label}", pa.float32()) for label in card.classes),
+            ("error", pa.string()),
+        ]
+    )

@@ -1,0 +1,55 @@
+"""Writes predictions as CSV, JSON Lines or Parquet, a batch at a time."""
+
+import json
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv, parquet
+
+from prefect_tensorflow.errors import InvalidSpecError
+from prefect_tensorflow.preprocessing.readers.compression import suffix_of
+
+Writer = Callable[[Iterable[pa.RecordBatch], pa.Schema, pa.NativeFile], None]
+
+_FORMULA = r"^\s*[=+\-@＝＋－＠]|^[\t\r]"
+_NUMBER = r"^[-+]?\d+(\.\d+)?$"
+
+
+def writer_for(url: str) -> Callable[[Iterable[pa.RecordBatch], pa.Schema, Path], None]:
+    writers: dict[str, Writer] = {".csv": _csv, ".jsonl": _json_lines, ".ndjson": _json_lines, ".parquet": _parquet}
+    suffix = suffix_of(url)
+    if suffix not in writers or not url.lower().endswith((suffix, f"{suffix}.gz")):
+        raise InvalidSpecError(f"output: {url} must end in .csv, .jsonl or .parquet, which .gz may follow.")
+
+    def write(batches: Iterable[pa.RecordBatch], schema: pa.Schema, path: Path) -> None:
+        with pa.output_stream(str(path), compression="gzip" if url.lower().endswith(".gz") else None) as file:
+            writers[suffix](batches, schema, file)
+
+    return write
+
+
+def _csv(batches: Iterable[pa.RecordBatch], schema: pa.Schema, file: pa.NativeFile) -> None:
+    with csv.CSVWriter(file, schema) as writer:
+        for batch in batches:
+            writer.write(pa.record_batch([_defused(column) for column in batch.columns], schema))
+
+
+def _defused(column: pa.Array) -> pa.Array:
+    """An apostrophe before text that a spreadsheet would run. A plain number such as -1 needs none."""
+    if not pa.types.is_string(column.type):
+        return column
+    risky = pc.and_not(pc.match_substring_regex(column, _FORMULA), pc.match_substring_regex(column, _NUMBER))
+    return pc.if_else(risky, pc.binary_join_element_wise("'", column, ""), column)
+
+
+def _json_lines(batches: Iterable[pa.RecordBatch], schema: pa.Schema, file: pa.NativeFile) -> None:
+    for batch in batches:
+        file.write("".join(f"{json.dumps(row)}\n" for row in batch.to_pylist()).encode())
+
+
+def _parquet(batches: Iterable[pa.RecordBatch], schema: pa.Schema, file: pa.NativeFile) -> None:
+    with parquet.ParquetWriter(file, schema) as writer:
+        for batch in batches:
+            writer.write(batch)

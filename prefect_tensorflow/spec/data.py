@@ -1,0 +1,147 @@
+"""Where the data is, how it is read, and how it is split."""
+
+import codecs
+from typing import Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from prefect_tensorflow.spec.paths import Patterns, Url
+from prefect_tensorflow.spec.section import Section
+
+SplitName = Literal["train", "validation", "test"]
+SPLITS: tuple[SplitName, ...] = ("train", "validation", "test")
+ColumnType = Literal["number", "category", "timestamp", "text", "set", "vector", "image", "sequence"]
+DateOrder = Literal["day_first", "month_first"]
+DecimalMark = Literal[".", ","]
+
+
+class Split(Section):
+    """How the training files give the splits that have no files of their own."""
+
+    by: Literal["rows", "group", "time"] = "rows"
+    """`rows` splits by the key or else the row's values; `group` keeps rows with one value of `column` together;
+    `time` holds back the latest rows."""
+    column: str | None = None
+    """The column for `group` and `time`."""
+    validation: float = Field(0.1, ge=0, lt=1)
+    """The share of rows for validation."""
+    test: float = Field(0.1, ge=0, lt=1)
+    """The share of rows for the test."""
+    seed: int = Field(0, ge=0, lt=2**31)
+    """Another seed gives another split, on which earlier models cannot be compared."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.by != "rows" and self.column is None:
+            raise ValueError(f"a split by {self.by} needs a column.")
+        if self.by == "rows" and self.column is not None:
+            raise ValueError("column has no effect on a split by rows. Set by to group or time.")
+        if self.validation + self.test >= 1:
+            raise ValueError("validation and test leave no rows for training. Together they must be below 1.")
+        return self
+
+
+class DataField(Section):
+    """How one column is read."""
+
+    column: str
+    """The column's name."""
+    type: ColumnType | None = None
+    """The column's type; inferred when absent."""
+    length: int | Literal["variable"] | None = None
+    """For a column of lists: how many values each row must hold, or `variable`."""
+    default: float | str | None = None
+    """Stands in for a missing value, in training and in the exported model."""
+    missing: list[str] = []
+    """Values that mean "missing" in this column, such as -1."""
+    date_format: str | None = None
+    """A `strptime` format, for dates in an unusual spelling."""
+
+    @field_validator("length")
+    @classmethod
+    def _check_length(cls, length: int | str | None) -> int | str | None:
+        if isinstance(length, int) and length < 1:
+            raise ValueError("must be at least 1.")
+        return length
+
+
+class Reading(Section):
+    """How files are parsed. Whatever is absent is detected, file by file."""
+
+    format: Literal["csv", "parquet", "jsonl", "json", "xlsx", "lines", "tfrecord"] | None = None
+    """The files' format. `csv` covers any delimiter."""
+    encoding: str | None = None
+    """The text encoding, such as `latin-1`."""
+    delimiter: str | None = None
+    """The character between cells."""
+    quote: Literal['"', "'", "none"] | None = None
+    """The character around cells; `none` makes quotes ordinary characters."""
+    skip_rows: int | None = Field(None, ge=0)
+    """The number of lines above the header."""
+    header: bool | None = None
+    """Whether the first row holds the column names."""
+    columns: list[str] | None = None
+    """The column names, for files without a header."""
+    sheet: str | None = None
+    """The sheet of a workbook."""
+    decimal: DecimalMark | None = None
+    """The decimal mark. The other of the two marks then groups thousands."""
+    date_order: DateOrder | None = None
+    """How to read a date such as 01/02/2024."""
+    missing: list[str] = []
+    """Values that mean "missing" in every column, besides the usual marks in number and date columns."""
+
+    @field_validator("encoding")
+    @classmethod
+    def _check_encoding(cls, encoding: str | None) -> str | None:
+        try:
+            return encoding and codecs.lookup(encoding).name
+        except LookupError:
+            raise ValueError("not a known encoding. Try utf-8, utf-16, cp1252 or latin-1.") from None
+
+    @field_validator("delimiter")
+    @classmethod
+    def _check_delimiter(cls, delimiter: str | None) -> str | None:
+        delimiter = "\t" if delimiter in ("tab", "\\t") else delimiter
+        if delimiter is not None and (len(delimiter.encode()) != 1 or delimiter in "\r\n\"'"):
+            raise ValueError("must be one ASCII character, and neither a quote nor a line end.")
+        return delimiter
+
+
+class Data(Reading):
+    """The files to learn from."""
+
+    train: Patterns
+    """A file, folder or glob; several, separated by commas; or a list. Any fsspec URL will do."""
+    validation: Patterns | None = None
+    """Files for validation; split off the training files when absent."""
+    test: Patterns | None = None
+    """Files for the test; split off the training files when absent."""
+    split: Split = Split()
+    window: int | None = Field(None, ge=1)
+    """Use only the last N training files, in name order."""
+    exclude: list[Url] = []
+    """Files, folders or globs to leave out."""
+    fields: list[DataField] = []
+    """Types, lengths, defaults and missing marks of single columns."""
+    max_bad_fraction: float = Field(0.01, ge=0, le=1)
+    """The share of rows that may be unreadable. Rows without a target are "unlabelled", not bad."""
+    schema_revision: int = Field(1, ge=1)
+    """Column types are kept from the first run. Raise this to infer them anew."""
+    record_compression: Literal["gzip", "none"] = "gzip"
+    """How the TFRecords are compressed."""
+
+    @field_validator(*SPLITS, mode="before")
+    @classmethod
+    def _refuse_tables(cls, given: Any) -> Any:
+        if hasattr(given, "shape"):
+            raise ValueError("takes paths. For data in memory, call prefect_tensorflow.spec_for(data, ...).")
+        return given
+
+    @property
+    def reading(self) -> Reading:
+        return Reading(**{name: getattr(self, name) for name in Reading.model_fields})
+
+    def share(self, split: Literal["validation", "test"]) -> float:
+        """The share of the training files' rows that goes to a split."""
+        return 0.0 if getattr(self, split) else getattr(self.split, split)

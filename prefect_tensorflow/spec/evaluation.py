@@ -1,0 +1,91 @@
+"""What data and models must pass before a model is published."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from prefect_tensorflow.spec.section import Section
+
+Action = Literal["stop", "warn", "ignore"]
+MetricName = Literal[
+    "accuracy", "auc", "log_loss", "average_precision", "precision", "recall", "f1", "rmse", "mae", "r2"
+]
+
+
+class Checks(Section):
+    """What happens when new data differs from what came before."""
+
+    missing_column: Action = "stop"
+    """A file lacks a column of the kept schema."""
+    retyped_column: Action = "stop"
+    """A file's values do not fit a column's kept type. Unless this stops the run, those rows are rejected."""
+    unseen_label: Action = "warn"
+    """A new file has labels that the current model does not know."""
+    missing_values: Action = "stop"
+    """A column's share of missing values rose by more than `max_missing_rise`."""
+    max_missing_rise: float = Field(0.25, ge=0, le=1)
+    """The rise that `missing_values` allows."""
+    drift: Action = "stop"
+    """A column's distribution moved further than `max_drift` from the current model's training data."""
+    max_drift: float = Field(0.5, ge=0, le=1)
+    """The distance that `drift` allows: Kolmogorov-Smirnov for numbers, total variation for categories."""
+    warn_drift: float = Field(0.2, ge=0, le=1)
+    """A smaller distance, which only warns."""
+    may_drift: list[str] = []
+    """Columns whose drift only warns."""
+    suspect_labels: Action = "stop"
+    """The current model beat a trivial baseline on its own test rows, and does not on a new file."""
+    leakage: Action = "warn"
+    """One feature alone all but gives the target."""
+
+
+class Gate(Section):
+    """A limit on a test metric."""
+
+    metric: MetricName
+    """The metric's name."""
+    min: float | None = None
+    """The lowest value that passes."""
+    max: float | None = None
+    """The highest value that passes."""
+    max_regression: float | None = Field(None, ge=0)
+    """How much worse than the current model the candidate may be, in the metric's units."""
+    slice: str | None = None
+    """Apply the gate to each value of this column, in place of all rows together."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.min is None and self.max is None and self.max_regression is None:
+            raise ValueError("a gate needs min, max or max_regression.")
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError("min is above max, so no model could pass.")
+        return self
+
+
+class Evaluate(Section):
+    """How the candidate is judged."""
+
+    slices: list[str] = []
+    """Columns for whose values the metrics are also given."""
+    gates: list[Gate] = []
+    """Limits that the candidate must keep."""
+    default_gate: bool = True
+    """Unless a gate sets `max_regression` for all rows, reject a candidate that is clearly worse than the current
+    model."""
+    positive_label: str | None = None
+    """The label that precision and recall are about, when there are two. By default the last in order."""
+    override: str | None = Field(None, min_length=1)
+    """Publish even if a gate fails. The text is the reason, and is recorded with the version."""
+
+    @property
+    def sliced_columns(self) -> list[str]:
+        return list(dict.fromkeys([*self.slices, *(gate.slice for gate in self.gates if gate.slice)]))
+
+
+class Export(Section):
+    """What is published."""
+
+    keep: int = Field(5, ge=1)
+    """How many of the newest versions stay in `models/`."""
+    top_n: int | None = Field(None, ge=1)
+    """Add the outputs `top_classes` and `top_probabilities`, for this many classes."""

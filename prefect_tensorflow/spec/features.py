@@ -1,0 +1,105 @@
+"""How columns become the model's inputs."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from prefect_tensorflow.spec.section import Section
+
+MAX_VOCABULARY = 1_000_000
+CalendarPart = Literal["year", "month", "day", "weekday", "hour", "minute"]
+
+
+class FeatureSpec(Section):
+    column: str
+    """The column's name. Two features may use one column."""
+
+
+class NumberFeature(FeatureSpec):
+    """A number."""
+
+    type: Literal["number"] = "number"
+    encoding: Literal["auto", "none", "standard", "min_max", "bins", "piecewise"] = "auto"
+    """`none` takes the number as it is; `bins` is one-hot; `piecewise` is a ramp for each bin. `auto` standardises,
+    and adds ramps and an embedding of the exact value where there are rows enough."""
+    range: tuple[float, float] = (0.0, 1.0)
+    """What `min_max` maps the smallest and the largest training value to."""
+    bins: int | None = Field(None, ge=2, le=1000)
+    """The number of equally full bins, for `bins` and `piecewise`."""
+    boundaries: list[float] | None = Field(None, min_length=1, max_length=1000)
+    """Bin boundaries of your own, rising."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.range[0] >= self.range[1]:
+            raise ValueError("range must be [low, high].")
+        if self.range != (0, 1) and self.encoding != "min_max":
+            raise ValueError("range needs encoding: min_max.")
+        if (self.bins or self.boundaries) and self.encoding not in ("bins", "piecewise"):
+            raise ValueError("bins and boundaries need encoding: bins or piecewise.")
+        if self.boundaries and (self.bins or self.boundaries != sorted(set(self.boundaries))):
+            raise ValueError("boundaries must rise, and take the place of bins.")
+        return self
+
+
+class VocabularySpec(FeatureSpec):
+    max_vocabulary: int = Field(10_000, ge=1, le=MAX_VOCABULARY)
+    """Only this many of the commonest training values are known; the others share the id "unknown"."""
+    min_count: int | None = Field(None, ge=1)
+    """Rarer training values count as unknown. By default 2 in a large vocabulary, else 1."""
+    hash_buckets: int | None = Field(None, ge=2, le=MAX_VOCABULARY)
+    """Hash the values into this many buckets, in place of a vocabulary."""
+    dimension: int = Field(16, ge=1, le=4096)
+    """The width of the embedding."""
+
+
+class CategoryFeature(VocabularySpec):
+    """One of a set of values."""
+
+    type: Literal["category"] = "category"
+    encoding: Literal["embedding", "one_hot", "hashed"] = "embedding"
+    """`hashed` is an embedding of `hash_buckets` buckets, or of `max_vocabulary` if that is absent."""
+
+
+class TimestampFeature(FeatureSpec):
+    """A date or a time."""
+
+    type: Literal["timestamp"] = "timestamp"
+    parts: list[CalendarPart] = Field(["year", "month", "day", "weekday", "hour"], min_length=1)
+    """The calendar parts to learn from. Times with an offset are taken in UTC."""
+
+
+class TextFeature(VocabularySpec):
+    """Free text, as its lower-cased words and symbols."""
+
+    type: Literal["text"] = "text"
+    encoding: Literal["tfidf", "bag_of_words", "embedding"] = "tfidf"
+    """How the tokens' embeddings add up: weighted by TF-IDF, summed, or averaged."""
+    max_tokens: int = Field(1000, ge=1)
+    """Only this many tokens of a text are used."""
+
+
+class SetFeature(VocabularySpec):
+    """Any number of categories: a list, or text with separators."""
+
+    type: Literal["set"] = "set"
+    encoding: Literal["embedding", "multi_hot", "hashed"] = "embedding"
+    """`hashed` is an embedding of `hash_buckets` buckets, or of `max_vocabulary` if that is absent."""
+    pooling: Literal["sum", "mean", "sqrtn"] = "sqrtn"
+    """How the members' embeddings become one."""
+    separator: str | None = Field(None, min_length=1)
+    """What stands between the members in text. By default any of `,` `;` `|`."""
+
+
+class VectorFeature(FeatureSpec):
+    """A list of numbers of fixed length."""
+
+    type: Literal["vector"] = "vector"
+    encoding: Literal["standard", "none"] = "standard"
+    """`standard` standardises each position."""
+
+
+Feature = Annotated[
+    NumberFeature | CategoryFeature | TimestampFeature | TextFeature | SetFeature | VectorFeature,
+    Field(discriminator="type"),
+]

@@ -1,0 +1,113 @@
+"""The whole spec."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import ValidationError, field_validator, model_validator
+
+from prefect_tensorflow.errors import InvalidSpecError, quoted
+from prefect_tensorflow.spec import loading, paths
+from prefect_tensorflow.spec.data import SPLITS, Data
+from prefect_tensorflow.spec.evaluation import Checks, Evaluate, Export
+from prefect_tensorflow.spec.features import Feature
+from prefect_tensorflow.spec.models import DnnModel, Model
+from prefect_tensorflow.spec.runtime import Beam, Steps, Storage
+from prefect_tensorflow.spec.section import Section
+from prefect_tensorflow.spec.training import Train
+
+# One column is one tensor, so two features can share it only if one raw value serves both.
+_SHARING_TYPES = ({"number", "category"}, {"category", "text"})
+
+
+class Spec(Section):
+    """What to learn from, what to learn, and where to keep the result."""
+
+    name: str
+    """The model's name, and its folder under `root`."""
+    data: Data
+    target: str
+    """The column to predict."""
+    task: Literal["classification", "regression"] | None = None
+    """Inferred from the target when absent."""
+    key: str | None = None
+    """A column that is passed through to predictions, and is never a feature."""
+    ignore: list[str] = []
+    """Columns that are not features."""
+    features: list[Feature] = []
+    """Features of your own choice. Columns not listed are inferred."""
+    model: Model = DnnModel()
+    """The model family and its settings."""
+    train: Train = Train()
+    checks: Checks = Checks()
+    evaluate: Evaluate = Evaluate()
+    export: Export = Export()
+    root: paths.Url = "runs"
+    """The folder or fsspec URL under which everything is kept."""
+    storage: Storage = Storage()
+    beam: Beam = Beam()
+    steps: Steps = Steps()
+    version: int = 1
+    """The version of the spec's format."""
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> Self:
+        """Reads a YAML file, applies overrides such as `train.epochs=3`, and resolves paths from the file's folder."""
+        settings = loading.read_yaml(Path(path))
+        for override in overrides:
+            loading.apply_override(settings, override)
+        return cls.parse(settings, origin=os.fspath(path)).resolved(Path(path).absolute().parent)
+
+    @classmethod
+    def parse(cls, settings: Mapping[str, Any], origin: str = "spec") -> Self:
+        """Like the constructor, but words its complaints as an `InvalidSpecError`."""
+        try:
+            return cls.model_validate(settings)
+        except ValidationError as error:
+            raise InvalidSpecError(loading.explain(error, settings, origin)) from None
+
+    def resolved(self, folder: Path | None = None) -> Self:
+        """The spec with absolute paths. Relative ones start at `folder`, or else the working directory."""
+        folder = folder or Path.cwd()
+        files = {
+            name: paths.resolve_patterns(patterns, folder)
+            for name in (*SPLITS, "exclude")
+            if (patterns := getattr(self.data, name))
+        }
+        data = self.data.model_copy(update=files)
+        return self.model_copy(update={"root": paths.resolve(self.root, folder), "data": data})
+
+    @field_validator("name")
+    @classmethod
+    def _check_name(cls, name: str) -> str:
+        if not (0 < len(name) <= 100 and name[0].isalnum() and all(c.isalnum() or c in "._-" for c in name)):
+            raise ValueError("names a folder, so use letters, digits and . _ - only, with a letter or digit first.")
+        return name
+
+    @field_validator("version")
+    @classmethod
+    def _check_version(cls, version: int) -> int:
+        if version != 1:
+            raise ValueError(f"this release reads version 1, not {version}. Upgrade prefect-tensorflow.")
+        return version
+
+    @model_validator(mode="after")
+    def _check_roles(self) -> Self:
+        types = defaultdict(set)
+        for feature in self.features:
+            types[feature.column].add(feature.type)
+        roles = [("the target", self.target), ("the key", self.key), ("the weight", self.train.weight_column)]
+        roles += [("a feature", column) for column in types]
+        taken: dict[str, str] = {}
+        for role, column in roles:
+            if column is not None and taken.setdefault(column, role) != role:
+                raise ValueError(f"column {quoted(column)} cannot be both {taken[column]} and {role}.")
+        for column in self.ignore:
+            if taken.get(column) in ("the target", "a feature"):
+                raise ValueError(f"column {quoted(column)} is {taken[column]}. Take it out of ignore.")
+        for column, used in types.items():
+            if len(used) > 1 and used not in _SHARING_TYPES:
+                raise ValueError(f"column {quoted(column)} cannot be read as {' and '.join(sorted(used))} at once.")
+        return self

@@ -1,0 +1,73 @@
+"""Where and how steps run. Nothing here changes a result, so nothing here is part of a fingerprint."""
+
+from typing import Literal, Self, get_args
+
+from pydantic import Field, model_validator
+
+from prefect_tensorflow.spec.section import Section
+
+StepName = Literal["preprocess", "validate", "train", "evaluate", "export"]
+STEPS: tuple[StepName, ...] = get_args(StepName)
+
+
+class Beam(Section):
+    """Where the Beam pipelines run."""
+
+    runner: str = "local"
+    """`local`, `dask`, or the name of any Beam runner, such as `FlinkRunner`."""
+    workers: int | None = Field(None, ge=1)
+    """Processes of the local runner. By default one for each core, when there is work enough."""
+    address: str | None = None
+    """The Dask scheduler, as `tcp://host:port`."""
+    options: dict[str, bool | int | float | str | list[str]] = {}
+    """Beam pipeline options, for runners other than `local` and `dask`."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.runner == "dask") != (self.address is not None):
+            raise ValueError("runner: dask needs an address, and no other runner takes one.")
+        if self.workers and self.runner != "local":
+            raise ValueError("workers is for the local runner. A cluster decides its own size.")
+        if self.options and self.runner in ("local", "dask"):
+            raise ValueError(f"the {self.runner} runner takes no options.")
+        return self
+
+
+class Attempts(Section):
+    """How often and how long a step is tried. Bad input is never tried again."""
+
+    retries: int = Field(2, ge=0, le=50)
+    """Further attempts after a fault of the machine or the network."""
+    retry_delay_seconds: float = Field(2, ge=0)
+    """The wait before the first retry."""
+    backoff: float = Field(2, ge=1)
+    """Each wait is this many times the one before."""
+    timeout_seconds: float | None = Field(None, gt=0)
+    """An attempt that takes longer is ended, and counts as a fault."""
+
+    @property
+    def delays(self) -> list[float]:
+        return [self.retry_delay_seconds * self.backoff**retry for retry in range(self.retries)]
+
+
+class Steps(Section):
+    """Retries and timeouts of each step."""
+
+    preprocess: Attempts = Attempts()
+    validate_: Attempts = Field(Attempts(), alias="validate")
+    train: Attempts = Attempts()
+    evaluate: Attempts = Attempts()
+    export: Attempts = Attempts()
+    predict: Attempts = Attempts()
+
+    def of(self, step: str) -> Attempts:
+        return self.validate_ if step == "validate" else getattr(self, step)
+
+
+class Storage(Section):
+    """Access to remote storage."""
+
+    credentials: list[str] = []
+    """Names of `StorageCredentials` blocks. Without any, each filesystem looks in the environment."""
+    staging_mb: int = Field(10_000, ge=1)
+    """How much local disk may hold copies of remote shards."""

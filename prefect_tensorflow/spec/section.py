@@ -1,0 +1,47 @@
+"""What all parts of the spec share."""
+
+from typing import Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
+from pydantic_core import PydanticCustomError
+
+from prefect_tensorflow.errors import suggestion
+
+
+class Section(BaseModel):
+    """Immutable settings that refuse unknown keys. A field's docstring describes it in the UI and the docs."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        use_attribute_docstrings=True,
+        hide_input_in_errors=True,
+        validate_by_name=True,
+        serialize_by_alias=True,
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        valid = [field.alias or name for name, field in cls.model_fields.items()]
+        for key in given:
+            if key not in valid and key not in cls.model_fields:
+                owner = f" for type {given['type']}" if "type" in given and "type" in valid else ""
+                context = {"key": str(key), "owner": owner, "advice": suggestion(str(key), valid)}
+                raise PydanticCustomError("unknown_key", "unknown key{owner}. {advice}", context)
+        return given
+
+
+def type_defaults_to(default: str) -> BeforeValidator:
+    """Lets a choice among sections leave out its `type`, or be only the type's name."""
+
+    def complete(given: Any) -> Any:
+        if isinstance(given, str):
+            return {"type": given}
+        return {"type": default, **given} if isinstance(given, dict) else given
+
+    return BeforeValidator(complete)

@@ -1,0 +1,145 @@
+"""How the model is trained."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, model_validator
+
+from prefect_tensorflow.spec.section import Section, type_defaults_to
+
+
+class OptimizerSpec(Section):
+    """Apart from `type`, the keys are those of the Keras optimizer."""
+
+    learning_rate: float | None = Field(None, gt=0)
+    """The step size; by default one that suits the optimizer and the model."""
+    global_clipnorm: float | None = Field(None, gt=0)
+    """Gradients with a larger norm are scaled down to this."""
+
+
+class AdamFamily(OptimizerSpec):
+    beta_1: float = Field(0.9, ge=0, lt=1)
+    """The decay of the gradients' mean."""
+    beta_2: float = Field(0.999, ge=0, lt=1)
+    """The decay of the squared gradients' mean."""
+    epsilon: float = Field(1e-7, gt=0)
+    """Keeps the divisor above zero."""
+
+
+class Adam(AdamFamily):
+    """Adam."""
+
+    type: Literal["adam"] = "adam"
+
+
+class AdamW(AdamFamily):
+    """Adam with decoupled weight decay."""
+
+    type: Literal["adamw"] = "adamw"
+    weight_decay: float = Field(0.01, ge=0)
+    """How fast weights shrink."""
+
+
+class Sgd(OptimizerSpec):
+    """Stochastic gradient descent."""
+
+    type: Literal["sgd"] = "sgd"
+    momentum: float = Field(0.0, ge=0, lt=1)
+    """The share of the last update that carries over."""
+
+
+class Ftrl(OptimizerSpec):
+    """Follow the regularised leader, for wide linear models."""
+
+    type: Literal["ftrl"] = "ftrl"
+    l1_regularization_strength: float = Field(0.0, ge=0, alias="l1")
+    """L1 regularisation, which sets weights to zero."""
+    l2_regularization_strength: float = Field(0.0, ge=0, alias="l2")
+    """L2 regularisation."""
+
+
+Optimizer = Annotated[Adam | AdamW | Sgd | Ftrl, Field(discriminator="type"), type_defaults_to("adam")]
+
+
+class Input(Section):
+    """The order in which training rows arrive."""
+
+    shuffle_files: int = Field(10_000, ge=1)
+    """The shuffle buffer for shards; 1 keeps their order."""
+    shuffle_records: int | None = Field(None, ge=1)
+    """The shuffle buffer for records; 1 keeps their order. By default as many as fit in 128 MB."""
+    cycle_length: int = Field(16, ge=1)
+    """How many shards are read in turn."""
+    block_length: int = Field(16, ge=1)
+    """How many records are taken from a shard in one turn."""
+    drop_remainder: bool = False
+    """Leave out an epoch's smaller last batch. Validation and the test never do."""
+    cache_mb: int = Field(256, ge=0)
+    """Transformed rows stay in memory if they fit in this. It changes no result."""
+
+
+class Validation(Section):
+    """When the model is scored on the validation split."""
+
+    every_steps: int | None = Field(None, ge=1)
+    """Steps between two validations. By default an epoch, but at least 25 and at most 2,000."""
+    delay_steps: int = Field(0, ge=0)
+    """No validation before this step."""
+    delay_seconds: float = Field(0, ge=0)
+    """No validation before training has run this long. The result then depends on the machine's speed."""
+    min_seconds_between: float = Field(0, ge=0)
+    """Skip a validation that comes sooner after the last. The result then depends on the machine's speed."""
+    max_steps: int | None = Field(None, ge=1)
+    """Score at most this many batches."""
+
+
+class Train(Section):
+    """How the model is trained."""
+
+    epochs: int | None = Field(None, ge=0)
+    """Passes over the training rows; 0 for no limit. By default enough for early stopping to decide."""
+    max_steps: int | None = Field(None, ge=1)
+    """Stop after this many batches."""
+    batch_size: int | None = Field(None, ge=1)
+    """Rows in a step, over all devices. By default it grows with the data."""
+    seed: int = Field(0, ge=0, lt=2**31)
+    """Decides the first weights, the order of rows, and dropout."""
+    optimizer: Optimizer = Adam()
+    """The optimizer and its settings."""
+    early_stopping: bool | None = None
+    """Stop when the validation loss no longer falls. By default on, unless `epochs` or `max_steps` sets a length."""
+    patience: int = Field(5, ge=1)
+    """How many validations without a gain end the training."""
+    weights: Literal["best", "latest"] = "best"
+    """Export the weights of the best validation, or of the last step."""
+    average_weights: bool = True
+    """Validate and export a moving average of the weights, which is steadier than the weights themselves."""
+    class_weights: Literal["balanced"] | dict[str, NonNegativeFloat] | None = None
+    """`balanced`, or a weight for each label."""
+    weight_column: str | None = None
+    """A column that weighs each row, in the loss and in the metrics."""
+    warm_start: bool = False
+    """Start from the current model's weights."""
+    input: Input = Input()
+    validation: Validation = Validation()
+    steps_per_execution: int = Field(256, ge=1)
+    """The most steps taken without returning to Python. It changes no result."""
+    checkpoint_every_steps: int | None = Field(None, ge=1)
+    """Save a checkpoint at every multiple of this step."""
+    checkpoint_every_seconds: float = Field(30, gt=0)
+    """Save a checkpoint when the last is this old."""
+    device: Literal["auto", "cpu", "gpu"] = "auto"
+    """`auto` uses the GPUs if there are any; `gpu` insists on them."""
+    xla: bool | None = None
+    """Compile the training step with XLA. By default on where it is faster."""
+    mixed_precision: Literal["float16", "bfloat16"] | None = None
+    """Compute in 16 bits. The exported model always computes in 32."""
+
+    @model_validator(mode="after")
+    def _check_that_it_ends(self) -> Self:
+        if self.epochs == 0 and self.max_steps is None and self.early_stopping is False:
+            raise ValueError("with epochs: 0 and no early stopping, training never ends. Set max_steps.")
+        return self
+
+    @property
+    def stops_early(self) -> bool:
+        return not (self.epochs or self.max_steps) if self.early_stopping is None else self.early_stopping

@@ -1,0 +1,143 @@
+"""The one way in which work is stored and found again.
+
+An entry is the folder `steps/<kind>/<fingerprint of its inputs>`. Each attempt writes into a subfolder of its own and
+commits by writing the entry's manifest last. Readers follow the manifest, so unfinished work is invisible.
+"""
+
+import logging
+import uuid
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BeforeValidator
+
+from prefect_tensorflow.errors import StepFailedError
+from prefect_tensorflow.storage.locations import Location, stamp_of
+from prefect_tensorflow.storage.records import FORMAT, Document, Record, digest_of, fingerprint_of, plain
+from prefect_tensorflow.storage.workspace import Workspace
+
+FOLDER = "steps"
+MANIFEST = "manifest.json"
+
+R = TypeVar("R", bound=Record)
+T = TypeVar("T")
+U = TypeVar("U")
+log = logging.getLogger(__name__)
+
+
+class DamagedFileError(StepFailedError):
+    """A stored file is not what its manifest says."""
+
+
+class StoredFile(Record):
+    path: str
+    """From the workspace, so that a root can be moved."""
+    size: int
+    digest: str
+    stamp: str | None = None
+
+    def read(self, workspace: Workspace) -> bytes:
+        location = workspace / self.path
+        try:
+            data = location.read()
+        except FileNotFoundError:
+            raise DamagedFileError(f"{location.url} is missing") from None
+        if len(data) < self.size and len(data) != location.fs.size(location.path):
+            raise OSError(f"{location.url}: the read was cut short")
+        if digest_of(data) != self.digest:
+            raise DamagedFileError(f"{location.url} is damaged")
+        return data
+
+    def load(self, workspace: Workspace, kind: type[R]) -> R:
+        return kind.model_validate_json(self.read(workspace))
+
+    def verify(self, workspace: Workspace) -> None:
+        """Raises if the file has changed. One whose stamp is as it was written is not read."""
+        info = (workspace / self.path).info()
+        if info is None or self.stamp is None or stamp_of(info) != self.stamp:
+            self.read(workspace)
+
+
+class Manifest(Document):
+    inputs: dict[str, Any]
+    files: list[StoredFile]
+    """Every file that the result needs, also those of other entries."""
+    uses: list[str]
+    """Entries that are worth keeping for as long as this one is."""
+    result: dict[str, Any]
+
+
+class Entry(Record):
+    workspace: Workspace
+    kind: str
+    inputs: Annotated[dict[str, Any], BeforeValidator(plain)]
+    name: str | None = None
+    """The folder's name in place of the fingerprint, for entries that are found by listing them."""
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return fingerprint_of([FORMAT, self.kind, self.inputs])
+
+    @property
+    def path(self) -> str:
+        return f"{FOLDER}/{self.kind}/{self.name or self.fingerprint}"
+
+    def load(self, kind: type[R]) -> R | None:
+        """The committed result, if there is one and its files are sound."""
+        manifest = Manifest.read(self.workspace / self.path / MANIFEST)
+        if manifest is None:
+            return None
+        try:
+            in_parallel(self.workspace.folder, lambda file: file.verify(self.workspace), manifest.files)
+        except DamagedFileError as damage:
+            log.warning("%s, so the work that made it is done again.", damage)
+            self.discard()
+            return None
+        return kind.model_validate(manifest.result)
+
+    def attempt(self) -> "Attempt":
+        return Attempt(self)
+
+    def discard(self) -> None:
+        self.workspace.check_lease()
+        (self.workspace / self.path / MANIFEST).remove()
+
+
+class Attempt:
+    def __init__(self, entry: Entry) -> None:
+        self.entry = entry
+        self.path = f"{entry.path}/{uuid.uuid4().hex[:12]}"
+        self.files: list[StoredFile] = []
+
+    def write(self, name: str, content: bytes | Record) -> StoredFile:
+        data = content if isinstance(content, bytes) else content.model_dump_json().encode()
+        path = f"{self.path}/{name}"
+        info = (self.entry.workspace / path).write(data)
+        self.files.append(StoredFile(path=path, size=len(data), digest=digest_of(data), stamp=stamp_of(info)))
+        return self.files[-1]
+
+    def write_folder(self, name: str, folder: Path) -> dict[str, StoredFile]:
+        """Stores a local folder. The files are given by their paths inside it."""
+        files = {file.relative_to(folder).as_posix(): file for file in sorted(folder.rglob("*")) if file.is_file()}
+        return {path: self.write(f"{name}/{path}", file.read_bytes()) for path, file in files.items()}
+
+    def commit(self, result: R, *, needs: Iterable[StoredFile] = (), uses: Iterable[str] = ()) -> R:
+        manifest = Manifest(
+            inputs=self.entry.inputs,
+            files=[*self.files, *needs],
+            uses=list(uses),
+            result=result.model_dump(mode="json"),
+        )
+        self.entry.workspace.commit(f"{self.entry.path}/{MANIFEST}", manifest)
+        return result
+
+
+def in_parallel(place: Location, function: Callable[[T], U], items: Sequence[T]) -> list[U]:
+    """Maps with threads where that hides a network's delay."""
+    if place.is_local or len(items) < 2:
+        return [function(item) for item in items]
+    with ThreadPoolExecutor(8) as pool:
+        return list(pool.map(function, items))

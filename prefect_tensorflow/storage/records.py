@@ -1,0 +1,72 @@
+"""JSON documents with a format version, and fingerprints of plain data."""
+
+import hashlib
+import json
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic_core import to_jsonable_python
+
+from prefect_tensorflow.errors import InvalidSpecError
+from prefect_tensorflow.storage.locations import Location
+
+FORMAT = 1
+
+
+class Record(BaseModel):
+    """Immutable data that is stored, or sent to another process, as JSON."""
+
+    model_config = ConfigDict(frozen=True, hide_input_in_errors=True, defer_build=True, ser_json_inf_nan="constants")
+
+    def but(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+
+class Document(Record):
+    """A record that is a file of its own."""
+
+    format: int = FORMAT
+
+    @classmethod
+    def read(cls, location: Location) -> Self | None:
+        """The stored document, or None if there is none or it is damaged."""
+        try:
+            data = location.read()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        try:
+            content = json.loads(data)
+            if content["format"] > FORMAT:
+                raise InvalidSpecError(
+                    f"{location.url} has format {content['format']}, and this release reads up to format {FORMAT}. "
+                    "Upgrade prefect-tensorflow, or use another root."
+                )
+            return cls.model_validate(content)
+        except (ValueError, KeyError, TypeError, ValidationError):
+            # A read that was cut short says nothing about the file.
+            if len(data) != location.fs.size(location.path):
+                raise OSError(f"{location.url}: the read was cut short") from None
+            return None
+
+    def encoded(self) -> bytes:
+        return self.model_dump_json(indent=1).encode()
+
+
+def digest_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def plain(value: Any) -> Any:
+    """The value as JSON data, without settings at their defaults: a new setting then changes no fingerprint."""
+    if isinstance(value, BaseModel):
+        fields = type(value).model_fields
+        return {name: plain(setting) for name, setting in value if name == "type" or setting != fields[name].default}
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return value if value is None or isinstance(value, str | int | float) else to_jsonable_python(value)
+
+
+def fingerprint_of(value: Any) -> str:
+    return digest_of(json.dumps(plain(value), sort_keys=True).encode())[:24]

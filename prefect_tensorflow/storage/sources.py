@@ -1,0 +1,180 @@
+"""Finds the user's files, identifies them by content, and opens them for reading."""
+
+import contextlib
+import hashlib
+import io
+import logging
+import posixpath
+import re
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from typing import IO, Any
+from urllib.parse import unquote
+
+from fsspec.utils import glob_translate
+
+from prefect_tensorflow.errors import InvalidDataError, StepFailedError, listed
+from prefect_tensorflow.storage.entries import in_parallel
+from prefect_tensorflow.storage.locations import Location, StorageOptions, stamp_of
+from prefect_tensorflow.storage.records import Document, Record
+from prefect_tensorflow.storage.workspace import Workspace
+
+DIGESTS = "digests.json"
+
+_GLOB = re.compile(r"[*?\[]")
+_NOT_DATA = re.compile(r"(^|/)([._]|~\$)|(^|/)(readme|licen[sc]e|about)(\.\w+)?$|(^|/)thumbs\.db$|\.md$", re.IGNORECASE)
+
+log = logging.getLogger(__name__)
+
+
+class Source(Record):
+    url: str
+    size: int | None
+    stamp: str | None
+    digest: str = ""
+    partitions: dict[str, str] = {}
+    """Columns that the file's folders give, as in `year=2024/part-0.parquet`."""
+
+    @property
+    def name(self) -> str:
+        return without_query(self.url)
+
+
+class Digests(Document):
+    by_name: dict[str, tuple[str | None, str]] = {}
+    """The stamp and the digest of each source, when it was last read."""
+
+
+def without_query(url: str) -> str:
+    """For logs and manifests, since the query of a web address may hold a token."""
+    return url.partition("?")[0] if url.startswith(("http://", "https://")) else url
+
+
+def find(
+    patterns: Iterable[str], options: StorageOptions, exclude: Iterable[str] = (), outside: Location | None = None
+) -> list[Source]:
+    """The files that the patterns name, each once, in name order. A pattern that names none is an error.
+
+    A folder or glob that contains `outside` does not reach into it: a run must not read what it wrote.
+    """
+    excluded = {source.url for pattern in exclude for source in _match(Location.of(pattern, options))}
+    found = {}
+    for pattern in patterns:
+        matches = _match(Location.of(pattern, options))
+        if not matches:
+            raise InvalidDataError(
+                f"{without_query(pattern)}: no such file. Relative paths start at the spec's folder."
+            )
+        if outside and not Location.of(pattern, options).url.startswith(f"{outside.url}/"):
+            matches = [source for source in matches if not source.url.startswith(f"{outside.url}/")]
+        found.update({source.url: source for source in matches if source.url not in excluded})
+    return [found[url] for url in sorted(found, key=_natural_order)]
+
+
+def identify(sources: list[Source], workspace: Workspace) -> list[Source]:
+    """Adds each file's digest. A file whose stamp is as it was last time is not read."""
+    known = Digests.read(workspace / DIGESTS) or Digests()
+
+    def with_digest(source: Source) -> Source:
+        stamp, digest = known.by_name.get(source.name, (None, ""))
+        if stamp is None or stamp != source.stamp:
+            with open_source(source, workspace.options) as file:
+                digest = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+        return source.but(digest=digest)
+
+    sources = in_parallel(workspace.locate(sources[0].url), with_digest, sources)
+    current = Digests(by_name={source.name: (source.stamp, source.digest) for source in sources})
+    if current != known:
+        workspace.commit(DIGESTS, current)
+    return sources
+
+
+@contextlib.contextmanager
+def open_source(source: Source, options: StorageOptions) -> Iterator[IO[bytes]]:
+    """A seekable file. Faults of storage raise `StepFailedError`, so no parser can mistake them for bad data."""
+    location = Location.of(source.url, options)
+    with contextlib.ExitStack() as stack:
+        with _storage_faults(source):
+            if location.is_http:
+                # Not every web server can send a part of a file.
+                file = stack.enter_context(tempfile.TemporaryFile())
+                with location.fs.open(location.path, block_size=0) as download:
+                    shutil.copyfileobj(download, file)
+                file.seek(0)
+            else:
+                file = stack.enter_context(location.fs.open(location.path))
+        yield io.BufferedReader(_GuardedFile(file, source), buffer_size=1 << 16)
+    if source.stamp and stamp_of(location.info() or {}) != source.stamp:
+        raise StepFailedError(f"{source.name} changed while it was being read.")
+
+
+class _GuardedFile(io.RawIOBase):
+    def __init__(self, file: IO[bytes], source: Source) -> None:
+        self.file, self.source = file, source
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        return self.file.seek(offset, whence)
+
+    def readinto(self, buffer: Any) -> int:
+        with _storage_faults(self.source):
+            count = self.file.readinto(buffer)  # type: ignore[attr-defined]
+            if not count and len(buffer) and self.file.tell() < (self.source.size or 0):
+                raise OSError("the read was cut short")
+        return count
+
+
+@contextlib.contextmanager
+def _storage_faults(source: Source) -> Iterator[None]:
+    try:
+        yield
+    except PermissionError:
+        raise InvalidDataError(f"{source.name}: permission denied. Check its rights and your credentials.") from None
+    except Exception as error:
+        problem = str(error).replace(source.url, source.name)
+        raise StepFailedError(f"{source.name} could not be read: {type(error).__name__}: {problem}") from None
+
+
+def _match(pattern: Location) -> list[Source]:
+    # As it stands first, because a file's name may hold a bracket.
+    info = _followed(pattern, pattern.info())
+    if info and info["type"] != "directory":
+        return [Source(url=pattern.url, size=info["size"], stamp=stamp_of(info))]
+    if pattern.is_http or not (info or _GLOB.search(pattern.path)):
+        return []
+    folder = pattern
+    while _GLOB.search(folder.path) and not folder.exists():
+        folder = folder.parent
+    glob = "**" if info else posixpath.relpath(pattern.path, folder.path)
+    matches = re.compile(glob_translate(glob)).match
+    files = folder.files(max_depth=None if "**" in glob else glob.count("/") + 1)
+    paths = [path for path in files if matches(path)]
+    if passed_over := [path for path in paths if _NOT_DATA.search(path)]:
+        log.info("%s: passing over %s, which are not data.", folder.url, listed(passed_over, limit=4))
+    details = {path: _followed(folder / path, files[path]) for path in paths if not _NOT_DATA.search(path)}
+    return [
+        Source(url=(folder / path).url, size=info["size"], stamp=stamp_of(info), partitions=_partitions(path))
+        for path, info in details.items()
+        if info and info["type"] != "directory"
+    ]
+
+
+def _followed(location: Location, info: dict[str, Any] | None) -> dict[str, Any] | None:
+    """A listing describes a symbolic link itself, and not the file behind it."""
+    return location.info() if info and info.get("islink") else info
+
+
+def _partitions(path: str) -> dict[str, str]:
+    pairs = (folder.split("=", 1) for folder in path.split("/")[:-1] if "=" in folder)
+    return {unquote(name): "" if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) for name, value in pairs}
+
+
+def _natural_order(url: str) -> list[str | int]:
+    """Puts day-9 before day-10."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", url))]

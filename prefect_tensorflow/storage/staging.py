@@ -1,0 +1,56 @@
+"""Local paths for stored files, since TensorFlow cannot read through fsspec."""
+
+import tempfile
+import threading
+from collections import OrderedDict
+from collections.abc import Mapping
+from pathlib import Path
+
+from prefect_tensorflow.storage.entries import StoredFile
+from prefect_tensorflow.storage.workspace import Workspace
+
+
+class Staging:
+    """Checked copies of remote files, of which the least recently used make room for new ones.
+
+    A path is good until the next call from the same thread. A file that is open by then stays readable.
+    """
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._folder = tempfile.TemporaryDirectory(prefix="staging-")
+        self._sizes: OrderedDict[Path, int] = OrderedDict()
+        self._latest: dict[int, Path] = {}
+        self._checked: set[str] = set()
+        self._lock = threading.Lock()
+
+    def path(self, file: StoredFile) -> Path:
+        location = self._workspace / file.path
+        if location.is_local:
+            if file.path not in self._checked:
+                file.read(self._workspace)
+                self._checked.add(file.path)
+            return Path(location.path)
+        copy = Path(self._folder.name, file.digest)
+        with self._lock:
+            self._latest[threading.get_ident()] = copy
+            if copy not in self._sizes:
+                self._make_room(file.size)
+                copy.write_bytes(file.read(self._workspace))
+                self._sizes[copy] = file.size
+            self._sizes.move_to_end(copy)
+        return copy
+
+    def _make_room(self, size: int) -> None:
+        excess = sum(self._sizes.values()) + size - self._workspace.staging_mb * 1_000_000
+        for copy in [copy for copy in self._sizes if copy not in self._latest.values()]:
+            if excess <= 0:
+                break
+            excess -= self._sizes.pop(copy)
+            copy.unlink()
+
+
+def download(workspace: Workspace, files: Mapping[str, StoredFile], folder: Path) -> None:
+    for path, file in files.items():
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_bytes(file.read(workspace))

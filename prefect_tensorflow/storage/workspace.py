@@ -1,0 +1,48 @@
+"""The folder `<root>/<name>`, in which all state of one model lives."""
+
+from typing import Any, Self
+
+from pydantic import Field
+
+from prefect_tensorflow.errors import InvalidSpecError
+from prefect_tensorflow.spec import Spec
+from prefect_tensorflow.storage import lease
+from prefect_tensorflow.storage.locations import Location
+from prefect_tensorflow.storage.records import Document, Record
+
+
+class Workspace(Record):
+    """All that another process needs to reach the folder. It holds secrets, so it is never stored or logged."""
+
+    url: str
+    options: dict[str, dict[str, Any]] = Field({}, repr=False)
+    staging_mb: int = 10_000
+    lease_number: int | None = None
+
+    @classmethod
+    def of(cls, spec: Spec, options: dict[str, dict[str, Any]] | None = None) -> Self:
+        root = Location.of(spec.root, options)
+        if root.is_http or spec.root.startswith("memory://"):
+            raise InvalidSpecError("root: steps in several processes must write there. Use a folder or a bucket.")
+        url = f"{spec.root.rstrip('/')}/{spec.name}"
+        return cls(url=url, options=options or {}, staging_mb=spec.storage.staging_mb)
+
+    @property
+    def folder(self) -> Location:
+        return self.locate(self.url)
+
+    def __truediv__(self, path: str) -> Location:
+        return self.folder / path
+
+    def locate(self, url: str) -> Location:
+        """Any URL, opened with this workspace's credentials."""
+        return Location.of(url, self.options)
+
+    def check_lease(self) -> None:
+        if self.lease_number is not None:
+            lease.check(self / lease.FOLDER, self.lease_number)
+
+    def commit(self, path: str, document: Document) -> None:
+        """Writes a document, unless another run has become the writer."""
+        self.check_lease()
+        (self / path).write(document.encoded())

@@ -1,0 +1,50 @@
+"""The run that tasks belong to. A flow opens one for all its tasks; a task that finds none opens its own."""
+
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import Any
+
+from prefect_tensorflow.errors import InvalidSpecError, quoted
+from prefect_tensorflow.execution.runs import Run
+from prefect_tensorflow.spec import Spec, StepName
+from prefect_tensorflow.storage.workspace import Workspace
+
+_open_run: ContextVar[Run | None] = ContextVar("prefect_tensorflow_run", default=None)
+
+
+def open_workspace(spec: Spec) -> Workspace:
+    return Workspace.of(spec, dict(map(_credentials, spec.storage.credentials)))
+
+
+def new_run(spec: Spec, force: StepName | None = None) -> Run:
+    spec = spec.resolved()
+    return Run(spec, open_workspace(spec), force)
+
+
+@contextlib.contextmanager
+def writing(run: Run) -> Iterator[Run]:
+    """Makes the run the one writer, and the run of every task inside."""
+    token = _open_run.set(run)
+    try:
+        with run.writing():
+            yield run
+    finally:
+        _open_run.reset(token)
+
+
+def joined(spec: Spec) -> contextlib.AbstractContextManager[Run]:
+    run = _open_run.get()
+    return contextlib.nullcontext(run) if run else writing(new_run(spec))
+
+
+def _credentials(name: str) -> tuple[str, dict[str, Any]]:
+    # Here, so that commands which need no block need no Prefect.
+    from prefect_tensorflow.blocks import StorageCredentials
+
+    try:
+        block: Any = StorageCredentials.load(name)
+    except ValueError:
+        advice = "Save one in the Prefect UI, or with StorageCredentials(...).save(name)."
+        raise InvalidSpecError(f"storage.credentials: Prefect has no such block as {quoted(name)}. {advice}") from None
+    return block.protocol, block.storage_options()

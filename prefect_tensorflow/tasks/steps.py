@@ -1,0 +1,115 @@
+"""One Prefect task for each step. They add retries, logs and artifacts to plain functions."""
+
+import contextlib
+import logging
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar
+
+from prefect import Task, task
+from prefect.cache_policies import NO_CACHE
+from prefect.runtime import task_run
+from prefect.states import State
+
+from prefect_tensorflow.errors import PrefectTensorFlowError, StepFailedError
+from prefect_tensorflow.evaluation import evaluate_step, export_step, validate_step
+from prefect_tensorflow.evaluation.results import Evaluation, Validation
+from prefect_tensorflow.execution.runs import Run
+from prefect_tensorflow.preprocessing import step as preprocess_step
+from prefect_tensorflow.preprocessing.dataset import Dataset
+from prefect_tensorflow.serving import predict_step
+from prefect_tensorflow.serving.candidates import Candidate
+from prefect_tensorflow.serving.predict_step import PredictionResult
+from prefect_tensorflow.serving.versions import Version
+from prefect_tensorflow.spec import Spec, paths
+from prefect_tensorflow.spec.runtime import Attempts
+from prefect_tensorflow.tasks import artifacts, reporting, session
+from prefect_tensorflow.training import step as train_step
+
+P = ParamSpec("P")
+R = TypeVar("R")
+log = logging.getLogger(__name__)
+
+
+def _may_help_to_retry(task: Any, task_run: Any, state: State) -> bool:
+    return isinstance(state.data, StepFailedError)
+
+
+def _step(function: Callable[P, R]) -> Task[P, R]:
+    """Results are kept under `root`, so Prefect is told to cache and store none."""
+    return task(
+        function,
+        task_run_name=lambda: f"{function.__name__} {task_run.parameters['spec'].name}",
+        retries=Attempts().retries,
+        retry_delay_seconds=Attempts().delays,
+        retry_condition_fn=_may_help_to_retry,
+        cache_policy=NO_CACHE,
+        persist_result=False,
+    )
+
+
+def as_specified(step: Task[P, R], spec: Spec) -> Task[P, R]:
+    """The task with the retries that the spec gives it."""
+    attempts = spec.steps.of(step.name)
+    return step.with_options(retries=attempts.retries, retry_delay_seconds=attempts.delays or 0)
+
+
+@_step
+def preprocess(spec: Spec) -> Dataset:
+    """Turns the source files into TFRecords and statistics."""
+    with _attempt("preprocess", session.joined(spec)) as run:
+        return preprocess_step.preprocess(run)
+
+
+@_step
+def validate(spec: Spec, dataset: Dataset) -> Validation:
+    """Checks the data, and raises `RejectedError` if a check stops the run."""
+    with _attempt("validate", session.joined(spec)) as run:
+        return validate_step.validate(run, dataset)
+
+
+@_step
+def train(spec: Spec, dataset: Dataset) -> Candidate:
+    """Trains a model, from a checkpoint if there is one."""
+    with _attempt("train", session.joined(spec)) as run:
+        return train_step.train(run, dataset)
+
+
+@_step
+def evaluate(spec: Spec, dataset: Dataset, candidate: Candidate) -> Evaluation:
+    """Scores the candidate and the current model on the test rows, and gives a verdict."""
+    with _attempt("evaluate", session.joined(spec)) as run:
+        return evaluate_step.evaluate(run, dataset, candidate)
+
+
+@_step
+def export(spec: Spec, candidate: Candidate, evaluation: Evaluation) -> Version:
+    """Publishes the candidate, or raises `RejectedError` if it did not pass."""
+    with _attempt("export", session.joined(spec)) as run:
+        return export_step.export(run, candidate, evaluation)
+
+
+@_step
+def predict(spec: Spec, input: str | list[str], output: str) -> PredictionResult:
+    """Scores files with the current model."""
+    with _attempt("predict", contextlib.nullcontext(session.new_run(spec))) as run:
+        return predict_step.predict(run, paths.resolve_patterns(input, Path.cwd()), paths.resolve(output, Path.cwd()))
+
+
+@contextlib.contextmanager
+def _attempt(step: Any, opened: contextlib.AbstractContextManager[Run]) -> Iterator[Run]:
+    """Whatever is not one of the package's own errors is a fault of the machine, and is worded as such."""
+    try:
+        with opened as run, run.attempting(step):
+            reporting.start_progress()
+            try:
+                yield run
+            finally:
+                artifacts.show(run, step)
+            reporting.finish_progress()
+    except Exception as error:
+        if isinstance(error, PrefectTensorFlowError) and not isinstance(error, StepFailedError):
+            raise
+        problem = str(error) if isinstance(error, StepFailedError) else f"{type(error).__name__}: {error}"
+        log.warning("%s: attempt %d failed. %s", step, task_run.run_count, problem)
+        raise StepFailedError(f"{step} failed. {problem}") from error

@@ -1,0 +1,1 @@
+"""From records to a candidate model, with exact resume."""

@@ -1,0 +1,96 @@
+"""Checkpoints, each an entry that commits by itself."""
+
+import io
+import logging
+from typing import NamedTuple
+
+import numpy as np
+
+from prefect_tensorflow.execution.runs import Latest, latest_path
+from prefect_tensorflow.serving.candidates import Point
+from prefect_tensorflow.storage import entries
+from prefect_tensorflow.storage.entries import Entry, StoredFile
+from prefect_tensorflow.storage.records import Record
+from prefect_tensorflow.storage.workspace import Workspace
+
+KIND = "checkpoints"
+_KEPT = 2
+
+log = logging.getLogger(__name__)
+
+
+class Progress(Record):
+    """The part of a training's state that is no tensor. The data's position follows from the step."""
+
+    step: int = 0
+    history: list[Point] = []
+    first_loss: float | None = None
+    """The validation loss before any training."""
+    best_step: int = 0
+    best_loss: float | None = None
+    misses: int = 0
+    """Validations since the last clear gain."""
+    warm_start_version: int | None = None
+
+
+class Checkpoint(NamedTuple):
+    progress: Progress
+    state: list[np.ndarray]
+    best_weights: list[np.ndarray]
+
+
+class _Stored(Record):
+    progress: Progress
+    state: StoredFile
+    best_weights: StoredFile
+
+
+class Checkpoints:
+    def __init__(self, workspace: Workspace, training: str) -> None:
+        """`training` is the fingerprint of all that the weights depend on."""
+        self._workspace = workspace
+        self._kind = f"{KIND}/{training}"
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        attempt = self.entry(checkpoint.progress.step).attempt()
+        state = attempt.write("state.npz", pack(checkpoint.state))
+        best_weights = attempt.write("best.npz", pack(checkpoint.best_weights))
+        attempt.commit(_Stored(progress=checkpoint.progress, state=state, best_weights=best_weights))
+        # So that `clean` spares a training that has not finished.
+        self._workspace.commit(latest_path(KIND), Latest(entry=attempt.entry.path))
+        earlier = [step for step in self._steps() if step <= checkpoint.progress.step]
+        for step in earlier[_KEPT:]:
+            (self._workspace / self.entry(step).path).remove()
+
+    def newest(self) -> Checkpoint | None:
+        for step in self._steps():
+            try:
+                if stored := self.entry(step).load(_Stored):
+                    state, best = (unpack(file.read(self._workspace)) for file in (stored.state, stored.best_weights))
+                    return Checkpoint(stored.progress, state, best)
+            except entries.DamagedFileError as damage:
+                log.warning("%s.", damage)
+            log.warning("The checkpoint of step %d is damaged or unfinished. Falling back to the one before.", step)
+            (self._workspace / self.entry(step).path).remove()
+        return None
+
+    def clear(self) -> None:
+        self._workspace.check_lease()
+        (self._workspace / entries.FOLDER / self._kind).remove()
+
+    def entry(self, step: int) -> Entry:
+        return Entry(workspace=self._workspace, kind=self._kind, inputs={"step": step}, name=str(step))
+
+    def _steps(self) -> list[int]:
+        names = (folder.name for folder in (self._workspace / entries.FOLDER / self._kind).children())
+        return sorted((int(name) for name in names if name.isdecimal()), reverse=True)
+
+
+def pack(arrays: list[np.ndarray]) -> bytes:
+    buffer = io.BytesIO()
+    np.savez(buffer, *arrays, allow_pickle=False)
+    return buffer.getvalue()
+
+
+def unpack(data: bytes) -> list[np.ndarray]:
+    return list(np.load(io.BytesIO(data), allow_pickle=False).values())

@@ -1,0 +1,112 @@
+"""The batches of training and validation. Which rows a step gets follows from the seed and the step alone."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from prefect_tensorflow.features import records
+from prefect_tensorflow.features.transform import padded
+from prefect_tensorflow.models.base import Batch, Learner
+from prefect_tensorflow.preprocessing.dataset import Shard
+from prefect_tensorflow.spec.training import Train
+from prefect_tensorflow.training.schedule import Schedule
+from prefect_tensorflow.training.shards import Shards, record_bytes, scan_size
+
+_SHUFFLED_BYTES = 128 << 20
+_BUFFER_BYTES_OF_A_RECORD = 200
+
+
+class Rows:
+    """One split as a stream of handles, which become batches. A handle is a record, or a position in the cache.
+
+    Both kinds pass through the same shuffles, so the cache changes no result.
+    """
+
+    def __init__(self, source: Shards, shards: list[Shard], learner: Learner, cache_bytes: int) -> None:
+        self.shards = shards
+        self._source, self._learner = source, learner
+        layout = source.dataset.layout
+        needed = {layout.target, layout.weight, *(column.name for column in learner.inputs)}
+        self._columns = [column for column in layout.columns if column.name in needed]
+        self._cache = self._fill_cache(cache_bytes) if shards else None
+
+    def handles(self, shard: tf.Tensor) -> tf.data.Dataset:
+        if self._cache is None:
+            return self._source.open(self.shards, shard)
+        starts = tf.math.cumsum(tf.constant([0, *(shard.rows for shard in self.shards)], tf.int64))
+        return tf.data.Dataset.range(starts[shard], starts[shard + 1])
+
+    def load(self, handles: tf.Tensor) -> Batch:
+        if self._cache is None:
+            return padded(self._prepare(handles))
+        return padded(tf.nest.map_structure(lambda values: tf.gather(values, handles), self._cache))
+
+    def example(self) -> Batch:
+        """A small batch, from which a network takes its shapes."""
+        return self.load(next(iter(self.handles(tf.constant(0, tf.int64)).batch(2))))
+
+    def _prepare(self, serialized: tf.Tensor) -> Batch:
+        return self._learner.prepare(records.parse(serialized, self._columns))
+
+    def _fill_cache(self, limit: int) -> Batch | None:
+        rows = sum(shard.rows for shard in self.shards)
+        batches, size = [], 0
+        for batch in (
+            self._source.records(self.shards).batch(scan_size(self.shards)).map(self._prepare) if limit else ()
+        ):
+            batches.append(batch)
+            size += sum(t.shape.num_elements() * t.dtype.size for t in tf.nest.flatten(batch, expand_composites=True))
+            if size * rows / min(len(batches) * scan_size(self.shards), rows) > limit:
+                return None
+        return tf.nest.map_structure(lambda *values: tf.concat(values, axis=0), *batches) if batches else None
+
+
+def training_batches(
+    rows: Rows, settings: Train, schedule: Schedule, first_step: int, context: tf.distribute.InputContext
+) -> tf.data.Dataset:
+    """Endless. A resumed run passes over its epoch's earlier batches without parsing them."""
+    order = settings.input
+    buffer = order.shuffle_records or _SHUFFLED_BYTES // (record_bytes(rows.shards) + _BUFFER_BYTES_OF_A_RECORD) + 1
+
+    def epoch(number: tf.Tensor) -> tf.data.Dataset:
+        seed = (settings.seed << 32) + 2 * number + 1
+        shards = tf.data.Dataset.range(len(rows.shards)).shuffle(order.shuffle_files, seed, False)
+        # Not in parallel: a staged shard must be open before the next one can push it out.
+        handles = shards.interleave(rows.handles, order.cycle_length, order.block_length)
+        shuffled = handles.shuffle(min(buffer, schedule.rows), seed + 1, False)
+        return shuffled.batch(schedule.batch_size, order.drop_remainder)
+
+    first_epoch, done = divmod(first_step, schedule.steps_per_epoch)
+    batches = tf.data.Dataset.range(first_epoch, 2**31).flat_map(epoch).skip(done)
+    return _loaded(batches, rows.load, schedule.batch_size, context)
+
+
+def validation_batches(rows: Rows, settings: Train, batch_size: int) -> tf.data.Dataset:
+    shards = tf.data.Dataset.range(len(rows.shards))
+    # Interleaved, so that a limit on the steps still sees many files.
+    batches = shards.interleave(rows.handles, settings.input.cycle_length, 64).batch(batch_size)
+    return _loaded(
+        batches.take(settings.validation.max_steps or -1), rows.load, batch_size, tf.distribute.InputContext()
+    )
+
+
+def _loaded(
+    batches: tf.data.Dataset, load: Callable[[tf.Tensor], Batch], batch_size: int, context: tf.distribute.InputContext
+) -> tf.data.Dataset:
+    """Each of this worker's devices gets an equal share of every batch, filled up with rows that do not count."""
+    share = -(-batch_size // context.num_replicas_in_sync)
+    devices = context.num_replicas_in_sync // context.num_input_pipelines
+    first_device = context.input_pipeline_id * devices
+
+    def load_share(handles: tf.Tensor, device: Any = first_device) -> Batch:
+        positions = device * share + tf.range(share)
+        batch = load(tf.gather(handles, positions % tf.size(handles)))
+        return batch | {"counts": tf.cast(positions < tf.size(handles), tf.float32)}
+
+    if devices > 1:
+        own = tf.data.Dataset.range(first_device, first_device + devices, output_type=tf.int32)
+        batches = batches.flat_map(lambda handles: own.map(lambda device: (handles, device)))
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return batches.map(load_share, num_parallel_calls=2, deterministic=True).prefetch(4).with_options(options)

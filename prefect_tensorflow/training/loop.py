@@ -1,0 +1,147 @@
+"""Decides when to train, validate, save and stop."""
+
+import contextlib
+import math
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+import tensorflow as tf
+
+from prefect_tensorflow.errors import InvalidSpecError, StepFailedError
+from prefect_tensorflow.execution import progress as display
+from prefect_tensorflow.models.base import Batch
+from prefect_tensorflow.serving.candidates import Point
+from prefect_tensorflow.spec.training import Train
+from prefect_tensorflow.training.checkpoints import Checkpoint, Progress
+from prefect_tensorflow.training.schedule import Schedule
+from prefect_tensorflow.training.trainer import Arrays, Trainer
+
+_CLEAR_GAIN = 0.001
+"""A validation loss must fall by this share to count against `patience`."""
+_NO_LOSS = 1e-4
+"""Nor do gains below this share of the untrained loss count: on easy data the loss falls for ever."""
+_DIVERGED = 10
+"""Times the untrained loss."""
+_SECONDS_PER_EXECUTION = 1.0
+"""Keeps progress and the answer to a signal prompt when steps are slow."""
+
+
+@dataclass
+class Loop:
+    trainer: Trainer
+    settings: Train
+    schedule: Schedule
+    validation: tf.data.Dataset | None
+    save: Callable[[Checkpoint], None]
+    progress: Progress = field(default_factory=Progress)
+    best_weights: Arrays = field(default_factory=list)
+
+    def run(self, batches: Iterator[Batch]) -> None:
+        """Trains to the end, and saves a last checkpoint."""
+        self._started = self._saved = time.monotonic()
+        self._validated = -math.inf
+        if self.validation is not None and self.progress.first_loss is None:
+            self.progress = self.progress.but(first_loss=self.trainer.validate(self.validation))
+        stride = 1
+        with _noting_termination() as terminated:
+            while not self.is_finished:
+                began, steps = time.monotonic(), min(stride, self._steps_to_next_event())
+                loss_sum = self.trainer.advance(batches, steps)
+                pace = steps / (time.monotonic() - began)
+                stride = min(math.ceil(pace * _SECONDS_PER_EXECUTION), self.settings.steps_per_execution)
+                self.progress = self.progress.but(step=self.progress.step + steps)
+                self._after_execution(loss_sum)
+                if terminated.is_set() or self.is_finished or self._is_time_to_save():
+                    self.save(self.checkpoint())
+                    self._saved = time.monotonic()
+                if terminated.is_set():
+                    raise StepFailedError(f"Training was told to stop, and saved step {self.progress.step:,}.")
+        first, history = self.progress.first_loss, self.progress.history
+        last = self.progress.best_loss if self.settings.weights == "best" else history[-1].validation_loss
+        if first and last and last > _DIVERGED * first:
+            raise self._diverged(f"the validation loss rose from {first:.3g} to {last:.3g}")
+
+    def checkpoint(self) -> Checkpoint:
+        return Checkpoint(self.progress, self.trainer.state(), self.best_weights)
+
+    def result(self) -> tuple[int, Arrays]:
+        """The step whose weights are exported, and those weights."""
+        if self.settings.weights == "best" and self.best_weights:
+            return self.progress.best_step, self.best_weights
+        return self.progress.step, self.trainer.exported_weights()
+
+    @property
+    def is_finished(self) -> bool:
+        return self.progress.step == self.schedule.last_step or self.has_stopped_early
+
+    @property
+    def has_stopped_early(self) -> bool:
+        return self.schedule.stops_early and self.progress.misses >= self.settings.patience
+
+    def _steps_to_next_event(self) -> int:
+        periods = (self.schedule.validation_steps, self.settings.checkpoint_every_steps, self.schedule.last_step)
+        return min(period - self.progress.step % period for period in periods if period)
+
+    def _is_time_to_save(self) -> bool:
+        every = self.settings.checkpoint_every_steps
+        is_due = time.monotonic() - self._saved >= self.settings.checkpoint_every_seconds
+        return is_due or bool(every and self.progress.step % every == 0)
+
+    def _after_execution(self, loss_sum: float) -> None:
+        step, history = self.progress.step, self.progress.history
+        if not math.isfinite(loss_sum):
+            raise self._diverged(f"the loss is no longer finite at step {step:,}")
+        loss = loss_sum / (step - (history[-1].step if history else 0))
+        is_last = step == self.schedule.last_step
+        if is_last or step % self.schedule.validation_steps == 0:
+            point = Point(step=step, loss=loss, validation_loss=self._validate() if is_last or self._is_due() else None)
+            self.progress = self.progress.but(history=[*history, point])
+            self.trainer.forget_losses()
+        best = self.progress.best_loss
+        text = f"epoch {math.ceil(step / self.schedule.steps_per_epoch)}, step {step:,}, loss {loss:.4g}"
+        done = [
+            step / (self.schedule.last_step or math.inf),
+            self.schedule.stops_early * self.progress.misses / self.settings.patience,
+        ]
+        display.report(max(done), text if best is None else f"{text}, best validation loss {best:.4g}")
+
+    def _is_due(self) -> bool:
+        wanted, now = self.settings.validation, time.monotonic()
+        has_waited = self.progress.step >= wanted.delay_steps and now - self._started >= wanted.delay_seconds
+        return has_waited and now - self._validated >= wanted.min_seconds_between
+
+    def _validate(self) -> float | None:
+        if self.validation is None:
+            return None
+        loss, best = self.trainer.validate(self.validation), self.progress.best_loss
+        self._validated = time.monotonic()
+        if not math.isfinite(loss):
+            raise self._diverged(f"the validation loss is no longer finite at step {self.progress.step:,}")
+        is_gain = best is None or best - loss > max(_CLEAR_GAIN * best, _NO_LOSS * (self.progress.first_loss or 0))
+        self.progress = self.progress.but(misses=0 if is_gain else self.progress.misses + 1)
+        if best is None or loss < best:
+            self.progress = self.progress.but(best_step=self.progress.step, best_loss=loss)
+            self.best_weights = self.trainer.exported_weights()
+        return loss
+
+    def _diverged(self, symptom: str) -> InvalidSpecError:
+        advice = (
+            f"Lower train.optimizer.learning_rate, which is {self.schedule.learning_rate:g}, or scale the features."
+        )
+        return InvalidSpecError(f"Training diverged: {symptom}. {advice}")
+
+
+@contextlib.contextmanager
+def _noting_termination() -> Iterator[threading.Event]:
+    terminated = threading.Event()
+    if threading.current_thread() is not threading.main_thread():
+        yield terminated
+        return
+    before = signal.signal(signal.SIGTERM, lambda *_: terminated.set())
+    try:
+        yield terminated
+    finally:
+        signal.signal(signal.SIGTERM, before)

@@ -1,0 +1,42 @@
+"""The step `train`."""
+
+from typing import Any
+
+from prefect_tensorflow.execution.runs import CPU_ONLY, Run, Work
+from prefect_tensorflow.preprocessing.dataset import Dataset
+from prefect_tensorflow.serving.candidates import Candidate
+from prefect_tensorflow.spec import Spec
+from prefect_tensorflow.spec.training import Train
+
+_WITHOUT_EFFECT = ("steps_per_execution", "checkpoint_every_steps", "checkpoint_every_seconds", "device")
+
+
+def train(run: Run, dataset: Dataset) -> Candidate:
+    spec, afresh = run.spec, run.starts_afresh("train")
+    inputs = {**weights_inputs(spec, dataset), "export": {"top_n": spec.export.top_n}}
+    return run.obtain(
+        "train",
+        inputs,
+        Candidate,
+        lambda entry: run.call(work(spec), spec=spec, dataset=dataset, entry=entry, afresh=afresh),
+    )
+
+
+def work(spec: Spec) -> Work:
+    return Work("prefect_tensorflow.training.fitting:fit", CPU_ONLY if spec.train.device == "cpu" else {})
+
+
+def weights_inputs(spec: Spec, dataset: Dataset) -> dict[str, Any]:
+    """All that the weights depend on."""
+    defaults = Train()
+    order = spec.train.input.model_copy(update={"cache_mb": defaults.input.cache_mb})
+    settings = spec.train.model_copy(
+        update={"input": order, **{key: getattr(defaults, key) for key in _WITHOUT_EFFECT}}
+    )
+    return {
+        "data": dataset.identity,
+        "features": spec.features,
+        "ignore": sorted(spec.ignore),
+        "model": spec.model,
+        "train": settings,
+    }

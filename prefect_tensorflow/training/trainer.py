@@ -1,0 +1,142 @@
+"""A network, its optimizer, and the compiled functions that change them. One loop serves every strategy."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from prefect_tensorflow.models.base import Batch, Learner, Noise
+from prefect_tensorflow.spec.training import Train
+from prefect_tensorflow.training.devices import Devices
+from prefect_tensorflow.training.schedule import Schedule
+
+_SLOWEST_DECAY = 0.999
+
+Arrays = list[np.ndarray]
+
+
+def build_network(learner: Learner, example: Batch, seed: int, mixed_precision: str | None = None) -> keras.Model:
+    # Names and first weights must not depend on what this process built before.
+    keras.backend.clear_session(free_memory=False)
+    keras.utils.set_random_seed(seed)
+    keras.config.set_dtype_policy(f"mixed_{mixed_precision}" if mixed_precision else "float32")
+    network = learner.build_network()
+    learner.losses(network, example, None)
+    tf.random.set_seed(None)  # A global seed would mix into the seeds of the input pipeline.
+    return network
+
+
+class Trainer:
+    def __init__(self, learner: Learner, settings: Train, schedule: Schedule, devices: Devices, example: Batch) -> None:
+        self._learner, self._settings, self._schedule = learner, settings, schedule
+        self._strategy = devices.strategy
+        with self._strategy.scope():
+            self.network = build_network(learner, example, settings.seed, settings.mixed_precision)
+            self._optimizer = _optimizer(settings, schedule.learning_rate)
+            self._optimizer.build(self.network.trainable_variables)
+            self._trained = [variable.value for variable in self.network.trainable_variables]
+            self._averages = [
+                tf.Variable(value, trainable=False) for value in self._trained if settings.average_weights
+            ]
+            self._step = tf.Variable(0, trainable=False, dtype=tf.int64)
+            self._loss_sum = tf.Variable(0, trainable=False, dtype=tf.float64)
+        self._state = [
+            *(variable.value for variable in (*self.network.variables, *self._optimizer.variables)),
+            *self._averages,
+            self._step,
+            self._loss_sum,
+        ]
+        xla = learner.suits_xla(devices.kind) if settings.xla is None else settings.xla
+        # XLA cannot compile the exchange between devices, so with several it gets the gradients only.
+        is_alone = self._strategy.num_replicas_in_sync == 1
+        self._gradients = tf.function(self._gradients, jit_compile=True, autograph=False) if xla and not is_alone else self._gradients  # type: ignore[method-assign]
+        self._compiled_step = tf.function(self._one_step, jit_compile=True, autograph=False) if xla and is_alone else self._one_step
+
+    def advance(self, batches: Iterator[Batch], steps: int) -> float:
+        """Trains, and gives the sum of the steps' losses since `forget_losses`."""
+        return float(self._advance(batches, tf.constant(steps)))
+
+    def forget_losses(self) -> None:
+        self._loss_sum.assign(0)
+
+    def validate(self, batches: tf.data.Dataset) -> float:
+        """The mean loss of the weights that would be exported."""
+        self._swap_averages()
+        loss = float(self._mean_loss(batches))
+        self._swap_averages()
+        return loss
+
+    def exported_weights(self) -> Arrays:
+        averages = {id(value): average for value, average in zip(self._trained, self._averages, strict=False)}
+        return [averages.get(id(weight.value), weight.value).numpy() for weight in self.network.weights]
+
+    def start_from(self, weights: Arrays) -> None:
+        self.network.set_weights(weights)
+        for average, value in zip(self._averages, self._trained, strict=False):
+            average.assign(value.numpy())
+
+    def state(self) -> Arrays:
+        return [variable.numpy() for variable in self._state]
+
+    def restore(self, state: Arrays) -> None:
+        for variable, value in zip(self._state, state, strict=True):
+            variable.assign(value)
+
+    @tf.function(autograph=False)
+    def _advance(self, batches: Iterator[Batch], steps: tf.Tensor) -> tf.Tensor:
+        def body(done: tf.Tensor) -> list[tf.Tensor]:
+            self._compiled_step(next(batches))
+            return [done + 1]
+
+        tf.while_loop(lambda done: done < steps, body, [0])
+        return self._loss_sum.read_value()
+
+    def _one_step(self, batch: Batch) -> None:
+        loss = self._strategy.reduce("SUM", self._strategy.run(self._step_on_device, (batch,)), axis=None)
+        self._loss_sum.assign_add(tf.cast(loss, tf.float64))
+        step = tf.cast(self._step.assign_add(1), tf.float32)
+        # Over about the last tenth of the steps, so that the average keeps up with a short training.
+        decay = tf.minimum(step / (step + 9), _SLOWEST_DECAY)
+        for average, value in zip(self._averages, self._trained, strict=False):
+            average.assign_add((1 - decay) * (value - average))
+
+    def _step_on_device(self, batch: Batch) -> tf.Tensor:
+        replica = tf.distribute.get_replica_context().replica_id_in_sync_group
+        loss, gradients = self._gradients(batch, self._step.read_value(), replica)
+        self._optimizer.apply(gradients, self.network.trainable_variables)
+        return loss
+
+    def _gradients(self, batch: Batch, step: tf.Tensor, replica: tf.Tensor) -> tuple[tf.Tensor, list[Any]]:
+        replicas = self._strategy.num_replicas_in_sync
+        noise = Noise(self._settings.seed, step, replica if replicas > 1 else 0, replicas)
+        with tf.GradientTape() as tape:
+            losses = self._learner.losses(self.network, batch, noise)
+            penalty = sum(tf.cast(loss, tf.float32) for loss in self.network.losses) / replicas
+            loss = tf.reduce_sum(losses * batch["counts"]) / self._schedule.batch_size + penalty
+            scaled = self._optimizer.scale_loss(loss)
+        gradients = tape.gradient(scaled, self.network.trainable_variables, unconnected_gradients="zero")
+        return loss, [tf.convert_to_tensor(gradient) for gradient in gradients]
+
+    @tf.function(autograph=False)
+    def _mean_loss(self, batches: tf.data.Dataset) -> tf.Tensor:
+        def add(total: tf.Tensor, batch: Batch) -> tf.Tensor:
+            losses = self._learner.losses(self.network, batch, None) * batch["counts"]
+            return total + tf.cast([tf.reduce_sum(losses), tf.reduce_sum(batch["counts"])], tf.float64)
+
+        total = batches.reduce(tf.zeros([2], tf.float64), add)
+        return total[0] / total[1]
+
+    @tf.function(autograph=False)
+    def _swap_averages(self) -> None:
+        for average, value in zip(self._averages, self._trained, strict=False):
+            held = value.read_value()
+            value.assign(average.read_value())
+            average.assign(held)
+
+
+def _optimizer(settings: Train, learning_rate: float) -> keras.Optimizer:
+    config = settings.optimizer.model_dump(by_alias=False) | {"learning_rate": learning_rate}
+    optimizer = keras.optimizers.get({"class_name": config.pop("type"), "config": config})
+    return keras.optimizers.LossScaleOptimizer(optimizer) if settings.mixed_precision == "float16" else optimizer

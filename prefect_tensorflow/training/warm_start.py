@@ -1,0 +1,87 @@
+"""Starts a network from the current model's weights, matched by what they stand for and not by position."""
+
+import logging
+from typing import Self
+
+import keras
+import numpy as np
+
+from prefect_tensorflow.features.statistics import Statistics
+from prefect_tensorflow.models.base import Axes
+from prefect_tensorflow.serving.candidates import WEIGHT_LABELS
+from prefect_tensorflow.serving.scoring import Scorer
+from prefect_tensorflow.serving.versions import Version
+from prefect_tensorflow.storage.records import Record
+from prefect_tensorflow.storage.workspace import Workspace
+
+log = logging.getLogger(__name__)
+
+
+class WeightLabels(Record):
+    """Stored with a model, for the next one to start from."""
+
+    paths: list[str]
+    axes: Axes
+    scales: Statistics
+    """The statistics that scales and bins were fitted on."""
+
+    @classmethod
+    def of(cls, network: keras.Model, axes: Axes, fitted_on: Statistics) -> Self:
+        columns = {name: column.but(counts=None) for name, column in fitted_on.columns.items()}
+        return cls(paths=[weight.path for weight in network.weights], axes=axes, scales=fitted_on.but(columns=columns))
+
+
+class WarmStart:
+    def __init__(self, version: Version, workspace: Workspace) -> None:
+        self.version, self._workspace = version, workspace
+        self._labels = version.files[WEIGHT_LABELS].load(workspace, WeightLabels)
+
+    def with_earlier_scales(self, statistics: Statistics) -> Statistics:
+        """The weights mean the same only if numbers are scaled and binned as before. Vocabularies are new."""
+        columns = {
+            name: column.but(numbers=column.numbers and (self._labels.scales[name].numbers or column.numbers))
+            for name, column in statistics.columns.items()
+        }
+        return statistics.but(columns=columns)
+
+    def weights_for(self, network: keras.Model, axes: Axes) -> list[np.ndarray]:
+        saved = Scorer(self.version.card, self.version.files, self._workspace).model.weights
+        earlier = {path: variable.numpy() for path, variable in zip(self._labels.paths, saved, strict=True)}
+        weights, fresh = [], []
+        for weight in network.weights:
+            carried = None
+            if weight.path in earlier:
+                carried = _carry(
+                    earlier[weight.path],
+                    self._labels.axes.get(weight.path, {}),
+                    weight.numpy(),
+                    axes.get(weight.path, {}),
+                )
+            weights.append(weight.numpy() if carried is None else carried)
+            fresh += [weight.path] * (carried is None)
+        log.info("Starting from the weights of version %d.", self.version.number)
+        if fresh:
+            log.warning("%d of %d weight tensors have no match in it, and start afresh.", len(fresh), len(weights))
+        return weights
+
+
+def _carry(
+    old: np.ndarray, old_axes: dict[int, list[str]], new: np.ndarray, new_axes: dict[int, list[str]]
+) -> np.ndarray | None:
+    """`new` with every element that `old` also has. None if they differ along an axis without labels."""
+    sources, targets = [], []
+    for axis, size in enumerate(new.shape):
+        if axis in old_axes and axis in new_axes:
+            positions = {label: position for position, label in enumerate(old_axes[axis])}
+            shared = [
+                (positions[label], position) for position, label in enumerate(new_axes[axis]) if label in positions
+            ]
+        elif old.ndim == new.ndim and old.shape[axis] == size:
+            shared = [(position, position) for position in range(size)]
+        else:
+            return None
+        sources.append([source for source, _ in shared])
+        targets.append([target for _, target in shared])
+    carried = new.copy()
+    carried[np.ix_(*targets)] = old[np.ix_(*sources)]
+    return carried

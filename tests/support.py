@@ -1,0 +1,153 @@
+"""Small generated data, and the steps as plain functions."""
+
+import csv
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from prefect_tensorflow.errors import PrefectTensorFlowError
+from prefect_tensorflow.evaluation.evaluate_step import evaluate
+from prefect_tensorflow.evaluation.export_step import export
+from prefect_tensorflow.evaluation.validate_step import validate
+from prefect_tensorflow.execution.runs import Run
+from prefect_tensorflow.flows.result import RunResult
+from prefect_tensorflow.preprocessing import inspection
+from prefect_tensorflow.preprocessing.step import preprocess
+from prefect_tensorflow.spec import STEPS, Spec
+from prefect_tensorflow.storage.workspace import Workspace
+from prefect_tensorflow.training.step import train
+
+REPOSITORY = Path(__file__).parent.parent
+SHARED = REPOSITORY.parent / "shared" / "data"
+COMMAND = [sys.executable, "-m", "prefect_tensorflow"]
+
+needs_shared = pytest.mark.skipif(not SHARED.exists(), reason="the public data sets are not beside the repository")
+
+
+def customers(rows=400, seed=0, **changes):
+    """Columns of a table whose `churned` and `spend` can be learned."""
+    random = np.random.default_rng(seed)
+    age, plan = random.normal(40, 10, rows).round(2), random.choice(["basic", "plus", "pro"], rows)
+    score = (age - 40) / 5 + np.select([plan == "basic", plan == "pro"], [2, -2], 0)
+    columns = {
+        "age": age,
+        "plan": plan,
+        "visits": random.poisson(5, rows),
+        "churned": np.where(score + random.logistic(size=rows) * 0.7 > 0, "yes", "no"),
+    }
+    return {name: list(values) for name, values in (columns | changes).items() if values is not None}
+
+
+def write_csv(path, columns):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with open(path, "w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(columns)
+        writer.writerows(zip(*columns.values(), strict=True))
+    return path
+
+
+def settings_with(**settings):
+    """`data__window=3` stands for `data: {window: 3}`."""
+    nested = {"name": "model", "data": {"train": "data.csv"}, "target": "churned", "train": {"max_steps": 60, "xla": False}}
+    for path, value in settings.items():
+        *parents, key = path.split("__")
+        place = nested
+        for parent in parents:
+            place = place.setdefault(parent, {})
+        place[key] = value
+    return nested
+
+
+def spec_in(folder, **settings):
+    return Spec.parse(settings_with(**settings)).resolved(folder)
+
+
+def spec_file(folder, **settings):
+    (folder / "spec.yaml").write_text(json.dumps(settings_with(**settings)))
+    return folder / "spec.yaml"
+
+
+def new_run(spec, force=None):
+    return Run(spec, Workspace.of(spec), force, in_process=True)
+
+
+def chain(run, until="export"):
+    steps = {
+        "preprocess": lambda: preprocess(run),
+        "validate": lambda: validate(run, run.outputs["preprocess"]),
+        "train": lambda: train(run, run.outputs["preprocess"]),
+        "evaluate": lambda: evaluate(run, run.outputs["preprocess"], run.outputs["train"]),
+        "export": lambda: export(run, run.outputs["train"], run.outputs["evaluate"]),
+    }
+    with run.writing():
+        for step in STEPS[: STEPS.index(until) + 1]:
+            with run.attempting(step):
+                steps[step]()
+    return run
+
+
+def output_of(step, spec):
+    return chain(new_run(spec), step).outputs[step]
+
+
+def run_steps(spec, until="export", force=None):
+    """What the flow would give, without Prefect or a new process."""
+    run = new_run(spec, force)
+    try:
+        return RunResult.of(chain(run, until))
+    except PrefectTensorFlowError as error:
+        return RunResult.of(run, error)
+
+
+def inspect(path, rows=1000, **data):
+    return inspection.inspect(spec_in(path.parent, data={"train": [str(path)], **data}).data, rows)[0]
+
+
+def serving(model):
+    """Calls a SavedModel's default signature with lists, and gives lists."""
+    import tensorflow as tf
+
+    loaded = tf.saved_model.load(str(model))
+
+    def call(**inputs):
+        signature = loaded.signatures["serving_default"]
+        specs = signature.structured_input_signature[1]
+        outputs = signature(**{name: tf.constant(values, specs[name].dtype) for name, values in inputs.items()})
+        decode = np.vectorize(bytes.decode, otypes=[object])
+        return {name: (decode(t.numpy()) if t.dtype == tf.string else t.numpy()).tolist() for name, t in outputs.items()}
+
+    return call
+
+
+def weights_of(model):
+    import tensorflow as tf
+
+    reader = tf.train.load_checkpoint(f"{model}/variables/variables")
+    return [reader.get_tensor(name) for name in sorted(reader.get_variable_to_shape_map()) if name.startswith("weights")]
+
+
+def assert_same_weights(one, other):
+    assert len(weights_of(one)) > 1
+    for first, second in zip(weights_of(one), weights_of(other), strict=True):
+        np.testing.assert_array_equal(first, second)
+
+
+def command(*arguments, env=None, **options):
+    return subprocess.run(
+        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=400, env=os.environ | (env or {}), **options
+    )
+
+
+def wait_for(condition, seconds=60, pause=0.05):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"{condition} did not come true in {seconds} s"
+        time.sleep(pause)
+    return result
