@@ -23,6 +23,10 @@ if TYPE_CHECKING:
     from prefect_tensorflow.errors import PrefectTensorFlowError as PrefectTensorFlowError
     from prefect_tensorflow.errors import RejectedError as RejectedError
     from prefect_tensorflow.errors import StepFailedError as StepFailedError
+    from prefect_tensorflow.flows.data import from_feature_spec as from_feature_spec
+    from prefect_tensorflow.flows.data import load_split as load_split
+    from prefect_tensorflow.flows.data import spec_for as spec_for
+    from prefect_tensorflow.flows.data import to_feature_spec as to_feature_spec
     from prefect_tensorflow.flows.prediction import prediction_flow as prediction_flow
     from prefect_tensorflow.flows.result import RunResult as RunResult
     from prefect_tensorflow.flows.training import training_flow as training_flow
@@ -33,6 +37,10 @@ _EXPORTS = {
     "training_flow": "flows.training",
     "prediction_flow": "flows.prediction",
     "RunResult": "flows.result",
+    "from_feature_spec": "flows.data",
+    "load_split": "flows.data",
+    "spec_for": "flows.data",
+    "to_feature_spec": "flows.data",
     "StorageCredentials": "blocks",
     "PrefectTensorFlowError": "errors",
     "InvalidSpecError": "errors",

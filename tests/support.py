@@ -55,7 +55,12 @@ def write_csv(path, columns):
 
 def settings_with(**settings):
     """`data__window=3` stands for `data: {window: 3}`."""
-    nested = {"name": "model", "data": {"train": "data.csv"}, "target": "churned", "train": {"max_steps": 60, "xla": False}}
+    nested = {
+        "name": "model",
+        "data": {"train": "data.csv"},
+        "target": "churned",
+        "train": {"max_steps": 60, "xla": False},
+    }
     for path, value in settings.items():
         *parents, key = path.split("__")
         place = nested
@@ -121,7 +126,9 @@ def serving(model):
         specs = signature.structured_input_signature[1]
         outputs = signature(**{name: tf.constant(values, specs[name].dtype) for name, values in inputs.items()})
         decode = np.vectorize(bytes.decode, otypes=[object])
-        return {name: (decode(t.numpy()) if t.dtype == tf.string else t.numpy()).tolist() for name, t in outputs.items()}
+        return {
+            name: (decode(t.numpy()) if t.dtype == tf.string else t.numpy()).tolist() for name, t in outputs.items()
+        }
 
     return call
 
@@ -130,7 +137,9 @@ def weights_of(model):
     import tensorflow as tf
 
     reader = tf.train.load_checkpoint(f"{model}/variables/variables")
-    return [reader.get_tensor(name) for name in sorted(reader.get_variable_to_shape_map()) if name.startswith("weights")]
+    return [
+        reader.get_tensor(name) for name in sorted(reader.get_variable_to_shape_map()) if name.startswith("weights")
+    ]
 
 
 def assert_same_weights(one, other):
@@ -141,7 +150,12 @@ def assert_same_weights(one, other):
 
 def command(*arguments, env=None, **options):
     return subprocess.run(
-        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=400, env=os.environ | (env or {}), **options
+        [*COMMAND, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        timeout=400,
+        env=os.environ | (env or {}),
+        **options,
     )
 
 

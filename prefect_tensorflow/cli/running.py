@@ -1,6 +1,7 @@
 """The commands that start flows: run, predict and serve."""
 
 import argparse
+import importlib
 import logging
 import os
 import textwrap
@@ -47,24 +48,32 @@ def serve(arguments: argparse.Namespace) -> Outcome:
     spec = Spec.load(arguments.spec, arguments.set)
     from prefect_tensorflow.flows import deployment
 
+    _require_server()
     deployment.serve(spec, arguments.cron)
     return {}, ""
 
 
 def _start_prefect() -> None:
     """Prefect's logs still reach its server, but not this terminal unless the user has set a level."""
-    from prefect.main import get_client  # Importing this sets Prefect's logging up.
-    from prefect.settings import get_current_settings
-
+    importlib.import_module("prefect.main")  # This sets Prefect's logging up.
     if "PREFECT_LOGGING_LEVEL" not in os.environ:
         for name in ("", "prefect._internal"):
             logging.getLogger(name).handlers = [logging.NullHandler()]
         os.environ.setdefault("PREFECT_SERVER_LOGGING_LEVEL", "CRITICAL")
         console.show_messages()
+    _require_server()
+
+
+def _require_server() -> None:
+    from prefect.client.orchestration import get_client
+    from prefect.settings import get_current_settings
+
+    if not (url := get_current_settings().api.url):
+        return
     with get_client(sync_client=True) as client:
         if client.api_healthcheck():
             advice = "Start it, or unset PREFECT_API_URL to run without one."
-            raise StepFailedError(f"The Prefect server at {get_current_settings().api.url} does not answer. {advice}")
+            raise StepFailedError(f"The Prefect server at {url} does not answer. {advice}")
 
 
 def _summary(result: RunResult) -> str:

@@ -1,14 +1,19 @@
 """What data must have for a model to be trained on it at all. Falling short is bad input, and not a data check."""
 
+import re
+from collections.abc import Iterator
+
 from prefect_tensorflow.errors import InvalidDataError, InvalidSpecError, listed, quoted, suggestion
 from prefect_tensorflow.evaluation.metrics import metric_names
 from prefect_tensorflow.features.labels import classes_in, find_label
 from prefect_tensorflow.features.schema import USUAL_MISSING_MARKS
 from prefect_tensorflow.features.statistics import Statistics, StatisticsByPart
 from prefect_tensorflow.preprocessing.dataset import Dataset
+from prefect_tensorflow.preprocessing.survey import declared_type
 from prefect_tensorflow.spec import Spec
 
 MAX_CLASSES = 10_000
+_NUMBER = re.compile(r"[-+]?[\d.,]+")
 
 
 def require_usable(spec: Spec, dataset: Dataset, statistics: StatisticsByPart) -> tuple[list[str], list[str]]:
@@ -28,7 +33,7 @@ def require_usable(spec: Spec, dataset: Dataset, statistics: StatisticsByPart) -
     if layout.weight and not ((weights := training[layout.weight].numbers) and weights.mean):
         raise InvalidDataError(f"train.weight_column: every training row has the weight 0 in {quoted(layout.weight)}.")
     _check_settings(spec, dataset, classes)
-    return classes, warnings
+    return classes, [*warnings, *_mixed_columns(spec, dataset, training)]
 
 
 def _check_sizes(spec: Spec, dataset: Dataset) -> list[str]:
@@ -46,6 +51,17 @@ def _check_sizes(spec: Spec, dataset: Dataset) -> list[str]:
     if not rows.validation and (spec.data.validation or spec.data.split.validation):
         warnings.append("There are no validation rows, so training cannot stop early and exports its last weights.")
     return warnings
+
+
+def _mixed_columns(spec: Spec, dataset: Dataset, training: Statistics) -> Iterator[str]:
+    for name in (column.name for column in dataset.layout.columns if column.type == "category"):
+        if (counts := training[name].counts) and not declared_type(name, spec):
+            words = [value for value in counts.top if not _NUMBER.fullmatch(value)]
+            if words and sum(counts.top[word] for word in words) * 2 < sum(counts.top.values()):
+                yield (
+                    f"Column {quoted(name)} holds mostly numbers, and is a category because of {listed(words, limit=3)}. "
+                    "To settle it, give its type in data.fields."
+                )
 
 
 def _classes(spec: Spec, dataset: Dataset, training: Statistics) -> list[str]:

@@ -1,15 +1,19 @@
 """Raw values as tensors: what the exported model takes, and what parsing a record gives."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from prefect_tensorflow.errors import InvalidSpecError, quoted
 from prefect_tensorflow.features.schema import Column, exact_key
 
 Raw = dict[str, tf.Tensor]
 """A batch of raw values, by column name."""
 
+_PLAIN_FEATURES = (tf.io.FixedLenFeature, tf.io.VarLenFeature, tf.io.FixedLenSequenceFeature, tf.io.RaggedFeature)
 _NO_EXACT_VALUE = np.array(np.nan, "<f8").tobytes()
 
 
@@ -31,6 +35,27 @@ def feature_spec(columns: Iterable[Column]) -> dict[str, tf.io.FixedLenFeature |
         else:
             features[column.name] = tf.io.VarLenFeature(dtype)
     return features
+
+
+def fields_of(features: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """The reverse of `feature_spec`. A list of several dimensions is read flat."""
+    fields = []
+    for name, feature in features.items():
+        if not isinstance(feature, _PLAIN_FEATURES):
+            raise InvalidSpecError(f"Feature {quoted(name)}: a {type(feature).__name__} has no counterpart as a field.")
+        is_text = feature.dtype == tf.string
+        field: dict[str, Any] = {"column": name}
+        if not isinstance(feature, tf.io.FixedLenFeature):
+            field |= {"type": "vector" if feature.dtype.is_floating else "set", "length": "variable"}
+        elif (length := math.prod(feature.shape)) > 1:
+            field |= {"type": "set" if is_text else "vector", "length": length}
+        else:
+            field["type"] = "category" if is_text else "number"
+            default = np.ravel(feature.default_value).tolist()[0]
+            if default not in (None, "", b"") and default == default:  # NaN differs from itself.
+                field["default"] = default.decode() if isinstance(default, bytes) else default
+        fields.append(field)
+    return fields
 
 
 def parse(records: tf.Tensor, columns: list[Column]) -> Raw:

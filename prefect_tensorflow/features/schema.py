@@ -1,5 +1,6 @@
 """The columns that the records hold, and the part that each plays."""
 
+import keyword
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -87,6 +88,9 @@ def _safe_form(name: str, as_bytes: bool) -> str:
         unaccented = "".join(c for c in unicodedata.normalize("NFKD", name) if not unicodedata.combining(c))
         name = re.sub(r"[^A-Za-z0-9]+", "_", unaccented).strip("_")
         name = name if name[:1].isalpha() else f"column_{name}".rstrip("_")
+    # TensorFlow makes a Python parameter of each input.
+    if keyword.iskeyword(name) or name == "self":
+        name += "_"
     return f"{name}_bytes" if as_bytes and not name.endswith("_bytes") else name
 
 

@@ -11,6 +11,7 @@ from prefect_tensorflow.features.encoders.base import TrainingData
 from prefect_tensorflow.features.plan import FeaturePlan
 from prefect_tensorflow.features.records import Raw
 from prefect_tensorflow.features.schema import Column, Schema
+from prefect_tensorflow.models.noise import Noise
 from prefect_tensorflow.spec import Spec
 
 Batch = dict[str, Any]
@@ -24,29 +25,6 @@ class Problem:
     schema: Schema
     plan: FeaturePlan
     data: TrainingData
-
-
-class Noise:
-    """Random numbers that follow from the seed, the step and a row's place in the batch, on any number of devices."""
-
-    def __init__(self, seed: int, step: tf.Tensor, replica: tf.Tensor | int = 0, replicas: int = 1) -> None:
-        self._seed, self._step, self._replica, self._replicas = seed, step, replica, replicas
-        self._draws = 0
-
-    def next_seed(self) -> tf.Tensor:
-        """For a draw that all devices share."""
-        self._draws += 1
-        return tf.stack([tf.constant(self._seed * 4096 + self._draws, tf.int64), self._step])
-
-    def uniform(self, shape: Any) -> tf.Tensor:
-        """`shape` starts with this device's rows."""
-        return tf.random.stateless_uniform(tf.concat([[self._replicas], shape], 0), self.next_seed())[self._replica]
-
-
-def dropout(values: tf.Tensor, rate: float, noise: Noise | None) -> tf.Tensor:
-    if noise is None or not rate:
-        return values
-    return values * tf.cast(noise.uniform(tf.shape(values)) >= rate, values.dtype) / (1 - rate)
 
 
 class Learner(ABC):

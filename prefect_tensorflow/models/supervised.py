@@ -6,7 +6,8 @@ import tensorflow as tf
 from prefect_tensorflow.features.encoders.base import Bag
 from prefect_tensorflow.features.records import Raw
 from prefect_tensorflow.features.transform import Transform, padded
-from prefect_tensorflow.models.base import Batch, Learner, Noise, Problem
+from prefect_tensorflow.models.base import Batch, Learner, Problem
+from prefect_tensorflow.models.noise import Noise
 from prefect_tensorflow.models.heads import Classification, Regression
 
 

@@ -57,11 +57,13 @@ def _encode_numbers(name: str, numbers: npt.NDArray[np.float64], codes: np.ndarr
     exact = _entry_opening(exact_key(name), _BYTES_LIST, 10) + _opening(_FIRST_FIELD, 8)
     with np.errstate(over="ignore"):
         rounded = numbers.astype("<f4")
+    # TensorFlow takes a subnormal float for zero.
+    is_exact = (rounded == numbers) & ((numbers == 0) | (np.abs(numbers) >= np.finfo(np.float32).tiny))
     layout = [("short", f"S{len(short)}"), ("rounded", "<f4"), ("exact", f"S{len(exact)}"), ("number", "<f8")]
     slots = np.empty(len(numbers), layout)
     slots["short"], slots["rounded"], slots["exact"], slots["number"] = short, rounded, exact, numbers
     # Each slot is two values of the array: the part in use, which the codes pick, and the rest.
-    used = np.where(np.isnan(numbers), 0, np.where(rounded == numbers, len(short) + 4, slots.itemsize))
+    used = np.where(np.isnan(numbers), 0, np.where(is_exact, len(short) + 4, slots.itemsize))
     offsets = np.repeat(np.arange(len(numbers) + 1) * slots.itemsize, 2)[:-1]
     offsets[1::2] += used
     return _from_buffer(offsets, slots).take(codes * 2)

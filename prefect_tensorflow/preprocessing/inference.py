@@ -57,9 +57,8 @@ def _as_number(blank: Column, cells: Cells, notation: Notation, max_bad_fraction
         parsed = numbers.parse(cells.values, blank, Notation(".", is_declared=True))
     fit = Fit.of(cells, parsed)
     # As in 1, 2, 3, "4+": the word is one of few values, and comes too often for a slip.
-    has_levels = len(cells.values) <= _FEW_VALUES and fit.bad > max(
-        2 * parsed.bad.sum(), max_bad_fraction * fit.present
-    )
+    is_common = fit.bad > max(2 * parsed.bad.sum(), max_bad_fraction * fit.present) or fit.bad * 4 > fit.present
+    has_levels = len(cells.values) <= _FEW_VALUES and is_common
     if (has_levels and not fit.fractional) or not fit.suits_numbers(max_bad_fraction):
         return None
     good = Cells(cells.values, cells.codes[~parsed.bad[cells.codes]])

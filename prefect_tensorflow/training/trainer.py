@@ -7,7 +7,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from prefect_tensorflow.models.base import Batch, Learner, Noise
+from prefect_tensorflow.models.base import Batch, Learner
+from prefect_tensorflow.models.noise import Noise
 from prefect_tensorflow.spec.training import Train
 from prefect_tensorflow.training.devices import Devices
 from prefect_tensorflow.training.schedule import Schedule
@@ -51,8 +52,12 @@ class Trainer:
         xla = learner.suits_xla(devices.kind) if settings.xla is None else settings.xla
         # XLA cannot compile the exchange between devices, so with several it gets the gradients only.
         is_alone = self._strategy.num_replicas_in_sync == 1
-        self._gradients = tf.function(self._gradients, jit_compile=True, autograph=False) if xla and not is_alone else self._gradients  # type: ignore[method-assign]
-        self._compiled_step = tf.function(self._one_step, jit_compile=True, autograph=False) if xla and is_alone else self._one_step
+        self._gradients = (
+            tf.function(self._gradients, jit_compile=True, autograph=False) if xla and not is_alone else self._gradients
+        )  # type: ignore[method-assign]
+        self._compiled_step = (
+            tf.function(self._one_step, jit_compile=True, autograph=False) if xla and is_alone else self._one_step
+        )
 
     def advance(self, batches: Iterator[Batch], steps: int) -> float:
         """Trains, and gives the sum of the steps' losses since `forget_losses`."""
@@ -110,7 +115,7 @@ class Trainer:
 
     def _gradients(self, batch: Batch, step: tf.Tensor, replica: tf.Tensor) -> tuple[tf.Tensor, list[Any]]:
         replicas = self._strategy.num_replicas_in_sync
-        noise = Noise(self._settings.seed, step, replica if replicas > 1 else 0, replicas)
+        noise = Noise(self._settings.seed, step, replica)
         with tf.GradientTape() as tape:
             losses = self._learner.losses(self.network, batch, noise)
             penalty = sum(tf.cast(loss, tf.float32) for loss in self.network.losses) / replicas

@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/ready
+PYTEST := $(BIN)/pytest -q -n 2 --dist loadfile
+
+.PHONY: run test quick faults lint bench docs pins
+
+run: $(READY)  ## Train the penguins example.
+	$(BIN)/prefect-tf run examples/penguins/penguins.yaml
+
+test: $(READY)  ## All tests but the long fault suite.
+	$(PYTEST) -m "not faults"
+
+quick: $(READY)  ## The tests that train no model and start no server.
+	$(PYTEST) -m "not slow"
+
+faults: $(READY)  ## The long fault suite.
+	$(BIN)/pytest -q -n 2 -m faults
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(READY)  ## DATA is the folder of public data sets: see docs/benchmarks.md.
+	$(BIN)/python benchmarks/preprocessing.py
+	$(BIN)/python benchmarks/quality.py $(DATA)
+
+docs: $(READY)  ## Write the spec's reference from its models.
+	$(BIN)/python docs/write_reference.py > docs/spec.md
+
+pins: $(READY)  ## Pin the newest versions that pyproject.toml allows.
+	$(BIN)/uv pip compile -q pyproject.toml $(EXTRAS) --universal --python-version 3.11 --upgrade \
+		--no-header --no-annotate -o constraints.txt
+
+EXTRAS := --extra s3 --extra http --extra hub --group dev
+
+# Compiled ahead, because importing TensorFlow from source takes three times as long.
+$(READY): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install -q -c constraints.txt uv
+	$(BIN)/uv pip install -q --python $(BIN)/python --compile-bytecode -c constraints.txt -r pyproject.toml $(EXTRAS) -e .
+	touch $@

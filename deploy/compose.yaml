@@ -1,0 +1,88 @@
+# A whole stack on one machine. It starts only once you have chosen its four secrets: see docs/scheduling.md.
+name: prefect-tensorflow
+
+x-image: &image
+  image: prefect-tensorflow:cpu
+  build: {context: .., dockerfile: deploy/cpu.Dockerfile}
+  restart: unless-stopped
+  init: true
+
+services:
+  database:
+    image: postgres:17
+    restart: unless-stopped
+    environment:
+      POSTGRES_USER: prefect
+      POSTGRES_PASSWORD: ${DATABASE_PASSWORD:?choose a password of letters and digits}
+    volumes: [database:/var/lib/postgresql/data]
+    healthcheck: {test: [CMD, pg_isready, -U, prefect], interval: 5s, retries: 20}
+
+  prefect:
+    <<: *image
+    command: prefect server start --host 0.0.0.0
+    environment:
+      PREFECT_SERVER_DATABASE_CONNECTION_URL: postgresql+asyncpg://prefect:${DATABASE_PASSWORD:?}@database/prefect
+      PREFECT_SERVER_API_AUTH_STRING: admin:${PREFECT_PASSWORD:?choose a password for the UI}
+      PREFECT_SERVER_UI_API_URL: http://127.0.0.1:4200/api
+      PREFECT_SERVER_UI_STATIC_DIRECTORY: /tmp/ui
+    ports: ["127.0.0.1:4200:4200"]
+    depends_on: {database: {condition: service_healthy}}
+    healthcheck:
+      test: [CMD, python, -c, "import urllib.request as u; u.urlopen('http://127.0.0.1:4200/api/health')"]
+      interval: 5s
+      retries: 30
+
+  worker:
+    <<: *image
+    command: prefect worker start --pool training-process --type process
+    environment:
+      PREFECT_API_URL: http://prefect:4200/api
+      PREFECT_API_AUTH_STRING: admin:${PREFECT_PASSWORD:?}
+      AWS_ACCESS_KEY_ID: ${S3_KEY:?choose an access key}
+      AWS_SECRET_ACCESS_KEY: ${S3_SECRET:?choose a secret key}
+      AWS_ENDPOINT_URL: http://store:8333
+    stop_grace_period: 30s
+    depends_on: {prefect: {condition: service_healthy}}
+
+  store:
+    image: chrislusf/seaweedfs
+    restart: unless-stopped
+    # Only the S3 port, which asks for the keys, is reachable from outside this container.
+    command: server -dir=/data -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false -s3 -s3.ip.bind=0.0.0.0 -s3.port.iceberg=0
+    environment:
+      AWS_ACCESS_KEY_ID: ${S3_KEY:?}
+      AWS_SECRET_ACCESS_KEY: ${S3_SECRET:?}
+    ports: ["127.0.0.1:8333:8333"]
+    volumes: [store:/data]
+
+  # TensorFlow Serving's image cannot read S3, so this keeps a copy of the models on a volume, graph files last.
+  mirror:
+    image: rclone/rclone
+    restart: unless-stopped
+    entrypoint: [sh, -c]
+    command:
+      - >-
+        while sleep 15; do
+        rclone lsf -R --files-only --include '/*/saved_model.pb' "$$MODELS" > /tmp/whole
+        && rclone copy --exclude saved_model.pb "$$MODELS" /models/model
+        && rclone copy --files-from /tmp/whole "$$MODELS" /models/model
+        && rclone lsf --dirs-only "$$MODELS" > /tmp/kept
+        && for n in $$(ls /models/model); do grep -qx "$$n/" /tmp/kept || rm -r "/models/model/$$n"; done;
+        done
+    environment:
+      MODELS: store:models/${MODEL_NAME:-penguins}/models
+      RCLONE_CONFIG_STORE_TYPE: s3
+      RCLONE_CONFIG_STORE_PROVIDER: SeaweedFS
+      RCLONE_CONFIG_STORE_ENDPOINT: http://store:8333
+      RCLONE_CONFIG_STORE_ACCESS_KEY_ID: ${S3_KEY:?}
+      RCLONE_CONFIG_STORE_SECRET_ACCESS_KEY: ${S3_SECRET:?}
+    volumes: [models:/models]
+
+  serving:
+    image: tensorflow/serving
+    restart: unless-stopped
+    environment: {MODEL_NAME: model}
+    ports: ["127.0.0.1:8501:8501"]
+    volumes: [models:/models:ro]
+
+volumes: {database: {}, store: {}, models: {}}

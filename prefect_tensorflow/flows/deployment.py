@@ -1,0 +1,61 @@
+"""Serves the flows from this machine, as deployments."""
+
+from typing import Any
+
+import prefect
+from prefect.automations import Automation
+from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
+from prefect.settings import get_current_settings
+from prefect.types.entrypoint import EntrypointType
+from pydantic import ValidationError
+
+from prefect_tensorflow.errors import InvalidSpecError, quoted
+from prefect_tensorflow.flows.prediction import prediction_flow
+from prefect_tensorflow.flows.training import training_flow
+from prefect_tensorflow.spec import Spec
+
+TAG = "prefect-tensorflow"
+HEARTBEAT = {"PREFECT_FLOWS_HEARTBEAT_FREQUENCY": "30"}
+
+# A run whose process is gone cannot say so itself, and would hold its deployment's one slot.
+CRASH_DETECTION: dict[str, Any] = {
+    "name": "prefect-tensorflow: mark silent runs as crashed",
+    "trigger": {
+        "type": "event",
+        "posture": "Proactive",
+        "match": {"prefect.resource.id": "prefect.flow-run.*"},
+        "match_related": {"prefect.resource.id": f"prefect.tag.{TAG}"},
+        "after": ["prefect.flow-run.heartbeat"],
+        "expect": ["prefect.flow-run.*"],
+        "for_each": ["prefect.resource.id"],
+        "threshold": 1,
+        "within": 90,
+    },
+    "actions": [{"type": "change-flow-run-state", "state": "CRASHED", "message": "No heartbeat for 90 seconds."}],
+}
+
+
+def serve(spec: Spec, cron: str | None) -> None:
+    """Runs until it is interrupted, which pauses the schedule."""
+    if not get_current_settings().api.url:
+        raise InvalidSpecError(
+            "Schedules and the UI need a Prefect server. Start one with `prefect server start`, "
+            "and set PREFECT_API_URL=http://127.0.0.1:4200/api."
+        )
+    shared: dict[str, Any] = {
+        "name": spec.name,
+        "parameters": {"spec": spec.model_dump(mode="json")},
+        "tags": [TAG],
+        "job_variables": {"env": HEARTBEAT},
+        "entrypoint_type": EntrypointType.MODULE_PATH,
+    }
+    one_at_a_time = ConcurrencyLimitConfig(limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW)
+    try:
+        training = training_flow.to_deployment(cron=cron, concurrency_limit=one_at_a_time, **shared)
+    except ValidationError:
+        raise InvalidSpecError(f'--cron: {quoted(cron)} is no cron expression, such as "0 3 * * *".') from None
+    try:
+        Automation.read(name=CRASH_DETECTION["name"])
+    except ValueError:
+        Automation(**CRASH_DETECTION).create()
+    prefect.serve(training, prediction_flow.to_deployment(**shared))  # type: ignore[arg-type]

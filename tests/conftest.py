@@ -1,0 +1,57 @@
+import os
+import tempfile
+
+# Before any import reads them. No test may reach a host other than this one, or the developer's own Prefect.
+for name in [name for name in os.environ if name.startswith(("PREFECT_", "AWS_"))]:
+    del os.environ[name]
+_HOME = tempfile.TemporaryDirectory(prefix="prefect-home-")
+os.environ.update(
+    PREFECT_HOME=_HOME.name,
+    PREFECT_SERVER_ANALYTICS_ENABLED="false",
+    DO_NOT_TRACK="1",
+    AWS_EC2_METADATA_DISABLED="true",
+    NO_GCE_CHECK="true",
+    TF_CPP_MIN_LOG_LEVEL="2",
+)
+
+import logging  # noqa: E402
+
+import hypothesis  # noqa: E402
+import pytest  # noqa: E402
+from servers import PrefectServer, S3Server  # noqa: E402
+from support import customers, write_csv  # noqa: E402
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """A folder with data.csv."""
+    write_csv(tmp_path / "data.csv", customers())
+    return tmp_path
+
+
+@pytest.fixture
+def messages():
+    """What the package logs."""
+    logged = []
+    handler = logging.Handler()
+    handler.emit = lambda record: logged.append(record.getMessage())
+    log = logging.getLogger("prefect_tensorflow")
+    log.setLevel(logging.DEBUG)
+    log.addHandler(handler)
+    yield logged
+    log.removeHandler(handler)
+
+
+@pytest.fixture(scope="session")
+def prefect_server(tmp_path_factory):
+    with PrefectServer(tmp_path_factory.mktemp("prefect")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    with S3Server(tmp_path_factory.mktemp("s3")) as server:
+        yield server

@@ -1,0 +1,148 @@
+"""Real servers on loopback."""
+
+import contextlib
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+
+import httpx
+import psutil
+import pytest
+from support import wait_for
+
+
+def program(name):
+    """The path of a program that tests may do without, except in CI."""
+    if not (path := shutil.which(name)):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not on PATH")
+    return path
+
+
+def free_ports(count):
+    with contextlib.ExitStack() as stack:
+        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+
+
+def kill_tree(process):
+    """Kills a process that a test started, and all that it started."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        for member in [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                member.kill()
+    process.wait()
+
+
+@contextlib.contextmanager
+def running(arguments, log, env=None, **options):
+    with open(log, "ab") as output:
+        process = subprocess.Popen(
+            list(map(str, arguments)), stdout=output, stderr=output, env=os.environ | (env or {}), **options
+        )
+    try:
+        yield process
+    finally:
+        if process.poll() is None:
+            kill_tree(process)
+
+
+class Server:
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+    def start(self):
+        self._running = contextlib.ExitStack()
+        process = self._running.enter_context(running(self.arguments, self.folder / "log", self.server_env))
+
+        def is_up():
+            assert process.poll() is None, (self.folder / "log").read_text()[-2000:]
+            with contextlib.suppress(httpx.HTTPError, OSError):
+                return self.answers()
+            return False
+
+        wait_for(is_up, 180, pause=0.3)
+
+    def stop(self):
+        self._running.close()
+
+
+class PrefectServer(Server):
+    def __init__(self, folder):
+        (port,) = free_ports(1)
+        self.folder, self.url = folder, f"http://127.0.0.1:{port}"
+        self.env = {"PREFECT_API_URL": f"{self.url}/api"}
+        self.server_env = self.env | {
+            "PREFECT_HOME": str(folder),
+            "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(folder / "ui"),
+        }
+        self.arguments = [sys.executable, "-m", "prefect", "server", "start", "--host", "127.0.0.1", "--port", port]
+
+    def answers(self):
+        return httpx.get(f"{self.url}/api/health").is_success
+
+    def api(self, path, method="POST", **body):
+        response = httpx.request(method, f"{self.url}/api/{path}", json=body if method != "GET" else None, timeout=60)
+        response.raise_for_status()
+        return response.json() if response.content else None
+
+    def runs_named(self, name):
+        return self.api("flow_runs/filter", flow_runs={"name": {"like_": f"{name} "}}, sort="START_TIME_ASC")
+
+    def runs_of(self, deployment):
+        return self.api("flow_runs/filter", deployments={"id": {"any_": [deployment]}}, sort="EXPECTED_START_TIME_ASC")
+
+    def of_run(self, kind, run):
+        by_run = (
+            {"flow_runs": {"id": {"any_": [run]}}} if kind != "logs" else {"logs": {"flow_run_id": {"any_": [run]}}}
+        )
+        return self.api(f"{kind}/filter", **by_run)
+
+
+class S3Server(Server):
+    KEY, SECRET = "test-key", "test-secret-6c1f9a"
+
+    def __init__(self, folder):
+        import s3fs
+
+        names = [f"{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
+        ports = dict(zip(names, free_ports(len(names)), strict=True))
+        identity = {
+            "name": "test",
+            "credentials": [{"accessKey": self.KEY, "secretKey": self.SECRET}],
+            "actions": ["Admin", "Read", "Write", "List"],
+        }
+        (folder / "identities.json").write_text(json.dumps({"identities": [identity]}))
+        self.folder, self.server_env = folder, {}
+        self.options = {"key": self.KEY, "secret": self.SECRET, "endpoint_url": f"http://127.0.0.1:{ports['s3.port']}"}
+        self.env = {
+            "AWS_ACCESS_KEY_ID": self.KEY,
+            "AWS_SECRET_ACCESS_KEY": self.SECRET,
+            "AWS_ENDPOINT_URL": self.options["endpoint_url"],
+        }
+        self.fs = s3fs.S3FileSystem(**self.options, use_listings_cache=False)
+        self.arguments = [
+            *(
+                program("weed"),
+                "server",
+                f"-dir={folder}",
+                "-ip=127.0.0.1",
+                "-ip.bind=127.0.0.1",
+                "-master.telemetry=false",
+            ),
+            *("-master.volumeSizeLimitMB=256", "-volume.max=100", "-s3", "-s3.port.iceberg=0"),
+            f"-s3.config={folder / 'identities.json'}",
+            *(f"-{name}={port}" for name, port in ports.items()),
+        ]
+
+    def answers(self):
+        httpx.get(self.options["endpoint_url"])
+        if not self.fs.exists("bucket"):
+            self.fs.mkdir("bucket")
+        self.fs.pipe_file("bucket/ready", b"yes")
+        return True
