@@ -30,6 +30,11 @@ if TYPE_CHECKING:
     from prefect_tensorflow.flows.prediction import prediction_flow as prediction_flow
     from prefect_tensorflow.flows.result import RunResult as RunResult
     from prefect_tensorflow.flows.training import training_flow as training_flow
+    from prefect_tensorflow.plugins import CustomMetric as CustomMetric
+    from prefect_tensorflow.plugins import CustomModel as CustomModel
+    from prefect_tensorflow.plugins import CustomReader as CustomReader
+    from prefect_tensorflow.plugins import EvaluationHook as EvaluationHook
+    from prefect_tensorflow.plugins import TrainingHook as TrainingHook
     from prefect_tensorflow.spec import Spec as Spec
 
 _EXPORTS = {
@@ -42,6 +47,11 @@ _EXPORTS = {
     "spec_for": "flows.data",
     "to_feature_spec": "flows.data",
     "StorageCredentials": "blocks",
+    "CustomModel": "plugins",
+    "CustomReader": "plugins",
+    "CustomMetric": "plugins",
+    "TrainingHook": "plugins",
+    "EvaluationHook": "plugins",
     "PrefectTensorFlowError": "errors",
     "InvalidSpecError": "errors",
     "InvalidDataError": "errors",

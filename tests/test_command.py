@@ -20,7 +20,11 @@ ENDLESS = {"epochs": 0, "max_steps": 10**9, "xla": False, "checkpoint_every_seco
 
 def imported_by(finished):
     """With PYTHONPROFILEIMPORTTIME set."""
-    return {line.rpartition("|")[2].strip() for line in finished.stderr.splitlines() if line.startswith("import time")}
+    return {
+        line.rpartition("|")[2].strip().partition(".")[0]
+        for line in finished.stderr.splitlines()
+        if line.startswith("import time")
+    }
 
 
 def is_gone(process):

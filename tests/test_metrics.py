@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from sklearn import metrics as reference
 
 from prefect_tensorflow.evaluation import bootstrap, gates
-from prefect_tensorflow.evaluation.metrics import Classified, Regressed, metric_names
+from prefect_tensorflow.evaluation.metrics import Classified, Regressed, metrics_of
 from prefect_tensorflow.spec.evaluation import Evaluate
 
-BINARY = metric_names("classification", 2)
+BINARY = metrics_of("classification", 2)
 
 
 def binary(truth, scores):

@@ -199,7 +199,11 @@ def test_only_what_a_change_touches_is_done_again(folder, messages):
 
 def test_a_warm_start_follows_values_and_classes_to_their_new_places(tmp_path):
     write_csv(tmp_path / "days" / "1.csv", customers())
-    settings = {"data": {"train": "days", "window": 1}, "checks": {"drift": "ignore", "suspect_labels": "ignore"}, "evaluate__default_gate": False}
+    settings = {
+        "data": {"train": "days", "window": 1},
+        "checks": {"drift": "ignore", "suspect_labels": "ignore"},
+        "evaluate__default_gate": False,
+    }
     before = serving(run_steps(spec_in(tmp_path, **settings)).model)
     table = customers(seed=1, age=np.linspace(30, 70, 400).round(3))
     table["plan"][:250], table["churned"][:9] = ["new"] * 100 + ["pro"] * 150, ["maybe"] * 9

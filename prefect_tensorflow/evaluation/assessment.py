@@ -1,10 +1,13 @@
 """The heavy part of `evaluate`: scores the exported candidate and the current model on the raw test rows."""
 
+from dataclasses import dataclass, field
+
 import numpy as np
 import tensorflow as tf
 
 from prefect_tensorflow.evaluation import bootstrap, gates
-from prefect_tensorflow.evaluation.metrics import Outcomes, metric_names
+from prefect_tensorflow.evaluation.custom_metrics import WithCustomMetrics
+from prefect_tensorflow.evaluation.metrics import Metrics, Outcomes, metrics_of
 from prefect_tensorflow.evaluation.outcomes import (
     Scored,
     judged_outputs,
@@ -16,19 +19,31 @@ from prefect_tensorflow.evaluation.outcomes import (
 from prefect_tensorflow.evaluation.report.page import Report
 from prefect_tensorflow.evaluation.results import Evaluation, Scores, Validation
 from prefect_tensorflow.evaluation.slicing import slices_of
+from prefect_tensorflow.execution import plugins
 from prefect_tensorflow.features import records
+from prefect_tensorflow.plugins import CustomMetric, EvaluationHook
 from prefect_tensorflow.preprocessing.dataset import Dataset
-from prefect_tensorflow.serving.candidates import Candidate
+from prefect_tensorflow.serving.candidates import Candidate, Card
 from prefect_tensorflow.serving.probes import Probe
 from prefect_tensorflow.serving.scoring import Scorer
 from prefect_tensorflow.serving.versions import Version
 from prefect_tensorflow.spec import Spec
+from prefect_tensorflow.spec.evaluation import Evaluate
 from prefect_tensorflow.storage.entries import DamagedFileError, Entry
 from prefect_tensorflow.storage.workspace import Workspace
-from prefect_tensorflow.training.shards import Shards, scan_size
+from prefect_tensorflow.training.shards import Shards
 
 _SHUFFLED_ROWS = 2000
 _MOST_SHUFFLED_COLUMNS = 100
+
+
+@dataclass
+class _Measured:
+    scores: Scores
+    slices: dict[str, dict[str, Scores]] = field(default_factory=dict)
+    trivial: Metrics = field(default_factory=dict)
+    skill: float | None = None
+    outcomes: list[Outcomes] = field(default_factory=list)
 
 
 @tf.autograph.experimental.do_not_convert
@@ -45,51 +60,66 @@ def assess(
     candidate.probe.load(workspace, Probe).check(scorer)
     rival, comparison = _rival(current, dataset, workspace)
     scorers = [scorer, rival] if rival else [scorer]
-    names = metric_names(layout.task, len(candidate.card.classes))
     shards = Shards(dataset, workspace)
-    with shards.reading():
-        batches = shards.rows(dataset.shards["test"], layout.columns)
-        scored = Scored.of(batches, scorers, layout, settings.sliced_columns)
+    with shards.reading(), plugins.blaming():
+        scored = Scored.of(
+            shards.rows(dataset.shards["test"], layout.columns), scorers, layout, settings.sliced_columns
+        )
+        measured = _measure(scored, [scorer.card for scorer in scorers], settings, dataset, workspace)
         importance = _importance(scorer, shards) if scored else {}
-
-    outcomes: list[Outcomes] = []
-    overall, trivial, skill = bootstrap.score(names, None, None, np.zeros(0)), {}, None
-    slices: dict[str, dict[str, Scores]] = {}
-    if scored and scored.weights.sum():
-        truth, weights = scored.columns[layout.target or ""], scored.weights
-        positive = settings.positive_label
-        outcomes = [outcomes_of(s.card, truth, of, positive) for s, of in zip(scorers, scored.outputs, strict=True)]
-
-        def score(rows: np.ndarray) -> Scores:
-            return bootstrap.score(
-                names, outcomes[0].take(rows), outcomes[1].take(rows) if rival else None, weights[rows]
-            )
-
-        overall = score(np.arange(len(weights)))
-        for name in settings.sliced_columns:
-            by_value = slices_of(layout[name], scored.columns[name], any(gate.slice == name for gate in settings.gates))
-            slices[name] = {value: score(rows) for value, rows in by_value.items()}
-        guesses = trivial_outputs(candidate.card, dataset.load_statistics(workspace)["train"], len(weights))
-        guessed = outcomes_of(candidate.card, truth, guesses, positive)
-        trivial, skill = guessed.metrics(weights), skill_of(outcomes[0], guessed, weights)
+        metrics = {name: estimate.value for name, estimate in measured.scores.candidate.items()}
+        hooks = [plugins.load(hook, EvaluationHook, "evaluate.hooks") for hook in settings.hooks]
+        objections = [str(reason) for hook in hooks if (reason := hook.after_evaluation(dict(metrics), scorer.model))]
 
     evaluation = Evaluation(
         entries=[entry.path, candidate.entry, dataset.entry, *([validation.entry] if validation else [])],
         candidate=candidate.identity,
-        scores=overall,
-        trivial=trivial,
-        skill=skill and skill[0],  # type: ignore[arg-type]
-        slices=slices,
+        scores=measured.scores,
+        trivial=measured.trivial,
+        skill=measured.skill,
+        slices=measured.slices,
         importance=importance,
-        baseline=current and current.number,  # type: ignore[arg-type]
-        baseline_candidate=current and current.candidate,  # type: ignore[arg-type]
+        baseline=current.number if current else None,
+        baseline_candidate=current.candidate if current else None,
         comparison=comparison,
         moving_columns=validation.moving_columns if validation else [],
-        verdict=gates.judge(settings, overall, slices, comparison),
+        verdict=gates.judge(settings, measured.scores, measured.slices, comparison, objections),
     )
     attempt = entry.attempt()
-    page = Report(spec, dataset, workspace, validation, current).of_model(candidate, evaluation, outcomes)
+    page = Report(spec, dataset, workspace, validation, current).of_model(candidate, evaluation, measured.outcomes)
     attempt.commit(evaluation.but(report=attempt.write("report.html", page.encode())))
+
+
+def _measure(
+    scored: Scored | None, cards: list[Card], settings: Evaluate, dataset: Dataset, workspace: Workspace
+) -> _Measured:
+    """`cards` are the candidate's, and then the current model's if it is compared."""
+    layout = dataset.layout
+    custom = [plugins.load(metric, CustomMetric, "evaluate.metrics") for metric in settings.metrics]
+    names = metrics_of(layout.task, len(cards[0].classes)) | {
+        metric.name: not metric.higher_is_better for metric in custom
+    }
+    if scored is None or not scored.weights.sum():
+        return _Measured(bootstrap.score(names, None, None, np.zeros(0)))
+    truth, weights = scored.columns[layout.target or ""], scored.weights
+    guesses = trivial_outputs(cards[0], dataset.load_statistics(workspace)["train"], len(weights))
+    models = list(zip([cards[0], *cards], [guesses, *scored.outputs], strict=True))
+    plain = [outcomes_of(card, truth, outputs, settings.positive_label) for card, outputs in models]
+    trivial, own, *rival = (
+        WithCustomMetrics.of(o, custom, card, truth, outputs) for o, (card, outputs) in zip(plain, models, strict=True)
+    )
+
+    def score(rows: np.ndarray) -> Scores:
+        return bootstrap.score(names, own.take(rows), rival[0].take(rows) if rival else None, weights[rows])
+
+    slices = {}
+    for name in settings.sliced_columns:
+        by_value = slices_of(layout[name], scored.columns[name], any(gate.slice == name for gate in settings.gates))
+        slices[name] = {value: score(rows) for value, rows in by_value.items()}
+    skill = skill_of(own, trivial, weights)
+    return _Measured(
+        score(np.arange(len(weights))), slices, trivial.metrics(weights), skill[0] if skill else None, plain[1:]
+    )
 
 
 def _rival(current: Version | None, dataset: Dataset, workspace: Workspace) -> tuple[Scorer | None, str]:
@@ -112,7 +142,7 @@ def _importance(scorer: Scorer, shards: Shards) -> dict[str, float]:
     columns = [column.name for column in card.columns if column.name != card.key]
     if not card.target or not 1 < len(columns) <= _MOST_SHUFFLED_COLUMNS:
         return {}
-    size = min(_SHUFFLED_ROWS, scan_size(test))
+    size = min(_SHUFFLED_ROWS, shards.scan_size(test))
     stride = min(-(-shards.dataset.rows.test // size), 100)
     sample = next(iter(shards.records(test).shard(stride, 0).batch(size)))
     raw = records.parse(sample, shards.dataset.layout.columns)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from prefect_tensorflow.evaluation.metrics import Floats, Metrics, Outcomes
+from prefect_tensorflow.evaluation.metrics import Directions, Floats, Metrics, Outcomes
 from prefect_tensorflow.evaluation.results import Estimate, Scores
 
 _RESAMPLES = 200
@@ -10,7 +10,7 @@ _MOST_ROWS = 5_000
 """Above this many rows, the spread is measured on a sample of them and scaled down by the square root of its share."""
 
 
-def score(names: list[str], candidate: Outcomes | None, current: Outcomes | None, weights: Floats) -> Scores:
+def score(names: Directions, candidate: Outcomes | None, current: Outcomes | None, weights: Floats) -> Scores:
     if candidate is None or not weights.sum():
         return Scores(rows=len(weights), candidate=dict.fromkeys(names, Estimate(value=None)))
     models = [candidate, current] if current else [candidate]
@@ -29,7 +29,10 @@ def score(names: list[str], candidate: Outcomes | None, current: Outcomes | None
     errors = np.array([measure(sampled, resample) for resample in resamples]) - measure(sampled, weights[sample])
     errors *= (len(sample) / len(weights)) ** 0.5
     first, *others = (
-        {name: _estimate(exact[row, column], errors[:, row, column]) for column, name in enumerate(names)}
+        {
+            name: _estimate(exact[row, column], errors[:, row, column]).but(lower_is_better=names[name])
+            for column, name in enumerate(names)
+        }
         for row in range(len(exact))
     )
     comparison = {"current": others[0], "change": others[1]} if current else {}

@@ -2,6 +2,7 @@
 
 from prefect_tensorflow.evaluation import validate_step
 from prefect_tensorflow.evaluation.results import Evaluation, Validation
+from prefect_tensorflow.execution.plugins import inspect_plugins
 from prefect_tensorflow.execution.runs import CPU_ONLY, Run, Work
 from prefect_tensorflow.preprocessing.dataset import Dataset
 from prefect_tensorflow.serving import versions
@@ -17,7 +18,7 @@ def evaluate(run: Run, dataset: Dataset, candidate: Candidate) -> Evaluation:
 
     def assess(entry: Entry) -> None:
         # A flow of the user's own may have left `validate` out.
-        checked = Entry(workspace=workspace, kind="validate", inputs=validate_step.inputs_of(spec, dataset))
+        checked = Entry(workspace=workspace, kind="validate", inputs=validate_step.inputs_of(run, dataset))
         arguments = {"candidate": candidate, "validation": checked.load(Validation), "current": current}
         run.call(WORK, spec=spec, dataset=dataset, entry=entry, **arguments)
 
@@ -27,5 +28,6 @@ def evaluate(run: Run, dataset: Dataset, candidate: Candidate) -> Evaluation:
             return True
         return stored.baseline_candidate == current.candidate or current.settles(candidate.identity)
 
-    inputs = {"model": candidate.identity, "data": dataset.identity, "evaluate": spec.evaluate}
+    sources = inspect_plugins(run).sources_under("evaluate")
+    inputs = {"model": candidate.identity, "data": dataset.identity, "evaluate": spec.evaluate, "source": sources}
     return run.obtain("evaluate", inputs, Evaluation, assess, still_holds)

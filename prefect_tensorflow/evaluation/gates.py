@@ -1,9 +1,9 @@
 """Decides whether a candidate may be published, and says why."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from prefect_tensorflow.errors import quoted
-from prefect_tensorflow.evaluation.metrics import LOWER_IS_BETTER, shown
+from prefect_tensorflow.evaluation.metrics import shown
 from prefect_tensorflow.evaluation.results import GateResult, Scores, Verdict
 from prefect_tensorflow.preprocessing.dataset import Dataset
 from prefect_tensorflow.serving.candidates import Card
@@ -15,8 +15,15 @@ ERROR_TOLERANCE = 0.02
 """Of the default gate, for an error: as a share of the current model's."""
 
 
-def judge(settings: Evaluate, overall: Scores, slices: dict[str, dict[str, Scores]], comparison: str) -> Verdict:
-    results: list[GateResult] = []
+def judge(
+    settings: Evaluate,
+    overall: Scores,
+    slices: dict[str, dict[str, Scores]],
+    comparison: str,
+    objections: Iterable[str] = (),
+) -> Verdict:
+    """`objections` are those of hooks."""
+    results = [_result(False, objection.rstrip(".")) for objection in objections]
     for gate in settings.gates:
         if gate.slice is None or not slices.get(gate.slice):
             results += _apply(gate, overall, gate.metric)
@@ -96,7 +103,7 @@ def _default_gate(scores: Scores) -> GateResult:
     """Fails a loss in the main metric that exceeds the tolerance, unless chance could explain it."""
     defined = (name for name, change in scores.change.items() if change.value is not None)
     metric = next(defined, next(iter(scores.change)))
-    is_error = metric in LOWER_IS_BETTER
+    is_error = scores.candidate[metric].lower_is_better
     tolerance = ERROR_TOLERANCE * (scores.current[metric].value or 0) if is_error else SCORE_TOLERANCE
     result, change = _compare(metric, scores, metric, tolerance), scores.change[metric]
     if (
@@ -115,7 +122,7 @@ def _compare(metric: str, scores: Scores, subject: str, allowed: float) -> GateR
     values = (
         f"{shown(scores.candidate[metric].value)} against the current model's {shown(scores.current[metric].value)}"
     )
-    worse_by = change if metric in LOWER_IS_BETTER else -change
+    worse_by = change if scores.candidate[metric].lower_is_better else -change
     return _result(worse_by <= allowed, f"{subject} is {values}, and may be worse by {allowed:.3g}")
 
 

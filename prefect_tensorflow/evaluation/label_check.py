@@ -11,7 +11,7 @@ from prefect_tensorflow.serving.scoring import Scorer
 from prefect_tensorflow.serving.versions import Version
 from prefect_tensorflow.storage.entries import DamagedFileError
 from prefect_tensorflow.storage.workspace import Workspace
-from prefect_tensorflow.training.shards import Shards, scan_size
+from prefect_tensorflow.training.shards import Shards
 
 _SCORED_ROWS = 20_000
 
@@ -34,7 +34,7 @@ def skills(
     def skill_on(file: int) -> tuple[float, float] | None:
         shards = [shard for of_split in dataset.shards.values() for shard in of_split if shard.source == file]
         sample = source.records(shards).shard(sum(shard.rows for shard in shards) // _SCORED_ROWS + 1, 0)
-        batches = sample.batch(scan_size(shards)).map(lambda batch: records.parse(batch, layout.columns))
+        batches = sample.batch(source.scan_size(shards)).map(lambda batch: records.parse(batch, layout.columns))
         if not (scored := Scored.of(batches, [scorer], layout, [])):
             return None
         truth = scored.columns[layout.target or ""]

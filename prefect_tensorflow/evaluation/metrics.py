@@ -12,7 +12,10 @@ Floats = npt.NDArray[np.float64]
 Metrics = dict[str, float | None]
 """None for a metric that these rows leave undefined, such as the AUC of one class."""
 
-LOWER_IS_BETTER = {"log_loss", "rmse", "mae"}
+Directions = dict[str, bool]
+"""For each metric, whether lower is better."""
+
+_LOSSES = {"log_loss", "rmse", "mae"}
 _SMALLEST_PROBABILITY = 1e-15
 
 
@@ -123,13 +126,14 @@ class Regressed(Outcomes):
         return type(self)(self.truth[rows], self.predicted[rows])
 
 
-def metric_names(task: str, classes: int) -> list[str]:
+def metrics_of(task: str, classes: int) -> Directions:
     """The first is the task's main metric."""
+    names = ["accuracy", "log_loss", "auc", "f1"]
     if task == "regression":
-        return ["rmse", "mae", "r2"]
-    if classes == 2:
-        return ["auc", "accuracy", "log_loss", "average_precision", "precision", "recall", "f1"]
-    return ["accuracy", "log_loss", "auc", "f1"]
+        names = ["rmse", "mae", "r2"]
+    elif classes == 2:
+        names = ["auc", "accuracy", "log_loss", "average_precision", "precision", "recall", "f1"]
+    return {name: name in _LOSSES for name in names}
 
 
 def shown(value: float | None) -> str:

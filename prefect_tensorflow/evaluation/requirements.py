@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from prefect_tensorflow.errors import InvalidDataError, InvalidSpecError, listed, quoted, suggestion
-from prefect_tensorflow.evaluation.metrics import metric_names
+from prefect_tensorflow.evaluation.metrics import metrics_of
 from prefect_tensorflow.features.labels import classes_in, find_label
 from prefect_tensorflow.features.schema import USUAL_MISSING_MARKS
 from prefect_tensorflow.features.statistics import Statistics, StatisticsByPart
@@ -16,7 +16,9 @@ MAX_CLASSES = 10_000
 _NUMBER = re.compile(r"[-+]?[\d.,]+")
 
 
-def require_usable(spec: Spec, dataset: Dataset, statistics: StatisticsByPart) -> tuple[list[str], list[str]]:
+def require_usable(
+    spec: Spec, dataset: Dataset, statistics: StatisticsByPart, custom_metrics: list[str]
+) -> tuple[list[str], list[str]]:
     """The classes, and warnings about what is odd but will do."""
     warnings = _check_sizes(spec, dataset)
     layout, training = dataset.layout, statistics["train"]
@@ -32,7 +34,7 @@ def require_usable(spec: Spec, dataset: Dataset, statistics: StatisticsByPart) -
             )
     if layout.weight and not ((weights := training[layout.weight].numbers) and weights.mean):
         raise InvalidDataError(f"train.weight_column: every training row has the weight 0 in {quoted(layout.weight)}.")
-    _check_settings(spec, dataset, classes)
+    _check_settings(spec, dataset, classes, custom_metrics)
     return classes, [*warnings, *_mixed_columns(spec, dataset, training)]
 
 
@@ -84,7 +86,7 @@ def _classes(spec: Spec, dataset: Dataset, training: Statistics) -> list[str]:
     return classes_in(counts)
 
 
-def _check_settings(spec: Spec, dataset: Dataset, classes: list[str]) -> None:
+def _check_settings(spec: Spec, dataset: Dataset, classes: list[str], custom_metrics: list[str]) -> None:
     """Those that only the data can show to be wrong."""
     weights = spec.train.class_weights
     for_classes = {
@@ -101,7 +103,7 @@ def _check_settings(spec: Spec, dataset: Dataset, classes: list[str]) -> None:
             raise InvalidSpecError(
                 f"{key}: no training row has the label {quoted(label)}. {suggestion(label, classes)}"
             )
-    metrics = metric_names(dataset.layout.task, len(classes))
+    metrics = [*metrics_of(dataset.layout.task, len(classes)), *custom_metrics]
     for index, gate in enumerate(spec.evaluate.gates):
         if gate.metric not in metrics:
             raise InvalidSpecError(

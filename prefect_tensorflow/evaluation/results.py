@@ -41,6 +41,7 @@ class Validation(Record):
 
 class Estimate(Record):
     value: float | None
+    lower_is_better: bool = False
     low: float | None = None
     high: float | None = None
     """With `low`, the 95% bootstrap interval."""

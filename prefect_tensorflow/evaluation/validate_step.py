@@ -8,6 +8,7 @@ from prefect_tensorflow.evaluation.checks import Inspector
 from prefect_tensorflow.evaluation.gates import obstacle_to_scoring
 from prefect_tensorflow.evaluation.requirements import require_usable
 from prefect_tensorflow.evaluation.results import Validation
+from prefect_tensorflow.execution.plugins import inspect_plugins
 from prefect_tensorflow.execution.runs import CPU_ONLY, Run, Work
 from prefect_tensorflow.features.plan import FeaturePlan, plan_features
 from prefect_tensorflow.features.statistics import Statistics
@@ -17,7 +18,6 @@ from prefect_tensorflow.preprocessing.survey import Survey
 from prefect_tensorflow.serving import versions
 from prefect_tensorflow.serving.candidates import STATISTICS
 from prefect_tensorflow.serving.versions import Version
-from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.storage.entries import DamagedFileError, Entry
 
 _LABEL_CHECK = Work("prefect_tensorflow.evaluation.label_check:skills", CPU_ONLY)
@@ -30,7 +30,7 @@ def validate(run: Run, dataset: Dataset) -> Validation:
     kept = Survey.kept(run.spec, run.workspace)
     validation = run.obtain(
         "validate",
-        inputs_of(run.spec, dataset),
+        inputs_of(run, dataset),
         Validation,
         lambda entry: _check(run, dataset, entry, kept is not None),
     )
@@ -42,10 +42,11 @@ def validate(run: Run, dataset: Dataset) -> Validation:
     return validation
 
 
-def inputs_of(spec: Spec, dataset: Dataset) -> dict[str, Any]:
+def inputs_of(run: Run, dataset: Dataset) -> dict[str, Any]:
+    spec = run.spec
     return {
         "data": dataset.identity,
-        "files": [file.name for file in dataset.files],
+        "files": {file.name: file.digest for file in dataset.files},
         "checks": spec.checks,
         "features": spec.features,
         "ignore": sorted(spec.ignore),
@@ -53,6 +54,7 @@ def inputs_of(spec: Spec, dataset: Dataset) -> dict[str, Any]:
         "train": {"class_weights": spec.train.class_weights},
         "evaluate": {
             "metrics": [gate.metric for gate in spec.evaluate.gates],
+            "custom_metrics": inspect_plugins(run).metrics,
             "slices": spec.evaluate.sliced_columns,
             "positive_label": spec.evaluate.positive_label,
         },
@@ -70,7 +72,7 @@ def _check(run: Run, dataset: Dataset, entry: Entry, has_kept_schema: bool) -> N
     # Without its columns, a file fails every later check too, and those would hide the cause.
     if not inspector.has_stopped:
         statistics = dataset.load_statistics(workspace)
-        classes, warnings = require_usable(spec, dataset, statistics)
+        classes, warnings = require_usable(spec, dataset, statistics, inspect_plugins(run).metrics)
         for warning in warnings:
             inspector.warn("sizes_and_labels", warning)
         plan = plan_features(spec, layout, statistics["train"], dataset.rows.read)

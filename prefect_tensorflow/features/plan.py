@@ -29,6 +29,7 @@ def plan_features(spec: Spec, schema: Schema, training: Statistics, all_rows: in
     features: list[Feature] = []
     left_out = {}
     has_role = {schema.target, schema.key, schema.weight, *spec.ignore}
+    has_role.update(name for column in schema.columns for name in column.size_columns)
     for column in (column for column in schema.columns if column.name not in has_role):
         if chosen := [feature for feature in spec.features if feature.column == column.name]:
             if column.type == "vector" and column.length is None:
@@ -41,6 +42,8 @@ def plan_features(spec: Spec, schema: Schema, training: Statistics, all_rows: in
     if not features:
         reasons = "".join(f" {quoted(name)} {reason}." for name, reason in list(left_out.items())[:5])
         raise InvalidDataError(f"No column is left to learn from.{reasons} List a column under features to use it.")
+    if spec.model.type == "cnn" and not any(feature.type == "image" for feature in features):
+        raise InvalidSpecError("model: cnn needs an image feature, and there is none. Declare one, or use type: dnn.")
     return FeaturePlan(features=features, left_out=left_out)
 
 

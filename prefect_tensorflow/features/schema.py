@@ -31,6 +31,10 @@ class Column(Record):
     missing: list[str] = []
     date_order: DateOrder | None = None
     date_format: str | None = None
+    folder: str | None = None
+    shape: list[int] | None = None
+    size_columns: list[str] = []
+    """For raw images: the columns with their height and width."""
 
 
 class Schema(Record):

@@ -108,7 +108,7 @@ class ColumnStatistics(Record):
     numbers: Numbers | None = None
     """Of numbers; of timestamps, in seconds since 1970; of a vector's elements; of other values' lengths."""
     counts: Counts | None = None
-    """Of categories, or of the tokens of sets and sequences."""
+    """Of categories, or of the members of sets."""
 
     @classmethod
     def merge(cls, parts: Sequence[Self]) -> Self:

@@ -1,5 +1,6 @@
 """Serves the flows from this machine, as deployments."""
 
+import os
 from typing import Any
 
 import prefect
@@ -15,7 +16,6 @@ from prefect_tensorflow.flows.training import training_flow
 from prefect_tensorflow.spec import Spec
 
 TAG = "prefect-tensorflow"
-HEARTBEAT = {"PREFECT_FLOWS_HEARTBEAT_FREQUENCY": "30"}
 
 # A run whose process is gone cannot say so itself, and would hold its deployment's one slot.
 CRASH_DETECTION: dict[str, Any] = {
@@ -46,7 +46,6 @@ def serve(spec: Spec, cron: str | None) -> None:
         "name": spec.name,
         "parameters": {"spec": spec.model_dump(mode="json")},
         "tags": [TAG],
-        "job_variables": {"env": HEARTBEAT},
         "entrypoint_type": EntrypointType.MODULE_PATH,
     }
     one_at_a_time = ConcurrencyLimitConfig(limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW)
@@ -58,4 +57,5 @@ def serve(spec: Spec, cron: str | None) -> None:
         Automation.read(name=CRASH_DETECTION["name"])
     except ValueError:
         Automation(**CRASH_DETECTION).create()
+    os.environ["PREFECT_FLOWS_HEARTBEAT_FREQUENCY"] = "30"  # The runs inherit it.
     prefect.serve(training, prediction_flow.to_deployment(**shared))  # type: ignore[arg-type]

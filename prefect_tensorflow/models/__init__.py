@@ -9,6 +9,8 @@ if TYPE_CHECKING:
 _FAMILIES = {
     "linear": "linear:Linear",
     "dnn": "dnn:Dnn",
+    "cnn": "cnn:Cnn",
+    "custom": "custom:UsersModel",
 }
 
 

@@ -13,6 +13,7 @@ from prefect_tensorflow.features.records import Raw
 from prefect_tensorflow.features.schema import Column, Schema
 from prefect_tensorflow.models.noise import Noise
 from prefect_tensorflow.spec import Spec
+from prefect_tensorflow.storage.workspace import Workspace
 
 Batch = dict[str, Any]
 Axes = dict[str, dict[int, list[str]]]
@@ -25,6 +26,7 @@ class Problem:
     schema: Schema
     plan: FeaturePlan
     data: TrainingData
+    workspace: Workspace
 
 
 class Learner(ABC):

@@ -3,18 +3,22 @@
 import keras
 import tensorflow as tf
 
+from prefect_tensorflow.features.encoders.base import Pixels
 from prefect_tensorflow.features.transform import Inputs, Layout
 from prefect_tensorflow.models.base import Axes
-from prefect_tensorflow.models.noise import Noise, dropout
 from prefect_tensorflow.models.embedding import Embeddings, labels_of
+from prefect_tensorflow.models.images import Convolutions
+from prefect_tensorflow.models.noise import Noise, dropout
 from prefect_tensorflow.models.supervised import Supervised
-from prefect_tensorflow.spec.models import DnnModel
+from prefect_tensorflow.spec.models import DenseLayers
 
 
 class DenseNetwork(keras.Model):
-    def __init__(self, layout: Layout, settings: DnnModel, outputs: int) -> None:
+    def __init__(self, layout: Layout, towers: dict[str, keras.Layer], settings: DenseLayers, outputs: int) -> None:
+        """A tower turns the image input of its name into [batch, `tower.width`]."""
         super().__init__(name="dnn")
         self.embeddings = Embeddings(layout)
+        self.towers = towers
         self.hidden = [
             keras.layers.Dense(units, settings.activation, name=f"hidden_{index}")
             for index, units in enumerate(settings.hidden_units)
@@ -23,10 +27,8 @@ class DenseNetwork(keras.Model):
         self.rate = settings.dropout
 
     def call(self, inputs: Inputs, noise: Noise | None) -> tf.Tensor:
-        embedded = [
-            tf.reshape(vectors, [-1, vectors.shape[1] * vectors.shape[2]]) for vectors in self.embeddings(inputs)
-        ]
-        values = tf.concat([*([inputs["dense"]] if "dense" in inputs else []), *embedded], axis=1)
+        seen = [dropout(tower(inputs[name], noise=noise), self.rate, noise) for name, tower in self.towers.items()]
+        values = tf.concat([self.embeddings.joined(inputs), *seen], axis=1)
         for layer in self.hidden:
             values = dropout(layer(values), self.rate, noise)
         return self.logits(values)
@@ -36,14 +38,18 @@ class Dnn(Supervised):
     learning_rate = 0.002
 
     def build_network(self) -> keras.Model:
-        assert isinstance(self.problem.spec.model, DnnModel)
-        return DenseNetwork(self.transform.layout, self.problem.spec.model, len(self.head.labels))
+        settings = self.problem.spec.model
+        assert isinstance(settings, DenseLayers)
+        towers = {name: self.build_tower(name, part) for name, part in self.images.items()}
+        return DenseNetwork(self.transform.layout, towers, settings, len(self.head.labels))
+
+    def build_tower(self, name: str, part: Pixels) -> keras.Layer:
+        return Convolutions(name, part, filters=None)
 
     def axes(self, network: keras.Model) -> Axes:
-        inputs = [*labels_of(self.transform.layout, "dense"), *network.embeddings.output_labels()]
-        return {
-            **network.embeddings.axes(),
-            network.hidden[0].kernel.path: {0: inputs},
-            network.logits.kernel.path: {1: self.head.labels},
-            network.logits.bias.path: {0: self.head.labels},
-        }
+        seen = [f"{name} {tower.width} {n}" for name, tower in network.towers.items() for n in range(tower.width)]
+        inputs = [*labels_of(self.transform.layout, "dense"), *network.embeddings.output_labels(), *seen]
+        axes = {**network.embeddings.axes(), network.logits.bias.path: {0: self.head.labels}}
+        axes[network.logits.kernel.path] = {1: self.head.labels}
+        axes.setdefault([*network.hidden, network.logits][0].kernel.path, {})[0] = inputs
+        return axes

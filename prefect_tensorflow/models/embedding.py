@@ -37,6 +37,11 @@ class Embeddings(keras.layers.Layer):
             )
         return embedded
 
+    def joined(self, inputs: Inputs) -> tf.Tensor:
+        """The dense inputs and all embeddings, side by side."""
+        embedded = [tf.reshape(vectors, [-1, vectors.shape[1] * vectors.shape[2]]) for vectors in self(inputs)]
+        return tf.concat([*([inputs["dense"]] if "dense" in inputs else []), *embedded], axis=1)
+
     def output_labels(self) -> list[str]:
         """What each position means when the outputs are flattened and joined."""
         widths = {name: range(self.tables[name].shape[1]) for name in self.rows}
@@ -52,4 +57,4 @@ class Embeddings(keras.layers.Layer):
 
 
 def labels_of(layout: Layout, name: str) -> list[str]:
-    return [f"{feature} {label}" for feature, part in layout.get(name, []) for label in part.labels]
+    return [f"{feature} {label}" for feature, part in layout.get(name, []) for label in getattr(part, "labels", ())]

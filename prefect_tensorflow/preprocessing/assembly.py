@@ -63,9 +63,10 @@ def assemble(
         notes = [*notes, f"{first}{f' (and {len(others)} more)' if others else ''}: {note}"]
     by_split = StatisticsByPart(parts={split: merger.total() for split, merger in statistics.items()})
     has_rejects = any(file.rows.rejected for file in files)
+    digests = {split: [shard.file.digest for shard in of_split] for split, of_split in shards.items()}
     dataset = Dataset(
         entry=entry.path,
-        identity=fingerprint_of([[processed.entry.fingerprint for processed in done], split_of]),
+        identity=fingerprint_of([recipe.layout, recipe.split, recipe.capacity, digests]),
         survey=survey,
         layout=recipe.layout,
         split=recipe.split,
@@ -78,7 +79,8 @@ def assemble(
         files_processed=files_processed,
     )
     needs = [*(shard.file for of_split in shards.values() for shard in of_split), *(d.result.statistics for d in done)]
-    attempt.commit(dataset, needs=needs, uses=[*uses, *(processed.entry.path for processed in done)])
+    images = {url: stamp for processed in done for url, stamp in processed.result.images.items()}
+    attempt.commit(dataset, needs=needs, outside=images, uses=[*uses, *(processed.entry.path for processed in done)])
 
 
 def _list_rejects(of_file: list[Processed], rejects: io.StringIO, workspace: Workspace) -> list[str]:

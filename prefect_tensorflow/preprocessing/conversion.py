@@ -1,7 +1,8 @@
 """Gives a file's batches the schema's types, and says of each row that does not fit why."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -13,14 +14,17 @@ from prefect_tensorflow.errors import quoted
 from prefect_tensorflow.features.schema import Column, align
 from prefect_tensorflow.preprocessing import values
 from prefect_tensorflow.preprocessing.cells import Cells, Mask, is_text, mask, matches, offsets_and_bytes
+from prefect_tensorflow.preprocessing.image_files import ImageFiles
 from prefect_tensorflow.preprocessing.readers import blaming
 from prefect_tensorflow.preprocessing.readers.base import Batch, Reader, Rejection, Span
 from prefect_tensorflow.preprocessing.values import numbers
 from prefect_tensorflow.preprocessing.values.parsed import AmbiguousValueError, Notation, Parsed
 from prefect_tensorflow.spec.data import DecimalMark
+from prefect_tensorflow.storage.locations import StorageOptions
 from prefect_tensorflow.storage.records import Record
 from prefect_tensorflow.storage.sources import Source
 
+_IMAGES_AT_ONCE = 128
 _MEASUREMENT = r"^\s*[<>~≈]?\s*[-+]?\d[\d.,]*\s*[^\d\s]{0,12}\s*$"
 
 DecimalHabits = dict[str, DecimalMark]
@@ -74,25 +78,38 @@ class Rows:
     rejections: list[Rejection]
     """Also of rows that the reader could not make part of the batch."""
 
-    def reject(self, rows: Mask, column: str, problem: str) -> None:
-        """A row keeps the first reason that it is given."""
+    def in_chunks(self, size: int) -> Iterator["Rows"]:
+        """Of a batch that has no typed columns yet."""
+        for start in range(0, max(len(self.lines), 1), size):
+            some, is_last = slice(start, start + size), start + size >= len(self.lines)
+            first, stop = self.lines[start] if start else 0, math.inf if is_last else self.lines[start + size]
+            raw = {name: cells.take(some).compacted() for name, cells in self.raw.items()}
+            yield Rows(
+                raw, {}, self.lines[some], self.rejected[some], [r for r in self.rejections if first <= r.line < stop]
+            )
+
+    def reject(self, rows: Mask, column: str, problem: str | Sequence[str]) -> None:
+        """`problem` is that of all, or one for each row. A row keeps the first reason that it is given."""
         for row in np.flatnonzero(rows & ~self.rejected):
-            self.rejections.append(self.describe(row, column, problem))
+            self.rejections.append(self.describe(row, column, problem if isinstance(problem, str) else problem[row]))
         self.rejected |= rows
 
     def describe(self, row: int | np.integer, column: str, problem: str) -> Rejection:
         raw = self.raw[column]
         value = raw.values[int(raw.codes[row])].as_py()
-        shown = quoted("" if value is None else value)
+        shown = (
+            f"a value of {len(value):,} bytes" if isinstance(value, bytes) else quoted("" if value is None else value)
+        )
         return Rejection(int(self.lines[row]), f"{shown} in column {quoted(column)} {problem}")
 
 
 class Converter:
     """Converts the batches of one file, and keeps count of what it meets."""
 
-    def __init__(self, source: Source, reader: Reader, habits: DecimalHabits) -> None:
+    def __init__(self, source: Source, reader: Reader, habits: DecimalHabits, options: StorageOptions) -> None:
         self.source = source
         self.reader = reader
+        self.images = ImageFiles(source, options)
         self.names: dict[str, None] = {}
         """The columns met so far, in order."""
         self.fits: dict[str, Fit] = defaultdict(Fit)
@@ -109,9 +126,11 @@ class Converter:
     def batches(self, span: Span, columns: list[Column]) -> Iterator[Rows]:
         for rows in self.raw_batches(span):
             self.detect_decimal(rows, (column.name for column in columns if column.type == "number"))
-            for column in columns:
-                self._convert(rows, column)
-            yield rows
+            # A few kilobytes of paths are many megabytes of images.
+            for some in rows.in_chunks(_IMAGES_AT_ONCE) if any(c.type == "image" for c in columns) else [rows]:
+                for column in columns:
+                    self._convert(some, column)
+                yield some
 
     def detect_decimal(self, rows: Rows, names: Iterable[str]) -> None:
         texts = [raw.values for name in names if (raw := rows.raw.get(name)) and is_text(raw.values.type)]
@@ -124,6 +143,9 @@ class Converter:
     def parse(self, rows: Rows, column: Column) -> Parsed:
         """The parsed form of each of the raw column's distinct values. An absent column is all missing."""
         raw = rows.raw.setdefault(column.name, Cells.constant(None, len(rows.lines)))
+        if column.type == "image":
+            rows.raw[column.name] = Cells(raw.to_arrow(), np.arange(len(rows.lines)))
+            return self.images.parse(rows.raw, column)
         try:
             return values.parse(raw.values, column, self.notation)
         except AmbiguousValueError as doubt:
@@ -138,7 +160,7 @@ class Converter:
         if fit.bad:
             bad = parsed.bad[raw.codes]
             fit = fit.but(example=rows.describe(bad.argmax(), column.name, parsed.problem))
-            rows.reject(bad, column.name, parsed.problem)
+            rows.reject(bad, column.name, parsed.problems or parsed.problem)
         self.fits[column.name] += fit
 
     def _named(self, batch: Batch) -> Rows:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from prefect_tensorflow.features.schema import Column
 from prefect_tensorflow.preprocessing.cells import Cells, is_bytes, is_list, is_numeric, list_lengths, mask
 from prefect_tensorflow.preprocessing.conversion import Fit
-from prefect_tensorflow.preprocessing.values import numbers, strings, timestamps
+from prefect_tensorflow.preprocessing.values import images, numbers, strings, timestamps
 from prefect_tensorflow.preprocessing.values.parsed import AmbiguousValueError, Notation, without_marks
 
 MAX_NUMBERED_CLASSES = 20
@@ -24,6 +24,8 @@ def infer(blank: Column, samples: list[pa.Array], notation: Notation, max_bad_fr
     """`blank` gives the name and what the user declared. None if no type can hold the values."""
     if any(is_list(sample.type) for sample in samples):
         return _infer_list(blank, [sample for sample in samples if is_list(sample.type)])
+    if any(map(images.are_images, samples)):
+        return blank.but(type="image")
     texts = [strings.as_text(sample) for sample in samples]
     if any(text.bad.sum() * 2 > len(sample) - sample.null_count for text, sample in zip(texts, samples, strict=True)):
         return None

@@ -75,7 +75,7 @@ def _read(
     notes = [f"Column {quoted(name)} is left out: no type can hold its values." for name in survey.unusable]
     for source in reversed(files):
         with open_reader(source, {}, data.reading, survey.names) as reader:
-            converter = Converter(source, reader, survey.decimal_habits)
+            converter = Converter(source, reader, survey.decimal_habits, {})
             first: list[dict[str, Any]] = []
             for rows in converter.batches(Span(), columns):
                 good = np.flatnonzero(~rows.rejected)

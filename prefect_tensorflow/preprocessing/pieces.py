@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -40,8 +41,13 @@ class Recipe(Record):
     reading: Reading
     decimal_habits: DecimalHabits
     compression: Literal["gzip", "none"]
+    reader_source: str | None = None
     capacity: int
     """How many of a column's commonest values are counted."""
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return fingerprint_of(self)
 
     @property
     def wanted(self) -> list[str]:
@@ -56,6 +62,8 @@ class Piece(Record):
 
 class PieceResult(Record):
     shards: list[Shard]
+    images: dict[str, str | None] = {}
+    """The stamps of the files that its rows name."""
     rejected: int
     unlabelled: int
     names: list[str]
@@ -89,12 +97,13 @@ def spans_of(source: Source, reading: Reading, wanted: list[str], workspace: Wor
 
 def _is_small(source: Source) -> bool:
     """Even if it is compressed."""
-    return source.size is not None and source.size < PIECE_BYTES // 8
+    return not source.images and source.size is not None and source.size < PIECE_BYTES // 8
 
 
-def entry_of(piece: Piece, recipe: str, workspace: Workspace) -> Entry:
-    """`recipe` is the recipe's fingerprint."""
-    inputs = {**_identity(piece.source), "role": piece.role, "span": piece.span, "recipe": recipe}
+def entry_of(piece: Piece, recipe: Recipe, workspace: Workspace) -> Entry:
+    inputs = {**_identity(piece.source), "role": piece.role, "span": piece.span, "recipe": recipe.fingerprint}
+    if any(column.type == "image" for column in recipe.layout.columns):
+        inputs["place"] = piece.source.name  # Its paths start there.
     return Entry(workspace=workspace, kind="pieces", inputs=inputs)
 
 
@@ -104,12 +113,12 @@ def _identity(source: Source) -> dict[str, Any]:
 
 def process(piece: Piece, recipe: Recipe, workspace: Workspace) -> None:
     """Doing this twice does no harm, which runners that repeat elements rely on."""
-    attempt = entry_of(piece, fingerprint_of(recipe), workspace).attempt()
+    attempt = entry_of(piece, recipe, workspace).attempt()
     writer = _ShardWriter(attempt, recipe)
     rejections: list[Rejection] = []
     unlabelled = position = 0
     with open_reader(piece.source, workspace.options, recipe.reading, recipe.wanted) as reader:
-        converter = Converter(piece.source, reader, recipe.decimal_habits)
+        converter = Converter(piece.source, reader, recipe.decimal_habits, workspace.options)
         for rows in converter.batches(piece.span, recipe.layout.columns):
             _reject_unusable(rows, recipe, piece.role)
             target = recipe.layout.target
@@ -124,6 +133,7 @@ def process(piece: Piece, recipe: Recipe, workspace: Workspace) -> None:
     statistics = StatisticsByPart(parts={label: merger.total() for label, merger in writer.statistics.items()})
     result = PieceResult(
         shards=writer.shards,
+        images=converter.images.stamps,
         rejected=len(rejections),
         unlabelled=unlabelled,
         names=list(converter.names),
@@ -133,7 +143,7 @@ def process(piece: Piece, recipe: Recipe, workspace: Workspace) -> None:
         statistics=attempt.write("statistics.json", statistics),
         rejects=attempt.write("rejects.json", json.dumps(rejections).encode()) if rejections else None,
     )
-    attempt.commit(result)
+    attempt.commit(result, outside=result.images)
 
 
 def _reject_unusable(rows: Rows, recipe: Recipe, role: SplitName) -> None:

@@ -18,7 +18,6 @@ from prefect_tensorflow.preprocessing.survey import Survey, declared_type, resol
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.spec.data import SplitName
 from prefect_tensorflow.storage.entries import Entry, in_parallel
-from prefect_tensorflow.storage.records import fingerprint_of
 from prefect_tensorflow.storage.sources import Source
 from prefect_tensorflow.storage.workspace import Workspace
 
@@ -26,14 +25,19 @@ log = logging.getLogger(__name__)
 
 
 def preprocess(
-    spec: Spec, entry: Entry, sources: dict[SplitName, list[Source]], kept: Survey | None, afresh: bool
+    spec: Spec,
+    entry: Entry,
+    sources: dict[SplitName, list[Source]],
+    kept: Survey | None,
+    reader_source: str | None,
+    afresh: bool,
 ) -> None:
     workspace = entry.workspace
     survey = complete_survey(spec, sources["train"], workspace.options, kept)
     notes: list[str] = []
     touched: set[str] = set()
     while True:
-        recipe = _recipe(spec, survey)
+        recipe = _recipe(spec, survey, reader_source)
         done, uses = _process(spec, recipe, sources, workspace, afresh, touched)
         widened = {} if kept else _contradicted(spec, recipe, done, workspace)
         if not widened:
@@ -44,7 +48,7 @@ def preprocess(
     assemble(entry, survey, recipe, done, notes, len(touched), uses)
 
 
-def _recipe(spec: Spec, survey: Survey) -> Recipe:
+def _recipe(spec: Spec, survey: Survey, reader_source: str | None) -> Recipe:
     schema = resolve_schema(spec, survey)
     return Recipe(
         layout=schema,
@@ -52,6 +56,7 @@ def _recipe(spec: Spec, survey: Survey) -> Recipe:
         reading=spec.data.reading,
         decimal_habits=survey.decimal_habits,
         compression=spec.data.record_compression,
+        reader_source=reader_source,
         capacity=counting_capacity(spec),
     )
 
@@ -71,8 +76,7 @@ def _process(
             spans, remembered = pieces.spans_of(source, recipe.reading, recipe.wanted, workspace)
             planned += [Piece(source=source, role=role, span=span) for span in spans]
             uses += remembered
-    fingerprint = fingerprint_of(recipe)
-    entries = [pieces.entry_of(piece, fingerprint, workspace) for piece in planned]
+    entries = [pieces.entry_of(piece, recipe, workspace) for piece in planned]
     if afresh:
         in_parallel(workspace.folder, Entry.discard, entries)
 

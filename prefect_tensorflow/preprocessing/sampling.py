@@ -16,7 +16,7 @@ from prefect_tensorflow.preprocessing.inference import infer, unwrapped
 from prefect_tensorflow.preprocessing.readers import open_reader
 from prefect_tensorflow.preprocessing.readers.base import Span
 from prefect_tensorflow.preprocessing.splits import as_numbers, hash_rows, period_for
-from prefect_tensorflow.preprocessing.survey import Survey, named_columns, resolve_schema, with_declarations
+from prefect_tensorflow.preprocessing.survey import Survey, field_of, named_columns, resolve_schema, with_declarations
 from prefect_tensorflow.preprocessing.values import timestamps
 from prefect_tensorflow.preprocessing.values.parsed import Notation
 from prefect_tensorflow.spec import Spec
@@ -45,7 +45,7 @@ class Sampler:
     def scan(self, sources: list[Source]) -> Iterator[tuple[Converter, Rows]]:
         for source in sources:
             with open_reader(source, self.options, self.data.reading, self.wanted) as reader:
-                converter = Converter(source, reader, {})
+                converter = Converter(source, reader, {}, self.options)
                 for rows in converter.raw_batches(Span()):
                     yield converter, rows
 
@@ -68,6 +68,8 @@ class Sampler:
 
     def has_few_distinct_rows(self, columns: list[Column]) -> bool:
         """Whether rows repeat because there are few that can be, and not because they were copied."""
+        if any(column.type == "image" for column in columns):
+            return False
         converter, rows = max(self.samples, key=lambda sample: len(sample[1].lines))
         cells = {c.name: Cells(converter.parse(rows, c).values, rows.raw[c.name].codes) for c in columns}
         distinct = len(np.unique(hash_rows(cells, len(rows.lines))))
@@ -87,6 +89,9 @@ class Sampler:
     def _infer(self, name: str, samples: list[pa.Array], notation: Notation) -> Column | None:
         declared = with_declarations(Column(name=name, type="category"), self.data)
         blank = Column(name=name, type="category", missing=declared.missing, date_order=declared.date_order)
+        has_paths = any(c.images.are_named_in(rows.raw[name]) for c, rows in self.samples if name in rows.raw)
+        if has_paths or field_of(name, self.data).type == "image":
+            return Column(name=name, type="image")
         column = infer(blank, samples, notation, self.data.max_bad_fraction)
         if column and column.type == "timestamp" and not column.date_order and timestamps.is_doubtful(samples[0]):
             # In data that is sorted by date, the first day above 12 may come late.

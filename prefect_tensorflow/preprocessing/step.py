@@ -1,6 +1,7 @@
 """The step `preprocess`: finds the files, obtains their records, and judges the share of bad rows."""
 
 from prefect_tensorflow.errors import InvalidDataError, InvalidSpecError, quoted
+from prefect_tensorflow.execution.plugins import inspect_plugins
 from prefect_tensorflow.execution.runs import CPU_ONLY, Run, Work
 from prefect_tensorflow.preprocessing.dataset import Dataset, SourceFile
 from prefect_tensorflow.preprocessing.survey import Survey, declared_type, named_columns
@@ -17,6 +18,7 @@ _LEAST_CAPACITY = 20_000
 
 def preprocess(run: Run) -> Dataset:
     spec = run.spec
+    reader_source = inspect_plugins(run).sources.get("data.reader")
     files = find_files(spec, run.workspace)
     kept = Survey.kept(spec, run.workspace)
     afresh = run.starts_afresh("preprocess")
@@ -27,6 +29,7 @@ def preprocess(run: Run) -> Dataset:
         "target": spec.target,
         "key": spec.key,
         "weight_column": spec.train.weight_column,
+        "reader_source": reader_source,
         "ignore": sorted(spec.ignore),
         "vocabulary": counting_capacity(spec),
     }
@@ -34,7 +37,9 @@ def preprocess(run: Run) -> Dataset:
         "preprocess",
         inputs,
         Dataset,
-        lambda entry: run.call(WORK, spec=spec, entry=entry, sources=files, kept=kept, afresh=afresh),
+        lambda entry: run.call(
+            WORK, spec=spec, entry=entry, sources=files, kept=kept, reader_source=reader_source, afresh=afresh
+        ),
         accept=lambda stored: _is_current(stored, spec, kept),
     )
     _judge_bad_rows(dataset, spec, run.workspace, kept is not None)

@@ -1,5 +1,6 @@
 """What the first run finds out about the data. It is kept, so that later runs read and split the data alike."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Self
 
@@ -12,7 +13,7 @@ from prefect_tensorflow.storage.records import Document
 from prefect_tensorflow.storage.workspace import Workspace
 
 # When two features share a column, it is read as the earlier type, from which the other can be had.
-_PRECEDENCE: tuple[ColumnType, ...] = ("number", "category", "timestamp", "text", "set", "vector", "image", "sequence")
+_PRECEDENCE: tuple[ColumnType, ...] = ("number", "category", "timestamp", "text", "set", "vector", "image")
 
 
 class Survey(Document):
@@ -44,9 +45,9 @@ def _path(spec: Spec) -> str:
 
 def named_columns(spec: Spec) -> dict[str, str]:
     """Every column that the spec names, with the key that names it."""
-    places = {
+    places: dict[str, Sequence[str | None]] = {
         "ignore": spec.ignore,
-        "data.fields": [field.column for field in spec.data.fields],
+        "data.fields": [name for f in spec.data.fields for name in (f.column, f.height_column, f.width_column)],
         "checks.may_drift": spec.checks.may_drift,
         "evaluate": spec.evaluate.sliced_columns,
         "features": [feature.column for feature in spec.features],
@@ -60,12 +61,15 @@ def named_columns(spec: Spec) -> dict[str, str]:
 
 def with_declarations(column: Column, data: Data) -> Column:
     """The column with what `data` says about its values."""
-    field = _field(column.name, data)
+    field = field_of(column.name, data)
     column = column.but(
         missing=[*data.missing, *field.missing],
         date_order=data.date_order or column.date_order,
         date_format=field.date_format,
         default=field.default,
+        folder=field.folder,
+        shape=field.shape,
+        size_columns=list(filter(None, [field.height_column, field.width_column])),
     )
     if field.length:
         kind = column.type if column.repeated else "vector" if field.length != "variable" else "set"
@@ -76,7 +80,7 @@ def with_declarations(column: Column, data: Data) -> Column:
 def declared_type(name: str, spec: Spec) -> ColumnType | None:
     """The type that the spec gives a column, in so many words or by its use."""
     types: list[ColumnType] = [feature.type for feature in spec.features if feature.column == name]
-    field = _field(name, spec.data)
+    field = field_of(name, spec.data)
     if field.type and types and field.type not in types and {field.type, *types} - {"number", "category"}:
         raise InvalidSpecError(f"column {quoted(name)} is {field.type} in data.fields and {types[0]} in features.")
     by_use: dict[str | None, ColumnType | None] = {
@@ -98,7 +102,7 @@ def resolve_schema(spec: Spec, survey: Survey) -> Schema:
         if name not in names:
             raise InvalidSpecError(f"{place}: the data has no column {quoted(name)}. {suggestion(name, names)}")
         if name in names[len(survey.columns) :] and place != "ignore":
-            problem = "holds nested lists, maps or bytes of no known kind"
+            problem = "holds nested lists, maps, or bytes that are neither text nor an image of known shape"
             raise InvalidSpecError(f"{place}: column {quoted(name)} {problem}. Convert it, or leave it out.")
     needed = {spec.key, spec.train.weight_column, spec.data.split.column, *spec.evaluate.sliced_columns}
     columns = [
@@ -117,7 +121,7 @@ def resolve_column(inferred: Column, spec: Spec) -> Column:
     column = with_declarations(inferred, spec.data)
     is_target = column.name == spec.target
     kind = declared_type(column.name, spec) or ("category" if is_target and column.spellings else column.type)
-    if column.repeated and kind not in ("vector", "set", "sequence"):
+    if column.repeated and kind not in ("vector", "set"):
         raise InvalidSpecError(f"column {quoted(column.name)} holds lists, so it cannot be read as {kind}.")
     keeps_spellings = kind == "category" and column.name != spec.key and (is_target or inferred.type == "category")
     column = column.but(
@@ -143,7 +147,7 @@ def resolve_split(spec: Spec, survey: Survey, schema: Schema) -> SplitRule:
     return SplitRule(by="hash", columns=columns, seed=split.seed, counts_rows=survey.has_few_distinct_rows, **shares)
 
 
-def _field(name: str, data: Data) -> DataField:
+def field_of(name: str, data: Data) -> DataField:
     return next((field for field in data.fields if field.column == name), None) or DataField(column=name)
 
 

@@ -16,6 +16,7 @@ from prefect_tensorflow.preprocessing.pieces import divide
 from prefect_tensorflow.preprocessing.readers import open_reader
 from prefect_tensorflow.preprocessing.readers.base import Span
 from prefect_tensorflow.preprocessing.runners import run_pipeline
+from prefect_tensorflow.preprocessing.values.images import BASE64
 from prefect_tensorflow.preprocessing.values.timestamps import to_iso
 from prefect_tensorflow.serving.candidates import Card
 from prefect_tensorflow.serving.scoring import Scorer
@@ -28,7 +29,6 @@ from prefect_tensorflow.storage.sources import Source
 from prefect_tensorflow.storage.workspace import Workspace
 
 _SCORED_ROWS = 2048
-_SCORED_IMAGES = 32
 
 _loaded: dict[str, Scorer] = {}
 """The model that this worker used last."""
@@ -84,7 +84,7 @@ def _score_piece(job: Job, reading: Reading, version: Version, workspace: Worksp
             open_reader(job.source, workspace.options, reading, card.input_names) as reader,
             pa.ipc.new_file(file.name, _output_schema(card)) as writer,
         ):
-            converter = Converter(job.source, reader, card.decimal_habits)
+            converter = Converter(job.source, reader, card.decimal_habits, workspace.options)
             for rows in converter.batches(job.span, card.columns):
                 writer.write_table(_score_rows(rows, scorer, f"{job.source.name}, {reader.unit}"))
         if absent := [c.name for c in card.columns if c.name not in converter.names and c.default is None]:
@@ -96,34 +96,43 @@ def _score_piece(job: Job, reading: Reading, version: Version, workspace: Worksp
 def _score_rows(rows: Rows, scorer: Scorer, place: str) -> pa.Table:
     """One row for each row of the input, in the order of their lines."""
     card, schema = scorer.card, _output_schema(scorer.card)
-    good = np.flatnonzero(~rows.rejected)
-    size = _SCORED_IMAGES if any(column.type == "image" for column in card.columns) else _SCORED_ROWS
+    good, bad_lines = np.flatnonzero(~rows.rejected), [rejection.line for rejection in rows.rejections]
     tables = []
-    for some in (good[start : start + size] for start in range(0, len(good), size)):
+    for some in (good[start : start + _SCORED_ROWS] for start in range(0, len(good), _SCORED_ROWS)):
         outputs = scorer({column.name: _tensor(rows.cells[column.name].take(some), column) for column in card.columns})
-        columns = [
-            *([outputs["key"]] if card.key else []),
-            outputs["prediction"],
-            *outputs.get("probabilities", np.zeros((0, 0))).T,
-        ]
+        by_class = outputs["probabilities"].T if card.classes else []
+        columns = {f"probability_{label}": values for label, values in zip(card.classes, by_class, strict=True)}
         tables.append(
-            pa.table(
-                [
-                    *(pa.array(c, kind) for c, kind in zip(columns, schema.types, strict=False)),
-                    pa.nulls(len(some), pa.string()),
-                ],
-                schema,
-            )
+            _table(schema, len(some), prediction=outputs["prediction"], key=_keys(rows, some, card), **columns)
         )
-    bad = {name: pa.nulls(len(rows.rejections), kind) for name, kind in zip(schema.names, schema.types, strict=True)}
-    bad["error"] = pa.array([f"{place} {line}: {reason}" for line, reason in rows.rejections], pa.string())
-    bad_lines = [line for line, _ in rows.rejections]
+    unfit = np.flatnonzero(rows.rejected)
+    keys = dict(zip(rows.lines[unfit].tolist(), _keys(rows, unfit, card).to_pylist(), strict=True))
+    reasons = [f"{place} {line}: {reason}" for line, reason in rows.rejections]
+    tables.append(_table(schema, len(reasons), key=[keys.get(line) for line in bad_lines], error=reasons))
+    return pa.concat_tables(tables).take(np.argsort(np.concatenate([rows.lines[good], bad_lines]), kind="stable"))
+
+
+def _table(schema: pa.Schema, rows: int, /, **columns: object) -> pa.Table:
+    """Null where no column is given."""
+    arrays = [pa.array(columns[f.name], f.type) if f.name in columns else pa.nulls(rows, f.type) for f in schema]
+    return pa.table(arrays, schema)
+
+
+def _keys(rows: Rows, some: np.ndarray, card: Card) -> pa.Array:
+    """Without a declared key, an image's path serves as one."""
     if card.key:
-        keys = rows.cells[card.key].take(np.flatnonzero(rows.rejected)).to_arrow().to_pylist()
-        by_line = dict(zip(rows.lines[rows.rejected].tolist(), keys, strict=True))
-        bad["key"] = pa.array(map(by_line.get, bad_lines), pa.string())
-    order = np.argsort(np.concatenate([rows.lines[good], bad_lines]), kind="stable")
-    return pa.concat_tables([*tables, pa.table(bad, schema)]).take(order)
+        return rows.cells[card.key].take(some).to_arrow()
+    cells = [rows.raw[name].take(some).to_arrow().to_pylist() for name in _image_columns(card)[:1]]
+    paths = (
+        [cell if isinstance(cell, str) and not BASE64.match(cell) else None for cell in cells[0]]
+        if cells
+        else [None] * len(some)
+    )
+    return pa.array(paths, pa.string())
+
+
+def _image_columns(card: Card) -> list[str]:
+    return [column.name for column in card.columns if column.type == "image"]
 
 
 def _tensor(cells: Cells, column: Column) -> np.ndarray:
@@ -142,7 +151,7 @@ def _tensor(cells: Cells, column: Column) -> np.ndarray:
 def _output_schema(card: Card) -> pa.Schema:
     return pa.schema(
         [
-            *([("key", pa.string())] if card.key else []),
+            *([("key", pa.string())] if card.key or _image_columns(card) else []),
             ("prediction", pa.float64() if card.task == "regression" else pa.string()),
             *((f"probability_{label}", pa.float32()) for label in card.classes),
             ("error", pa.string()),

@@ -3,14 +3,15 @@
 import codecs
 from typing import Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, PositiveInt, field_validator, model_validator
 
+from prefect_tensorflow.spec.custom import Custom
 from prefect_tensorflow.spec.paths import Patterns, Url
 from prefect_tensorflow.spec.section import Section
 
 SplitName = Literal["train", "validation", "test"]
 SPLITS: tuple[SplitName, ...] = ("train", "validation", "test")
-ColumnType = Literal["number", "category", "timestamp", "text", "set", "vector", "image", "sequence"]
+ColumnType = Literal["number", "category", "timestamp", "text", "set", "vector", "image"]
 DateOrder = Literal["day_first", "month_first"]
 DecimalMark = Literal[".", ","]
 
@@ -56,6 +57,26 @@ class DataField(Section):
     """Values that mean "missing" in this column, such as -1."""
     date_format: str | None = None
     """A `strptime` format, for dates in an unusual spelling."""
+    folder: Url | None = None
+    """Where the paths of an image column start. By default at the table's own folder."""
+    shape: list[PositiveInt] | None = Field(None, min_length=2, max_length=3)
+    """For images that are raw uint8 buffers: [height, width], and the channels if you like."""
+    height_column: str | None = None
+    """For raw images of many sizes: the column with their height."""
+    width_column: str | None = None
+    """For raw images of many sizes: the column with their width."""
+
+    @property
+    def is_raw_image(self) -> bool:
+        return bool(self.shape or self.height_column)
+
+    @model_validator(mode="after")
+    def _check_image(self) -> Self:
+        if (self.height_column is None) != (self.width_column is None) or (self.shape and self.height_column):
+            raise ValueError("a raw image takes either shape, or both height_column and width_column.")
+        if (self.is_raw_image or self.folder) and self.type != "image":
+            raise ValueError("folder, shape, height_column and width_column need type: image.")
+        return self
 
     @field_validator("length")
     @classmethod
@@ -70,6 +91,8 @@ class Reading(Section):
 
     format: Literal["csv", "parquet", "jsonl", "json", "xlsx", "lines", "tfrecord"] | None = None
     """The files' format. `csv` covers any delimiter."""
+    reader: Custom | None = None
+    """A `CustomReader`, for a format of your own."""
     encoding: str | None = None
     """The text encoding, such as `latin-1`."""
     delimiter: str | None = None

@@ -4,12 +4,12 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from prefect_tensorflow.errors import quoted, suggestion
+from prefect_tensorflow.spec.custom import Custom
 from prefect_tensorflow.spec.section import Section
 
 Action = Literal["stop", "warn", "ignore"]
-MetricName = Literal[
-    "accuracy", "auc", "log_loss", "average_precision", "precision", "recall", "f1", "rmse", "mae", "r2"
-]
+METRICS = ("accuracy", "auc", "log_loss", "average_precision", "precision", "recall", "f1", "rmse", "mae", "r2")
 
 
 class Checks(Section):
@@ -42,8 +42,9 @@ class Checks(Section):
 class Gate(Section):
     """A limit on a test metric."""
 
-    metric: MetricName
-    """The metric's name."""
+    metric: str
+    """For classes: accuracy, auc, log_loss, f1, and for two also average_precision, precision, recall. For numbers:
+    rmse, mae, r2. Or the name of a custom metric."""
     min: float | None = None
     """The lowest value that passes."""
     max: float | None = None
@@ -69,6 +70,10 @@ class Evaluate(Section):
     """Columns for whose values the metrics are also given."""
     gates: list[Gate] = []
     """Limits that the candidate must keep."""
+    metrics: list[Custom] = []
+    """`CustomMetric`s, besides the task's own metrics."""
+    hooks: list[Custom] = []
+    """`EvaluationHook`s, each of which may reject the candidate."""
     default_gate: bool = True
     """Unless a gate sets `max_regression` for all rows, reject a candidate that is clearly worse than the current
     model."""
@@ -76,6 +81,16 @@ class Evaluate(Section):
     """The label that precision and recall are about, when there are two. By default the last in order."""
     override: str | None = Field(None, min_length=1)
     """Publish even if a gate fails. The text is the reason, and is recorded with the version."""
+
+    @model_validator(mode="after")
+    def _check_metric_names(self) -> Self:
+        # The names of custom metrics are known only once their classes are loaded.
+        for gate in self.gates:
+            if gate.metric not in METRICS and not self.metrics:
+                raise ValueError(
+                    f"a gate names {quoted(gate.metric)}, which is no metric. {suggestion(gate.metric, METRICS)}"
+                )
+        return self
 
     @property
     def sliced_columns(self) -> list[str]:

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 from prefect_tensorflow.spec.section import Section
 
 MAX_VOCABULARY = 1_000_000
+Side = Annotated[int, Field(ge=1, le=4096)]
 CalendarPart = Literal["year", "month", "day", "weekday", "hour", "minute"]
 
 
@@ -99,7 +100,23 @@ class VectorFeature(FeatureSpec):
     """`standard` standardises each position."""
 
 
+class ImageFeature(FeatureSpec):
+    """A picture. Its pixels are taken as stored: an EXIF orientation and an alpha channel are ignored."""
+
+    type: Literal["image"] = "image"
+    size: tuple[Side, Side] | None = None
+    """The [height, width] that images are resized to. By default the backbone's, or else their usual size up to 64."""
+    channels: Literal[1, 3] | None = None
+    """1 for grey, 3 for colour. By default as the training images are."""
+    range: tuple[Literal[0, -1], Literal[1]] = (0, 1)
+    """What pixels are scaled to: [0, 1] or [-1, 1]."""
+    flip: Literal["horizontal", "vertical", "both"] | None = None
+    """Mirror half of the images at random, in training only."""
+    crop: float = Field(1.0, gt=0, le=1)
+    """Zoom into a random part with at least this share of each side, in training only."""
+
+
 Feature = Annotated[
-    NumberFeature | CategoryFeature | TimestampFeature | TextFeature | SetFeature | VectorFeature,
+    NumberFeature | CategoryFeature | TimestampFeature | TextFeature | SetFeature | VectorFeature | ImageFeature,
     Field(discriminator="type"),
 ]

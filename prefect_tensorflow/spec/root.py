@@ -10,10 +10,11 @@ from pydantic import ValidationError, field_validator, model_validator
 
 from prefect_tensorflow.errors import InvalidSpecError, quoted
 from prefect_tensorflow.spec import loading, paths
-from prefect_tensorflow.spec.data import SPLITS, Data
+from prefect_tensorflow.spec.custom import Custom
+from prefect_tensorflow.spec.data import SPLITS, Data, DataField
 from prefect_tensorflow.spec.evaluation import Checks, Evaluate, Export
 from prefect_tensorflow.spec.features import Feature
-from prefect_tensorflow.spec.models import DnnModel, Model
+from prefect_tensorflow.spec.models import Backbone, DnnModel, Model
 from prefect_tensorflow.spec.runtime import Beam, Steps, Storage
 from prefect_tensorflow.spec.section import Section
 from prefect_tensorflow.spec.training import Train
@@ -76,8 +77,10 @@ class Spec(Section):
             for name in (*SPLITS, "exclude")
             if (patterns := getattr(self.data, name))
         }
-        data = self.data.model_copy(update=files)
-        return self.model_copy(update={"root": paths.resolve(self.root, folder), "data": data})
+        spec = self.model_copy(
+            update={"root": paths.resolve(self.root, folder), "data": self.data.model_copy(update=files)}
+        )
+        return _resolve_sections(spec, folder)
 
     @field_validator("name")
     @classmethod
@@ -111,3 +114,16 @@ class Spec(Section):
             if len(used) > 1 and used not in _SHARING_TYPES:
                 raise ValueError(f"column {quoted(column)} cannot be read as {' and '.join(sorted(used))} at once.")
         return self
+
+
+def _resolve_sections(value: Any, folder: Path) -> Any:
+    """Resolves the paths that lie deeper: of plug-ins, of a backbone's file, and of images."""
+    if isinstance(value, Custom):
+        return value.resolved(folder)
+    if isinstance(value, Backbone) and value.is_file:
+        return value.model_copy(update={"source": paths.resolve(value.source, folder)})
+    if isinstance(value, DataField) and value.folder:
+        return value.model_copy(update={"folder": paths.resolve(value.folder, folder)})
+    if isinstance(value, Section):
+        return value.model_copy(update={name: _resolve_sections(setting, folder) for name, setting in value})
+    return [_resolve_sections(item, folder) for item in value] if isinstance(value, list) else value

@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, model_validator
 
+from prefect_tensorflow.spec.custom import Custom
 from prefect_tensorflow.spec.section import Section, type_defaults_to
 
 
@@ -119,6 +120,8 @@ class Train(Section):
     """A column that weighs each row, in the loss and in the metrics."""
     warm_start: bool = False
     """Start from the current model's weights."""
+    hooks: list[Custom] = []
+    """`TrainingHook`s, called after each validation."""
     input: Input = Input()
     validation: Validation = Validation()
     steps_per_execution: int = Field(256, ge=1)

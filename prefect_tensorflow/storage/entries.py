@@ -6,7 +6,7 @@ commits by writing the entry's manifest last. Readers follow the manifest, so un
 
 import logging
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
@@ -67,6 +67,8 @@ class Manifest(Document):
     """Every file that the result needs, also those of other entries."""
     uses: list[str]
     """Entries that are worth keeping for as long as this one is."""
+    outside: dict[str, str | None] = {}
+    """The stamp of each file that the work read and its inputs do not name, such as the images that a table lists."""
     result: dict[str, Any]
 
 
@@ -96,6 +98,17 @@ class Entry(Record):
             log.warning("%s, so the work that made it is done again.", damage)
             self.discard()
             return None
+        urls = list(manifest.outside)
+        infos = (
+            in_parallel(self.workspace.locate(urls[0]), lambda url: self.workspace.locate(url).info(), urls)
+            if urls
+            else []
+        )
+        for url, info in zip(urls, infos, strict=True):
+            if (stamp_of(info) if info else None) != manifest.outside[url]:
+                log.info("%s has changed, so the work that read it is done again.", url)
+                self.discard()
+                return None
         return kind.model_validate(manifest.result)
 
     def attempt(self) -> "Attempt":
@@ -124,11 +137,19 @@ class Attempt:
         files = {file.relative_to(folder).as_posix(): file for file in sorted(folder.rglob("*")) if file.is_file()}
         return {path: self.write(f"{name}/{path}", file.read_bytes()) for path, file in files.items()}
 
-    def commit(self, result: R, *, needs: Iterable[StoredFile] = (), uses: Iterable[str] = ()) -> R:
+    def commit(
+        self,
+        result: R,
+        *,
+        needs: Iterable[StoredFile] = (),
+        uses: Iterable[str] = (),
+        outside: Mapping[str, str | None] | None = None,
+    ) -> R:
         manifest = Manifest(
             inputs=self.entry.inputs,
             files=[*self.files, *needs],
             uses=list(uses),
+            outside=dict(outside or {}),
             result=result.model_dump(mode="json"),
         )
         self.entry.workspace.commit(f"{self.entry.path}/{MANIFEST}", manifest)

@@ -7,6 +7,7 @@ import posixpath
 import uuid
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Self
 
@@ -164,5 +165,7 @@ class Location:
 
 def stamp_of(info: Mapping[str, Any]) -> str | None:
     """Text that changes whenever the file does, or None if its filesystem cannot tell."""
-    marks = [str(info[key]) for key in _STAMP_KEYS if info.get(key)]
-    return " ".join([str(info["size"]), *marks]) if marks else None
+    marks = [info[key] for key in _STAMP_KEYS if info.get(key)]
+    # Some filesystems give a time in one form when they list a file, and in another when asked about it.
+    texts = [str(mark.timestamp() if isinstance(mark, datetime) else mark) for mark in marks]
+    return " ".join([str(info["size"]), *texts]) if marks else None

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import io
 import logging
+import os
 import posixpath
 import re
 import shutil
@@ -17,10 +18,12 @@ from fsspec.utils import glob_translate
 from prefect_tensorflow.errors import InvalidDataError, StepFailedError, listed
 from prefect_tensorflow.storage.entries import in_parallel
 from prefect_tensorflow.storage.locations import Location, StorageOptions, stamp_of
-from prefect_tensorflow.storage.records import Document, Record
+from prefect_tensorflow.storage.records import Document, Record, fingerprint_of
 from prefect_tensorflow.storage.workspace import Workspace
 
 DIGESTS = "digests.json"
+
+IMAGE_NAME = r"(?i)\.(png|jpe?g|jfif|gif|bmp|webp|tiff?)$"
 
 _GLOB = re.compile(r"[*?\[]")
 _NOT_DATA = re.compile(r"(^|/)([._]|~\$)|(^|/)(readme|licen[sc]e|about)(\.\w+)?$|(^|/)thumbs\.db$|\.md$", re.IGNORECASE)
@@ -35,6 +38,8 @@ class Source(Record):
     digest: str = ""
     partitions: dict[str, str] = {}
     """Columns that the file's folders give, as in `year=2024/part-0.parquet`."""
+    images: list[str] = []
+    """If the source is a folder of images: their paths inside it."""
 
     @property
     def name(self) -> str:
@@ -68,7 +73,13 @@ def find(
             )
         if outside and not Location.of(pattern, options).url.startswith(f"{outside.url}/"):
             matches = [source for source in matches if not source.url.startswith(f"{outside.url}/")]
-        found.update({source.url: source for source in matches if source.url not in excluded})
+        matches = [source for source in matches if source.url not in excluded]
+        if sum(bool(re.search(IMAGE_NAME, source.url)) for source in matches) * 2 > len(matches):
+            matches = [_image_folder(matches)]
+        for source in matches:
+            # Two patterns may pick different images of one folder.
+            images = {*source.images, *(found[source.url].images if source.url in found else ())}
+            found[source.url] = source.but(images=sorted(images))
     return [found[url] for url in sorted(found, key=_natural_order)]
 
 
@@ -77,6 +88,8 @@ def identify(sources: list[Source], workspace: Workspace) -> list[Source]:
     known = Digests.read(workspace / DIGESTS) or Digests()
 
     def with_digest(source: Source) -> Source:
+        if source.images:  # Their content is watched by the work that reads them.
+            return source.but(digest=fingerprint_of(source.images))
         stamp, digest = known.by_name.get(source.name, (None, ""))
         if stamp is None or stamp != source.stamp:
             with open_source(source, workspace.options) as file:
@@ -84,7 +97,7 @@ def identify(sources: list[Source], workspace: Workspace) -> list[Source]:
         return source.but(digest=digest)
 
     sources = in_parallel(workspace.locate(sources[0].url), with_digest, sources)
-    current = Digests(by_name={source.name: (source.stamp, source.digest) for source in sources})
+    current = Digests(by_name=known.by_name | {source.name: (source.stamp, source.digest) for source in sources})
     if current != known:
         workspace.commit(DIGESTS, current)
     return sources
@@ -163,6 +176,16 @@ def _match(pattern: Location) -> list[Source]:
         for path, info in details.items()
         if info and info["type"] != "directory"
     ]
+
+
+def _image_folder(files: list[Source]) -> Source:
+    images = [source for source in files if re.search(IMAGE_NAME, source.url)]
+    # From the folder above the classes, even if there is only one.
+    folder = "/".join(os.path.commonprefix([source.url.split("/")[:-2] for source in images]))  # noqa: RUF071
+    if others := [source.url.removeprefix(f"{folder}/") for source in files if not re.search(IMAGE_NAME, source.url)]:
+        log.info("%s: passing over %s, which are not named as images.", folder, listed(others, limit=4))
+    paths = [source.url.removeprefix(f"{folder}/") for source in images]
+    return Source(url=folder, size=sum(source.size or 0 for source in images), stamp=None, images=paths)
 
 
 def _followed(location: Location, info: dict[str, Any] | None) -> dict[str, Any] | None:

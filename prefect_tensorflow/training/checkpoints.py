@@ -30,6 +30,7 @@ class Progress(Record):
     best_loss: float | None = None
     misses: int = 0
     """Validations since the last clear gain."""
+    stopped_by_hook: bool = False
     warm_start_version: int | None = None
 
 

@@ -7,18 +7,19 @@ from collections.abc import Iterator
 import tensorflow as tf
 
 from prefect_tensorflow.errors import InvalidSpecError
+from prefect_tensorflow.execution import plugins
 from prefect_tensorflow.features.encoders.base import TrainingData
 from prefect_tensorflow.features.plan import plan_features
 from prefect_tensorflow.features.schema import Column
 from prefect_tensorflow.features.statistics import Statistics
 from prefect_tensorflow.models import learner_for
 from prefect_tensorflow.models.base import Learner, Problem
+from prefect_tensorflow.plugins import TrainingHook
 from prefect_tensorflow.preprocessing.dataset import Dataset
 from prefect_tensorflow.serving import versions
 from prefect_tensorflow.serving.candidates import Training
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.storage.entries import Entry
-from prefect_tensorflow.storage.records import fingerprint_of
 from prefect_tensorflow.storage.workspace import Workspace
 from prefect_tensorflow.training import tensorboard
 from prefect_tensorflow.training.checkpoints import Checkpoint, Checkpoints, Progress
@@ -28,7 +29,6 @@ from prefect_tensorflow.training.loop import Loop
 from prefect_tensorflow.training.packaging import commit_candidate
 from prefect_tensorflow.training.schedule import Schedule
 from prefect_tensorflow.training.shards import Shards
-from prefect_tensorflow.training.step import weights_inputs
 from prefect_tensorflow.training.trainer import Trainer, build_network
 from prefect_tensorflow.training.warm_start import WarmStart
 
@@ -37,10 +37,10 @@ log = logging.getLogger(__name__)
 
 # AutoGraph would spend seconds on rewriting functions in which it has nothing to do.
 @tf.autograph.experimental.do_not_convert
-def fit(spec: Spec, dataset: Dataset, entry: Entry, afresh: bool) -> None:
+def fit(spec: Spec, dataset: Dataset, entry: Entry, fingerprint: str, afresh: bool) -> None:
+    """`fingerprint` is of all that the weights depend on."""
     workspace, settings = entry.workspace, spec.train
     devices = choose_devices(settings.device)
-    fingerprint = fingerprint_of(weights_inputs(spec, dataset))
     checkpoints, logs = Checkpoints(workspace, fingerprint), f"{tensorboard.FOLDER}/{fingerprint}"
     if afresh:
         checkpoints.clear()
@@ -53,7 +53,7 @@ def fit(spec: Spec, dataset: Dataset, entry: Entry, afresh: bool) -> None:
     statistics = dataset.load_statistics(workspace)["train"]
     shards = Shards(dataset, workspace)
 
-    with shards.reading(), _explaining_lack_of_memory():
+    with shards.reading(), _explaining_lack_of_memory(), plugins.blaming():
         learner = _learner(spec, shards, statistics, warm)
         validates = bool(dataset.rows.validation)
         schedule = Schedule.of(settings, dataset.rows.train, validates, learner.largest_batch, learner.learning_rate)
@@ -70,8 +70,9 @@ def fit(spec: Spec, dataset: Dataset, entry: Entry, afresh: bool) -> None:
             log_points.catch_up(checkpoint.progress.history)
             checkpoints.save(checkpoint)
 
+        hooks = [plugins.load(hook, TrainingHook, "train.hooks") for hook in settings.hooks]
         validation = validation_batches(validation_rows, settings, schedule.batch_size) if validates else None
-        loop = Loop(trainer, settings, schedule, validation, save)
+        loop = Loop(trainer, settings, schedule, validation, save, hooks)
         if checkpoint:
             log.info("Resuming from the checkpoint of step %d.", checkpoint.progress.step)
             trainer.restore(checkpoint.state)
@@ -111,7 +112,7 @@ def _learner(spec: Spec, shards: Shards, statistics: Statistics, warm: WarmStart
 
     plan = plan_features(spec, dataset.layout, statistics, dataset.rows.read)
     data = TrainingData(warm.with_earlier_scales(statistics) if warm else statistics, scan)
-    return learner_for(Problem(spec, dataset.layout, plan, data))
+    return learner_for(Problem(spec, dataset.layout, plan, data, shards.workspace))
 
 
 def _warm_start(spec: Spec, workspace: Workspace, checkpoint: Checkpoint | None) -> WarmStart | None:

@@ -11,7 +11,7 @@ from prefect_tensorflow.models.base import Batch, Learner
 from prefect_tensorflow.preprocessing.dataset import Shard
 from prefect_tensorflow.spec.training import Train
 from prefect_tensorflow.training.schedule import Schedule
-from prefect_tensorflow.training.shards import Shards, record_bytes, scan_size
+from prefect_tensorflow.training.shards import Shards, record_bytes
 
 _SHUFFLED_BYTES = 128 << 20
 _BUFFER_BYTES_OF_A_RECORD = 200
@@ -53,11 +53,13 @@ class Rows:
         rows = sum(shard.rows for shard in self.shards)
         batches, size = [], 0
         for batch in (
-            self._source.records(self.shards).batch(scan_size(self.shards)).map(self._prepare) if limit else ()
+            self._source.records(self.shards).batch(self._source.scan_size(self.shards)).map(self._prepare)
+            if limit
+            else ()
         ):
             batches.append(batch)
             size += sum(t.shape.num_elements() * t.dtype.size for t in tf.nest.flatten(batch, expand_composites=True))
-            if size * rows / min(len(batches) * scan_size(self.shards), rows) > limit:
+            if size * rows / min(len(batches) * self._source.scan_size(self.shards), rows) > limit:
                 return None
         return tf.nest.map_structure(lambda *values: tf.concat(values, axis=0), *batches) if batches else None
 

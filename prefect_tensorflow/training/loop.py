@@ -13,6 +13,7 @@ import tensorflow as tf
 from prefect_tensorflow.errors import InvalidSpecError, StepFailedError
 from prefect_tensorflow.execution import progress as display
 from prefect_tensorflow.models.base import Batch
+from prefect_tensorflow.plugins import TrainingHook
 from prefect_tensorflow.serving.candidates import Point
 from prefect_tensorflow.spec.training import Train
 from prefect_tensorflow.training.checkpoints import Checkpoint, Progress
@@ -36,6 +37,7 @@ class Loop:
     schedule: Schedule
     validation: tf.data.Dataset | None
     save: Callable[[Checkpoint], None]
+    hooks: list[TrainingHook]
     progress: Progress = field(default_factory=Progress)
     best_weights: Arrays = field(default_factory=list)
 
@@ -79,7 +81,8 @@ class Loop:
 
     @property
     def has_stopped_early(self) -> bool:
-        return self.schedule.stops_early and self.progress.misses >= self.settings.patience
+        is_stale = self.schedule.stops_early and self.progress.misses >= self.settings.patience
+        return is_stale or self.progress.stopped_by_hook
 
     def _steps_to_next_event(self) -> int:
         periods = (self.schedule.validation_steps, self.settings.checkpoint_every_steps, self.schedule.last_step)
@@ -100,6 +103,8 @@ class Loop:
             point = Point(step=step, loss=loss, validation_loss=self._validate() if is_last or self._is_due() else None)
             self.progress = self.progress.but(history=[*history, point])
             self.trainer.forget_losses()
+            answers = [hook.after_validation(step, loss, point.validation_loss) for hook in self.hooks]
+            self.progress = self.progress.but(stopped_by_hook=any(answers))
         best = self.progress.best_loss
         text = f"epoch {math.ceil(step / self.schedule.steps_per_epoch)}, step {step:,}, loss {loss:.4g}"
         done = [

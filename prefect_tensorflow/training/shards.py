@@ -14,13 +14,14 @@ from prefect_tensorflow.storage.staging import Staging
 from prefect_tensorflow.storage.workspace import Workspace
 
 _SCANNED_ROWS = 4096
+_SCANNED_IMAGES = 64
 _SCANNED_BYTES = 8 << 20
 
 
 class Shards:
     def __init__(self, dataset: Dataset, workspace: Workspace) -> None:
         self.dataset = dataset
-        self._workspace = workspace
+        self.workspace = workspace
         self._staging = Staging(workspace)
         self._fault: Exception | None = None
 
@@ -35,8 +36,13 @@ class Shards:
 
     def rows(self, shards: list[Shard], columns: list[Column], batch_size: int | None = None) -> tf.data.Dataset:
         """Batches of raw values, in order."""
-        batches = self.records(shards).batch(batch_size or scan_size(shards))
+        batches = self.records(shards).batch(batch_size or self.scan_size(shards))
         return batches.map(lambda batch: records.parse(batch, columns)).prefetch(1)
+
+    def scan_size(self, shards: list[Shard]) -> int:
+        """How many rows to handle at once when no batch size applies. An image grows much when it is decoded."""
+        has_images = any(column.type == "image" for column in self.dataset.layout.columns)
+        return max(min(_SCANNED_IMAGES if has_images else _SCANNED_ROWS, _SCANNED_BYTES // record_bytes(shards)), 1)
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[None]:
@@ -53,7 +59,7 @@ class Shards:
             return bytes(self._staging.path(shard.file))
         except DamagedFileError as damage:
             # Removed, because damage that leaves a file's stamp alone would otherwise go unnoticed by `preprocess`.
-            (self._workspace / shard.file.path).remove()
+            (self.workspace / shard.file.path).remove()
             self._fault = StepFailedError(f"{damage}. The next run rebuilds it.")
             raise
         except Exception as error:
@@ -63,7 +69,3 @@ class Shards:
 
 def record_bytes(shards: list[Shard]) -> int:
     return max(sum(shard.unpacked_bytes for shard in shards) // max(sum(shard.rows for shard in shards), 1), 1)
-
-
-def scan_size(shards: list[Shard]) -> int:
-    return max(min(_SCANNED_ROWS, _SCANNED_BYTES // record_bytes(shards)), 1)

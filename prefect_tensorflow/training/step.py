@@ -2,23 +2,29 @@
 
 from typing import Any
 
+from prefect_tensorflow.execution.plugins import inspect_plugins
 from prefect_tensorflow.execution.runs import CPU_ONLY, Run, Work
 from prefect_tensorflow.preprocessing.dataset import Dataset
 from prefect_tensorflow.serving.candidates import Candidate
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.spec.training import Train
+from prefect_tensorflow.storage.records import fingerprint_of
+from prefect_tensorflow.storage.sources import find, identify
 
 _WITHOUT_EFFECT = ("steps_per_execution", "checkpoint_every_steps", "checkpoint_every_seconds", "device")
 
 
 def train(run: Run, dataset: Dataset) -> Candidate:
     spec, afresh = run.spec, run.starts_afresh("train")
-    inputs = {**weights_inputs(spec, dataset), "export": {"top_n": spec.export.top_n}}
+    weights = _weights_inputs(run, dataset)
+    inputs = {**weights, "export": {"top_n": spec.export.top_n}}
     return run.obtain(
         "train",
         inputs,
         Candidate,
-        lambda entry: run.call(work(spec), spec=spec, dataset=dataset, entry=entry, afresh=afresh),
+        lambda entry: run.call(
+            work(spec), spec=spec, dataset=dataset, entry=entry, fingerprint=fingerprint_of(weights), afresh=afresh
+        ),
     )
 
 
@@ -26,9 +32,11 @@ def work(spec: Spec) -> Work:
     return Work("prefect_tensorflow.training.fitting:fit", CPU_ONLY if spec.train.device == "cpu" else {})
 
 
-def weights_inputs(spec: Spec, dataset: Dataset) -> dict[str, Any]:
+def _weights_inputs(run: Run, dataset: Dataset) -> dict[str, Any]:
     """All that the weights depend on."""
-    defaults = Train()
+    spec, defaults, sources = run.spec, Train(), inspect_plugins(run).sources_under("model", "train")
+    if (backbone := getattr(spec.model, "backbone", None)) and backbone.is_file:
+        sources["backbone"] = identify(find([backbone.source], run.workspace.options), run.workspace)[0].digest
     order = spec.train.input.model_copy(update={"cache_mb": defaults.input.cache_mb})
     settings = spec.train.model_copy(
         update={"input": order, **{key: getattr(defaults, key) for key in _WITHOUT_EFFECT}}
@@ -38,5 +46,6 @@ def weights_inputs(spec: Spec, dataset: Dataset) -> dict[str, Any]:
         "features": spec.features,
         "ignore": sorted(spec.ignore),
         "model": spec.model,
+        "source": sources,
         "train": settings,
     }

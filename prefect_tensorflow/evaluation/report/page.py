@@ -6,7 +6,7 @@ from typing import Any
 
 import jinja2
 
-from prefect_tensorflow.evaluation.metrics import LOWER_IS_BETTER, Classified, Outcomes, Regressed, shown
+from prefect_tensorflow.evaluation.metrics import Classified, Outcomes, Regressed, shown
 from prefect_tensorflow.evaluation.report import charts
 from prefect_tensorflow.evaluation.results import Evaluation, Validation
 from prefect_tensorflow.features.statistics import Statistics
@@ -63,7 +63,6 @@ class Report:
             columns=self._columns(),
             rejects=rejects and (self.workspace / rejects.path).url,
             examples=[example for file in self.dataset.files for example in file.examples][:20],
-            lower_is_better=LOWER_IS_BETTER,
             written=datetime.now(UTC),
             **about_model,
         )

@@ -2,6 +2,7 @@
 
 from prefect_tensorflow.features.encoders.base import Encoder
 from prefect_tensorflow.features.encoders.category import CategoryEncoder
+from prefect_tensorflow.features.encoders.image import ImageEncoder
 from prefect_tensorflow.features.encoders.number import NumberEncoder
 from prefect_tensorflow.features.encoders.sets import SetEncoder
 from prefect_tensorflow.features.encoders.text import TextEncoder
@@ -15,4 +16,5 @@ ENCODERS: dict[str, type[Encoder]] = {
     "text": TextEncoder,
     "set": SetEncoder,
     "vector": VectorEncoder,
+    "image": ImageEncoder,
 }

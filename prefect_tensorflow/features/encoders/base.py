@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from prefect_tensorflow.features.schema import Column
 from prefect_tensorflow.features.statistics import Statistics
+from prefect_tensorflow.spec.features import ImageFeature
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,15 @@ class Bag:
     dimension: int
 
 
-Part = Dense | Ids | Bag
+@dataclass(frozen=True)
+class Pixels:
+    """An image as uint8, which takes a quarter of the memory until it is scaled."""
+
+    shape: tuple[int, int, int]
+    feature: ImageFeature
+
+
+Part = Dense | Ids | Bag | Pixels
 
 
 class Encoder(ABC):

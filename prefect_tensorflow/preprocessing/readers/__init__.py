@@ -8,7 +8,9 @@ from typing import IO
 from prefect_tensorflow.errors import InvalidDataError, PrefectTensorFlowError
 from prefect_tensorflow.preprocessing.readers import compression
 from prefect_tensorflow.preprocessing.readers.base import Reader, Request
+from prefect_tensorflow.preprocessing.readers.custom import PluginReader
 from prefect_tensorflow.preprocessing.readers.delimited import DelimitedReader, looks_like_table
+from prefect_tensorflow.preprocessing.readers.image_folder import ImageFolderReader
 from prefect_tensorflow.preprocessing.readers.json_records import JsonLinesReader, JsonReader
 from prefect_tensorflow.preprocessing.readers.parquet import ParquetReader
 from prefect_tensorflow.preprocessing.readers.text_lines import LinesReader
@@ -34,6 +36,9 @@ _OLD_EXCEL = b"\xd0\xcf\x11\xe0"
 def open_reader(
     source: Source, options: StorageOptions, reading: Reading, wanted: Iterable[str] = ()
 ) -> Iterator[Reader]:
+    if source.images:
+        yield ImageFolderReader(source.images, Request(source.name, "", False, reading, frozenset(wanted)))
+        return
     with open_source(source, options) as file:
         with blaming(source):
             content, suffix = compression.unpack(file, source.name)
@@ -57,6 +62,8 @@ def blaming(source: Source) -> Iterator[None]:
 
 
 def _choose(content: IO[bytes], request: Request) -> type[Reader]:
+    if request.reading.reader:
+        return PluginReader
     head = content.read(1 << 16)
     content.seek(0, io.SEEK_SET)
     if not head.removeprefix(b"\xef\xbb\xbf").strip():

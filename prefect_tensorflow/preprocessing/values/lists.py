@@ -1,4 +1,4 @@
-"""Columns of lists: vectors of numbers, and the tokens of sets and sequences."""
+"""Columns of lists: vectors of numbers, and the members of sets."""
 
 import numpy as np
 import pyarrow as pa

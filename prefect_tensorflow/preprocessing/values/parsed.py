@@ -1,5 +1,6 @@
 """What the parsers of all types take and give."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -38,6 +39,8 @@ class Parsed:
     bad: Mask
     problem: str
     """What a bad value is, as in "is not a number"."""
+    problems: Sequence[str] = ()
+    """The same for each value, where they differ."""
 
     @classmethod
     def good(cls, values: pa.Array) -> Self:

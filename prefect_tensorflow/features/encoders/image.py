@@ -1,0 +1,53 @@
+"""Images: decoded by their content, and resized."""
+
+import numpy as np
+import tensorflow as tf
+
+from prefect_tensorflow.features.encoders.base import Dense, Encoder, Pixels, TrainingData
+from prefect_tensorflow.features.schema import Column
+from prefect_tensorflow.spec.features import ImageFeature
+
+_SAMPLED_IMAGES = 32
+_LONGEST_DEFAULT_SIDE = 64
+
+
+class ImageEncoder(Encoder):
+    """A missing image is black, and sets a flag."""
+
+    def __init__(self, feature: ImageFeature, column: Column, data: TrainingData) -> None:
+        super().__init__(feature, column, data)
+        size, channels = feature.size, feature.channels
+        if not (size and channels):
+            present = data.scan(column).unbatch().filter(lambda image: image != "")
+            # From all over the data, which is often sorted by class.
+            sample = present.shard(min(max(data.statistics.rows // _SAMPLED_IMAGES, 1), 100), 0).take(_SAMPLED_IMAGES)
+            seen = [(image.shape[:2], np.ptp(image, axis=2).any()) for image in sample.map(_decode).as_numpy_iterator()]
+            usual = np.median([shape for shape, _ in seen] or [(1, 1)], axis=0)
+            height, width = np.ceil(usual * min(_LONGEST_DEFAULT_SIDE / usual.max(), 1)).astype(int).tolist()
+            size, channels = size or (height, width), channels or (3 if any(colour for _, colour in seen) else 1)
+        self.shape = (*size, channels)
+        self.parts = [Pixels(self.shape, feature), Dense(["missing"])]
+
+    def __call__(self, raw: tf.Tensor) -> list[tf.Tensor]:
+        def one(encoded: tf.Tensor) -> tf.Tensor:
+            return tf.cond(encoded == "", lambda: tf.zeros(self.shape, tf.uint8), lambda: self._pixels(encoded))
+
+        pixels = tf.map_fn(one, raw, fn_output_signature=tf.TensorSpec(self.shape, tf.uint8))
+        return [pixels, tf.cast(raw == "", tf.float32)[:, None]]
+
+    def _pixels(self, encoded: tf.Tensor) -> tf.Tensor:
+        image = tf.image.resize(_decode(encoded), self.shape[:2], "bilinear", antialias=True)
+        if self.shape[2] == 1:
+            image = tf.image.rgb_to_grayscale(image)
+        return tf.cast(tf.clip_by_value(tf.round(image), 0, 255), tf.uint8)
+
+
+def _decode(encoded: tf.Tensor) -> tf.Tensor:
+    """Always to RGB, the one conversion that TensorFlow has for every format. WebP has only its own channels."""
+    is_webp = tf.strings.substr(encoded, 0, 4) == "RIFF"
+    image = tf.cond(
+        is_webp,
+        lambda: tf.io.decode_webp(encoded)[0, :, :, :3],
+        lambda: tf.io.decode_image(encoded, channels=3, expand_animations=False),
+    )
+    return tf.ensure_shape(image, [None, None, 3])

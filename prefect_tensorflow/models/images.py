@@ -1,0 +1,66 @@
+"""From an image's uint8 pixels to features: scaling, augmentation and convolutions."""
+
+import math
+
+import keras
+import tensorflow as tf
+
+from prefect_tensorflow.features.encoders.base import Pixels
+from prefect_tensorflow.features.transform import Layout
+from prefect_tensorflow.models.noise import Noise
+
+_FIRST_FILTERS, _MOST_FILTERS = 32, 256
+_LAST_SIDE = 8
+_FLIPPED_AXES = {None: (), "horizontal": (2,), "vertical": (1,), "both": (1, 2)}
+
+
+class Convolutions(keras.layers.Layer):
+    """Stages of a 3 by 3 convolution and a pooling that halves the image."""
+
+    def __init__(self, name: str, part: Pixels, filters: list[int] | None) -> None:
+        super().__init__(name=name)
+        height, width, _ = part.shape
+        stages = max(math.ceil(math.log2(max(height, width) / _LAST_SIDE)), 1)
+        filters = filters or [min(_FIRST_FILTERS << stage, _MOST_FILTERS) for stage in range(stages)]
+        self.part = part
+        self.stages = [
+            keras.layers.Conv2D(n, 3, padding="same", name=f"convolution_{i}") for i, n in enumerate(filters)
+        ]
+        self.width = math.ceil(height / 2 ** len(filters)) * math.ceil(width / 2 ** len(filters)) * filters[-1]
+
+    def call(self, pixels: tf.Tensor, noise: Noise | None) -> tf.Tensor:
+        values = scaled_pixels(pixels, self.part, noise)
+        for convolution in self.stages:
+            # The same as the other way round, on a quarter of the values.
+            values = tf.nn.relu(tf.nn.max_pool2d(convolution(values), 2, 2, "SAME"))
+        return flattened(values)
+
+
+def images_in(layout: Layout) -> dict[str, Pixels]:
+    return {name: part for name, parts in layout.items() if isinstance(part := parts[0][1], Pixels)}
+
+
+def scaled_pixels(pixels: tf.Tensor, part: Pixels, noise: Noise | None) -> tf.Tensor:
+    """Augmented only if there is noise, which is in training."""
+    low, high = part.feature.range
+    values = tf.cast(pixels, tf.float32) * ((high - low) / 255) + low
+    if noise is None:
+        return values
+    rows = tf.shape(values)[0]
+    for axis in _FLIPPED_AXES[part.feature.flip]:
+        values = tf.where(noise.uniform([rows, 1, 1, 1]) < 0.5, tf.reverse(values, [axis]), values)
+    if part.feature.crop < 1:
+        sides = 1 - (1 - part.feature.crop) * noise.uniform([rows, 1])
+        corners = (1 - sides) * noise.uniform([rows, 2])
+        values = tf.image.crop_and_resize(
+            values, tf.concat([corners, corners + sides], 1), tf.range(rows), part.shape[:2]
+        )
+    return values
+
+
+def is_augmented(part: Pixels) -> bool:
+    return part.feature.flip is not None or part.feature.crop < 1
+
+
+def flattened(values: tf.Tensor) -> tf.Tensor:
+    return tf.reshape(values, [-1, math.prod(values.shape[1:])])

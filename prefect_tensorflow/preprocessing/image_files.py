@@ -1,0 +1,120 @@
+"""Gets a column's images from wherever its cells say that they are."""
+
+import base64
+import binascii
+import errno
+import posixpath
+import re
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import urlsplit
+
+import numpy as np
+import pyarrow as pa
+
+from prefect_tensorflow.features.schema import Column
+from prefect_tensorflow.preprocessing.cells import Cells, is_text
+from prefect_tensorflow.preprocessing.readers import base
+from prefect_tensorflow.preprocessing.values import images
+from prefect_tensorflow.preprocessing.values.parsed import Parsed
+from prefect_tensorflow.spec.paths import is_url
+from prefect_tensorflow.storage.entries import in_parallel
+from prefect_tensorflow.storage.locations import Location, StorageOptions, stamp_of
+from prefect_tensorflow.storage.sources import IMAGE_NAME, Source, open_source, without_query
+
+
+class ImageFiles:
+    def __init__(self, source: Source, options: StorageOptions) -> None:
+        self._folder = source.url if source.images else source.name.rpartition("/")[0]
+        self._is_image_folder = bool(source.images)
+        self._options = options
+        self.stamps: dict[str, str | None] = {}
+        """Of every file that a cell named, and None for those that were not there."""
+
+    def are_named_in(self, cells: Cells) -> bool:
+        """Whether the cells are paths of images, and not only their names."""
+        if not is_text(cells.values.type):
+            return False
+        first = [text.strip() for text in cells.values[:20].to_pylist() if text and text.strip()]
+        urls = [self._url(text, self._folder) for text in first if re.search(IMAGE_NAME, text)]
+        return len(urls) * 2 > len(first) and any(
+            Location.of(url, self._options).exists() for url in filter(None, urls)
+        )
+
+    def parse(self, raw: Mapping[str, Cells], column: Column) -> Parsed:
+        """One image for each row."""
+        cells = [
+            raw[name].to_arrow().to_pylist() if name in raw else None for name in (column.name, *column.size_columns)
+        ]
+        rows = list(zip(*(values or [None] * len(cells[0] or ()) for values in cells), strict=True))
+
+        def image_or_problem(row: tuple[Any, ...]) -> tuple[bytes | None, str]:
+            try:
+                return self._image(column, *map(_single, row)), ""
+            except ValueError as problem:
+                return None, str(problem)
+
+        outcomes = in_parallel(Location.of(column.folder or self._folder, self._options), image_or_problem, rows)
+        problems = [problem for _, problem in outcomes]
+        values = pa.array([image for image, _ in outcomes], pa.large_binary())
+        return Parsed(values, np.array([bool(p) for p in problems], bool), next(filter(None, problems), ""), problems)
+
+    def _image(self, column: Column, cell: Any, *size: Any) -> bytes | None:
+        if isinstance(cell, bytes) and not (column.shape or size) and _is_path(cell):
+            cell = cell.decode()
+        if isinstance(cell, str):
+            cell = cell if self._is_image_folder else cell.strip()
+            if not cell or cell in column.missing:
+                return None
+            cell = _decoded(cell) if images.BASE64.match(cell) else self._read(cell, column.folder or self._folder)
+        if cell is None:
+            return None
+        if not isinstance(cell, bytes):
+            raise ValueError("is neither an image, nor base64, nor a path")
+        if size and not all(re.fullmatch(r"\s*\d+(\.0)?\s*", str(side)) for side in size):
+            raise ValueError("has no whole numbers for its height and width")
+        shape = column.shape or [int(float(side)) for side in size]
+        return images.from_buffer(cell, *shape) if shape else images.checked(cell)
+
+    def _read(self, path: str, folder: str) -> bytes:
+        if not (url := self._url(path, folder)):
+            raise ValueError("lies on a host or in a bucket that the spec does not name. Set its folder in data.fields")
+        try:
+            info = Location.of(url, self._options).info()
+        except OSError as error:
+            if error.errno != errno.ENAMETOOLONG:
+                raise
+            raise ValueError("is neither an image, nor base64, nor a path") from None
+        if url == without_query(url):
+            self.stamps[url] = stamp_of(info) if info else None
+        if not info or info["type"] != "file":
+            raise ValueError("names no file. Paths start at the table's folder, or at the folder in data.fields")
+        if (info["size"] or 0) > base.MAX_ROW_BYTES:
+            raise ValueError(f"is larger than the limit of {base.MAX_ROW_BYTES >> 20} MB")
+        with open_source(Source(url=url, size=info["size"], stamp=None), self._options) as file:
+            return file.read()
+
+    def _url(self, path: str, folder: str) -> str | None:
+        """None if the path leaves the folder's host: data must not decide whom a run contacts."""
+        if "::" in path and is_url(folder):  # To fsspec, that would chain another filesystem.
+            return None
+        if is_url(path):
+            return path if urlsplit(path)[:2] == urlsplit(folder)[:2] else None
+        path = path if self._is_image_folder else path.replace("\\", "/")
+        return f"{folder}/{posixpath.normpath(path).lstrip('/')}" if is_url(folder) else posixpath.join(folder, path)
+
+
+def _single(cell: Any) -> Any:
+    """In TFRecords every value is a list."""
+    return (cell[0] if cell else None) if isinstance(cell, list) and len(cell) < 2 else cell
+
+
+def _is_path(cell: bytes) -> bool:
+    return cell.isascii() and bool(re.search(IMAGE_NAME, cell.decode()) or images.BASE64.match(cell.decode()))
+
+
+def _decoded(text: str) -> bytes:
+    try:
+        return base64.urlsafe_b64decode(text.rpartition(",")[2] + "==")
+    except binascii.Error:
+        raise ValueError("is not valid base64") from None

@@ -1,0 +1,31 @@
+"""A folder of images, as a table of their paths. The folder that an image lies in is its label."""
+
+import io
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from prefect_tensorflow.preprocessing.readers.base import Batch, Reader, Request, Span
+
+_IMAGES_IN_A_SPAN = 1024
+
+
+class ImageFolderReader(Reader):
+    format = "images"
+    suffixes = ()
+    unit = "image"
+
+    def __init__(self, paths: list[str], request: Request) -> None:
+        super().__init__(io.BytesIO(), request)
+        self._paths = paths
+
+    def spans(self, size: int) -> list[Span]:
+        return [
+            Span(start=start, stop=start + _IMAGES_IN_A_SPAN) for start in range(0, len(self._paths), _IMAGES_IN_A_SPAN)
+        ]
+
+    def batches(self, span: Span) -> Iterator[Batch]:
+        paths = self._paths[span.start : span.stop]
+        table = pa.table({"image": paths, "label": [path.rpartition("/")[0].rpartition("/")[2] for path in paths]})
+        yield Batch(table, span.start + 1 + np.arange(len(paths)))

@@ -1,0 +1,27 @@
+import runpy
+import shutil
+import subprocess
+import sys
+
+import pytest
+from support import REPOSITORY, run_steps
+
+from prefect_tensorflow import Spec
+
+EXAMPLES = REPOSITORY / "examples"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", [path.stem for path in sorted(EXAMPLES.glob("*/*.yaml"))])
+def test_an_example_publishes_a_model(tmp_path, name):
+    folder = shutil.copytree(EXAMPLES, tmp_path / "examples", ignore=shutil.ignore_patterns("runs", "data")) / name
+    if (folder / "make_data.py").exists():
+        runpy.run_path(str(folder / "make_data.py"))
+    result = run_steps(Spec.load(folder / f"{name}.yaml"))
+    assert result.status == "published", result.reason
+    assert result.metrics["accuracy"] > 0.85
+
+
+def test_the_specs_reference_is_current():
+    written = subprocess.check_output([sys.executable, REPOSITORY / "docs" / "write_reference.py"], text=True)
+    assert written == (REPOSITORY / "docs" / "spec.md").read_text(), "Run `make docs`."
