@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from prefect_tensorflow.features import records
 from prefect_tensorflow.features.schema import Column, input_names
 from prefect_tensorflow.features.statistics import POINTS, Merger
-from prefect_tensorflow.preprocessing.cells import Cells, offsets_and_bytes
+from prefect_tensorflow.preprocessing.cells import Cells
 from prefect_tensorflow.preprocessing.encoding import encode_records
 from prefect_tensorflow.preprocessing.summaries import summarise
 
@@ -37,7 +37,7 @@ def test_tensorflow_reads_exactly_what_was_encoded(tmp_path_factory, rows, name)
         c.name: Cells.of(pa.array(values, kind)) for c, values, kind in zip(columns, by_column, kinds, strict=True)
     }
     path = tmp_path_factory.mktemp("records") / "shard"
-    path.write_bytes(offsets_and_bytes(encode_records(cells))[1].tobytes())
+    path.write_bytes(b"".join(chunk.tobytes() for chunk in encode_records(cells)))
 
     (serialized,) = tf.data.TFRecordDataset(str(path)).batch(100)
     parsed = [values.numpy() for values in records.parse(serialized, columns).values()]

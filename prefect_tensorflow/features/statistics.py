@@ -38,7 +38,9 @@ class Numbers(Record):
     def of(cls, values: Floats, counts: npt.NDArray[np.int64]) -> Self | None:
         if not len(values):
             return None
-        points, weights = _add_up(values, counts)
+        # Sorting the values themselves is several times faster than finding their order.
+        is_sparse = counts.sum() < 3 * len(values)
+        points, weights = _run_lengths(np.sort(np.repeat(values, counts))) if is_sparse else _add_up(values, counts)
         return cls._summarise(points, weights, *_moments(points, weights, 0.0), distinct=len(points))
 
     @classmethod
@@ -171,8 +173,17 @@ def _add_up(values: Floats, weights: npt.NDArray[np.number]) -> tuple[Floats, Fl
     """The distinct values in order, each with the sum of its weights."""
     order = np.argsort(values)
     values = values[order]
-    starts = np.flatnonzero(np.concatenate([[True], values[1:] != values[:-1]]))
+    starts = _run_starts(values)
     return values[starts], np.add.reduceat(weights[order].astype(np.float64), starts)
+
+
+def _run_lengths(ordered: Floats) -> tuple[Floats, Floats]:
+    starts = _run_starts(ordered)
+    return ordered[starts], np.diff(starts, append=len(ordered)).astype(np.float64)
+
+
+def _run_starts(ordered: Floats) -> npt.NDArray[np.intp]:
+    return np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1]]))
 
 
 def _moments(means: Floats, weights: Floats, deviations: Floats | float) -> tuple[float, float]:

@@ -8,6 +8,8 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
+_PROBED = 2000
+
 Mask = npt.NDArray[np.bool_]
 Indices = npt.NDArray[np.integer[Any]]
 
@@ -15,7 +17,7 @@ Indices = npt.NDArray[np.integer[Any]]
 @dataclass(frozen=True)
 class Cells:
     values: pa.Array
-    """Null stands for missing. After parsing, two entries may be equal."""
+    """Null stands for missing. Two entries may be equal."""
     codes: Indices
 
     @classmethod
@@ -23,8 +25,9 @@ class Cells:
         array = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
         if pa.types.is_null(array.type):
             return cls.constant(None, len(array))
-        if is_text(array.type) or pa.types.is_integer(array.type):
-            array = pc.dictionary_encode(array.cast(pa.string()) if is_text(array.type) else array)
+        array = array.cast(pa.string()) if is_text(array.type) else array
+        if (is_text(array.type) or pa.types.is_integer(array.type)) and not is_mostly_unique(array):
+            array = pc.dictionary_encode(array)
         if not pa.types.is_dictionary(array.type):
             return cls(array, np.arange(len(array)))
         values, codes = array.dictionary, array.indices
@@ -54,6 +57,11 @@ class Cells:
 
     def to_arrow(self) -> pa.Array:
         return self.values.take(self.codes)
+
+
+def is_mostly_unique(values: pa.Array) -> bool:
+    """Whether, by its first values, finding the distinct ones would cost more than it saves."""
+    return len(values) > _PROBED and len(pc.unique(values[:_PROBED])) > 0.98 * _PROBED
 
 
 def mask(truths: pa.Array) -> Mask:

@@ -5,7 +5,7 @@ Timestamps are ISO 8601 text.
 """
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 import numpy.typing as npt
@@ -14,10 +14,12 @@ import pyarrow.compute as pc
 
 from prefect_tensorflow.features.schema import exact_key
 from prefect_tensorflow.preprocessing import framing
-from prefect_tensorflow.preprocessing.cells import Cells, is_list, list_lengths, mask, offsets_and_bytes
+from prefect_tensorflow.preprocessing.cells import Cells, is_list, list_lengths, offsets_and_bytes
 from prefect_tensorflow.preprocessing.values.timestamps import to_iso
 
 _BYTES = pa.large_binary()
+_CHUNK_CELLS = 100_000
+"""Few enough that a chunk stays in the processor's cache while it is copied, summed and compressed."""
 _NOTHING = pa.scalar(b"", _BYTES)
 _FIRST_FIELD, _SECOND_FIELD = 0x0A, 0x12
 _BYTES_LIST, _FLOAT_LIST = _FIRST_FIELD, _SECOND_FIELD
@@ -25,17 +27,24 @@ _BYTES_LIST, _FLOAT_LIST = _FIRST_FIELD, _SECOND_FIELD
 Lengths = npt.NDArray[np.int64]
 
 
-def encode_records(columns: Mapping[str, Cells]) -> pa.Array:
-    """One framed record for each row. A run of them, as it lies in the array's buffer, is a TFRecord file."""
-    features = [_encode_column(name, cells) for name, cells in columns.items()]
-    lengths = sum(map(_lengths, features))
-    examples = _join(_by_length(lengths, functools.partial(_opening, _FIRST_FIELD)), *features)
-    checksums = framing.checksums(examples.to_pylist())
-    trailers = _from_buffer(np.arange(len(examples) + 1) * 4, checksums)
-    return _join(_by_length(_lengths(examples), framing.header), examples, trailers)
+def encode_records(columns: Mapping[str, Cells]) -> Iterator[npt.NDArray[np.uint8]]:
+    """The bytes of a TFRecord file with one record for each row, in chunks."""
+    encoded = [_encode_column(name, cells.compacted()) for name, cells in columns.items()]
+    pool = pa.concat_arrays([entries.values for entries in encoded])
+    starts = np.cumsum([0, *(len(entries.values) for entries in encoded)])
+    # Picking each row's entries from one pool lays them end to end, which is all that joining them takes.
+    picks = np.stack([entries.codes + start for entries, start in zip(encoded, starts, strict=False)])
+    step = max(_CHUNK_CELLS // len(encoded), 1)
+    for start in range(0, picks.shape[1], step):
+        offsets, data = offsets_and_bytes(pool.take(picks[:, start : start + step].T.ravel()))
+        features = _from_buffer(offsets[:: len(encoded)], data)
+        examples = _length_prefixed(features)
+        checksums = framing.checksums(examples.to_numpy(zero_copy_only=False).tolist())
+        trailers = _from_buffer(np.arange(len(examples) + 1) * 4, checksums)
+        yield offsets_and_bytes(_join(_by_length(_lengths(examples), framing.header), examples, trailers))[1]
 
 
-def _encode_column(name: str, cells: Cells) -> pa.Array:
+def _encode_column(name: str, cells: Cells) -> Cells:
     """Each row's entry in the map of features."""
     values = to_iso(cells.values) if pa.types.is_timestamp(cells.values.type) else cells.values
     if pa.types.is_floating(values.type):
@@ -49,10 +58,10 @@ def _encode_column(name: str, cells: Cells) -> pa.Array:
         offsets, data = offsets_and_bytes(_length_prefixed(values.flatten()))
         kind, content = _BYTES_LIST, _from_buffer(offsets[np.concatenate([[0], np.cumsum(list_lengths(values))])], data)
     entries = _join(_by_length(_lengths(content), functools.partial(_entry_opening, name, kind)), content)
-    return pc.if_else(mask(values.is_valid()), entries, _NOTHING).take(cells.codes)
+    return Cells(pc.if_else(values.is_valid(), entries, _NOTHING) if values.null_count else entries, cells.codes)
 
 
-def _encode_numbers(name: str, numbers: npt.NDArray[np.float64], codes: np.ndarray) -> pa.Array:
+def _encode_numbers(name: str, numbers: npt.NDArray[np.float64], codes: np.ndarray) -> Cells:
     short = _entry_opening(name, _FLOAT_LIST, 6) + _opening(_FIRST_FIELD, 4)
     exact = _entry_opening(exact_key(name), _BYTES_LIST, 10) + _opening(_FIRST_FIELD, 8)
     with np.errstate(over="ignore"):
@@ -66,7 +75,7 @@ def _encode_numbers(name: str, numbers: npt.NDArray[np.float64], codes: np.ndarr
     used = np.where(np.isnan(numbers), 0, np.where(is_exact, len(short) + 4, slots.itemsize))
     offsets = np.repeat(np.arange(len(numbers) + 1) * slots.itemsize, 2)[:-1]
     offsets[1::2] += used
-    return _from_buffer(offsets, slots).take(codes * 2)
+    return Cells(_from_buffer(offsets, slots), codes * 2)
 
 
 @functools.lru_cache(maxsize=1 << 16)

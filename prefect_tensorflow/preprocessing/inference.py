@@ -30,7 +30,7 @@ def infer(blank: Column, samples: list[pa.Array], notation: Notation, max_bad_fr
     if any(text.bad.sum() * 2 > len(sample) - sample.null_count for text, sample in zip(texts, samples, strict=True)):
         return None
     written = pa.concat_arrays([text.values for text in texts])
-    cells = Cells.of(without_marks(written, blank.missing).drop_null())
+    cells = Cells.of(pc.dictionary_encode(without_marks(written, blank.missing).drop_null()))
     if not len(cells.codes):
         return blank.but(type="number")
     if spellings := _spellings(cells, lambda folded: any(folded <= pair for pair in _TRUTH_VALUES)):

@@ -7,11 +7,12 @@ from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
+import pyarrow.compute as pc
 from isal import isal_zlib
 
 from prefect_tensorflow.features.schema import Column, Schema
 from prefect_tensorflow.features.statistics import Merger, StatisticsByPart
-from prefect_tensorflow.preprocessing.cells import Cells, offsets_and_bytes
+from prefect_tensorflow.preprocessing.cells import Cells
 from prefect_tensorflow.preprocessing.conversion import Converter, DecimalHabits, Fit, Rows
 from prefect_tensorflow.preprocessing.dataset import Shard
 from prefect_tensorflow.preprocessing.encoding import encode_records
@@ -28,8 +29,6 @@ from prefect_tensorflow.storage.workspace import Workspace
 
 PIECE_BYTES = 32 << 20
 _BUFFERED_BYTES = 32 << 20
-_ENCODED_CELLS = 200_000
-"""Few enough that the arrays in between stay small."""
 _GZIP_WINDOW = 31
 
 
@@ -171,7 +170,7 @@ def _parts(
         return Cells(converter.parse(rows, column).values, rows.raw[column.name].codes)
 
     parts = rule.parts([cells_of(column) for column in rule.columns], position + np.arange(len(rows.lines)))[kept]
-    return [(rule.label(part), kept[parts == part]) for part in np.unique(parts).tolist()]
+    return [(rule.label(part), kept[parts == part]) for part in pc.unique(parts).sort().to_pylist()]
 
 
 @dataclass
@@ -200,10 +199,7 @@ class _ShardWriter:
             self._open[label] = _OpenShard(isal_zlib.compressobj(1, wbits=_GZIP_WINDOW) if is_gzip else None)
         shard = self._open[label]
         shard.rows += statistics.rows
-        step = max(_ENCODED_CELLS // len(columns), 1000)
-        for start in range(0, statistics.rows, step):
-            some = {name: cells.take(slice(start, start + step)).compacted() for name, cells in columns.items()}
-            data = offsets_and_bytes(encode_records(some))[1]
+        for data in encode_records(columns):
             shard.chunks.append(shard.compressor.compress(data) if shard.compressor else data.tobytes())
             shard.unpacked_bytes += len(data)
             self._buffered += len(shard.chunks[-1])

@@ -48,6 +48,7 @@ class DelimitedReader(TextReader):
         header = find_header(rows, request)
         self.names = header.names
         self.notes += header.notes
+        self._types = {str(index): _DISTINCT_TEXT for index in range(len(self.names))}
         start = sum(map(len, sample.splitlines(keepends=True)[: header.line - 1]))
         if header.is_in_file:
             start += len(next(self.grammar.rows(sample[start:])).data)
@@ -81,6 +82,8 @@ class DelimitedReader(TextReader):
             table = self._parse(block.data)
         except pa.ArrowInvalid:
             return None
+        # Arrow finds a column's distinct values while it parses. Where nearly all are, the next blocks save it that.
+        self._types = {name: pa.string() if _is_unique(table[name]) else kind for name, kind in self._types.items()}
         heights = np.ones(len(table), np.int64)
         if self.grammar.has_quotes(block.data) and count_lines(block.data) != len(table):
             for cells in map(Cells.of, table.columns):
@@ -110,19 +113,18 @@ class DelimitedReader(TextReader):
         return len(cells) < len(self.names) and not any(self.names[len(cells) :])
 
     def _parse(self, data: bytes) -> pa.Table:
-        numbers = [str(index) for index in range(len(self.names))]
         if not data:
-            return pa.table(dict.fromkeys(numbers, pa.array([], pa.string())))
+            return pa.table(dict.fromkeys(self._types, pa.array([], pa.string())))
         return csv.read_csv(
             pa.BufferReader(data),
-            csv.ReadOptions(column_names=numbers, use_threads=False, block_size=len(data) + 1),
+            csv.ReadOptions(column_names=list(self._types), use_threads=False, block_size=len(data) + 1),
             csv.ParseOptions(
                 delimiter=self.grammar.delimiter.decode(),
                 quote_char=self.grammar.quote.decode() if self.grammar.quote else False,
                 newlines_in_values=self.grammar.has_quotes(data),
                 ignore_empty_lines=False,
             ),
-            csv.ConvertOptions(column_types=dict.fromkeys(numbers, _DISTINCT_TEXT)),
+            csv.ConvertOptions(column_types=self._types, check_utf8=not data.isascii()),
         )
 
     def _named(self, batch: Batch) -> Batch:
@@ -193,6 +195,10 @@ def _first_rows(sample: bytes, grammar: Grammar, request: Request) -> Rows:
             rows[line] = grammar.texts(row.data) if row.is_well_quoted else [row.data.decode(errors="replace").strip()]
         line += count_lines(row.data)
     return rows
+
+
+def _is_unique(column: pa.ChunkedArray) -> bool:
+    return column.type == _DISTINCT_TEXT and len(column.chunk(0).dictionary) > 0.9 * len(column)
 
 
 def _is_filled(column: pa.ChunkedArray) -> np.ndarray:

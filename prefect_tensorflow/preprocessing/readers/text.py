@@ -5,6 +5,8 @@ import re
 from collections.abc import Callable, Iterator
 from typing import IO, NamedTuple
 
+import numpy as np
+
 from prefect_tensorflow.preprocessing.readers import base
 from prefect_tensorflow.preprocessing.readers.base import Reader, Rejection, Request, Span
 
@@ -135,7 +137,8 @@ def end_of_lines(data: bytes) -> int:
 
 
 def count_lines(data: bytes) -> int:
-    return data.count(b"\n") + (data.count(b"\r") - data.count(b"\r\n") if b"\r" in data else 0)
+    newlines = int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))  # Faster than bytes.count.
+    return newlines + (data.count(b"\r") - data.count(b"\r\n") if b"\r" in data else 0)
 
 
 def is_utf8(data: bytes) -> bool:
