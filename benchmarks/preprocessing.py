@@ -53,7 +53,8 @@ def measure(table, rows, repeats, folder):
     # The best of each, and of pyarrow's two ways to read.
     bare, ours = min(bare), min(ours)
     print(
-        f"{table.__name__}: pyarrow {bare:.2f} s, preprocess {ours:.2f} s ({rows / ours:,.0f} rows a second): {ours / bare:.1f} times"
+        f"{table.__name__}: pyarrow {bare:.2f} s, preprocess {ours:.2f} s, which is {ours / bare:.1f} times as long "
+        f"and {rows / ours:,.0f} rows a second"
     )
 
 

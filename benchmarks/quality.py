@@ -107,7 +107,7 @@ def flights(data, root):
     def replay(name):
         result, seconds = run_steps(spec)
         print(
-            f"flights {name}: {result.status}, {result.files.processed} file processed, {seconds:.0f} s. {result.reason}",
+            f"flights {name}: {result.status}, {result.files.processed} processed, {seconds:.0f} s. {result.reason}",
             flush=True,
         )
 

@@ -91,7 +91,7 @@ def test_the_example_runs_without_a_server_quietly_and_on_loopback_only(tmp_path
 
 
 def test_telemetry_is_off_unless_the_user_turns_it_on():
-    code = "import prefect_tensorflow, os; print(os.environ.get('DO_NOT_TRACK'), os.environ['PREFECT_SERVER_ANALYTICS_ENABLED'])"
+    code = "import prefect_tensorflow, os; print(*map(os.getenv, ['DO_NOT_TRACK', 'PREFECT_SERVER_ANALYTICS_ENABLED']))"
     assert subprocess.check_output([sys.executable, "-c", code], env={}, text=True) == "1 false\n"
     assert (
         subprocess.check_output(

@@ -57,6 +57,8 @@ VARIANTS = {
     "German": CLEAN.replace(",", ";").replace("1234.5", "1.234,50").replace("7.25", "7,25"),
     "French": CLEAN.replace(",", ";").replace("1234.5", "1\u202f234,5 €").replace("7.25", "7,25 €"),
     "thousands": CLEAN.replace("1234.5", '"$1,234.50"'),
+    "full-width digits": CLEAN.replace("7.25", "７．２５"),
+    "spreadsheet error": CLEAN.replace("NA,,", "NA,#DIV/0!,"),
     "Excel's hint": "sep=;\n" + CLEAN.replace(",", ";"),
     "spaces": CLEAN.replace(",", ", ").replace("7.25", '"7.25"'),
     "all quoted": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
@@ -145,6 +147,11 @@ def test_the_order_of_day_and_month_may_show_only_late(tmp_path, monkeypatch):
 )
 def test_types_are_inferred(tmp_path, values, kind):
     assert inspect(saved(tmp_path, "v,x\n" + "".join(f"{value},a\n" for value in values))).columns[0].type == kind
+
+
+def test_signs_and_percentages(tmp_path):
+    found = inspect(saved(tmp_path, "v,x\n(12),a\n3.5-,a\n\u22124,a\n12%,a\n"))
+    assert [row["v"] for row in found.head] == [-12, -3.5, -4, 0.12]
 
 
 def test_a_file_without_a_header_loses_no_row(tmp_path):

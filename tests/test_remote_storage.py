@@ -61,7 +61,7 @@ def test_only_one_can_create_a_file_and_others_writes_are_seen(s3, bucket, folde
 
 
 def test_a_run_survives_a_restart_of_the_store_and_keeps_its_credentials_secret(s3, bucket, folder, prefect_server):
-    save = "from prefect_tensorflow import StorageCredentials as C; import json, sys; C(secrets=json.load(sys.stdin)).save('lake')"
+    save = "import json, prefect_tensorflow as p; p.StorageCredentials(secrets=json.loads(input())).save('lake')"
     subprocess.run(
         [sys.executable, "-c", save],
         input=json.dumps(s3.options),

@@ -29,7 +29,8 @@ sys.modules.update(prefect_tensorflow=None, prefect=None, pyarrow=None)
 import tensorflow as tf
 signature = tf.saved_model.load(sys.argv[1]).signatures["serving_default"]
 specs = signature.structured_input_signature[1]
-outputs = signature(**{name: tf.constant(values, specs[name].dtype) for name, values in json.loads(sys.argv[2]).items()})
+rows = json.loads(sys.argv[2])
+outputs = signature(**{name: tf.constant(rows[name], specs[name].dtype) for name in rows})
 print(json.dumps(outputs["probabilities"].numpy().tolist()))
 """
 

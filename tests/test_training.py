@@ -163,9 +163,7 @@ def test_each_epoch_has_every_row_once_in_an_order_of_its_own(tmp_path):
         settings = Train(batch_size=8, input=order)
         rows = inputs.Rows(Shards(dataset, run.workspace), dataset.shards["train"], Ages(), 0)
         schedule = Schedule.of(settings, 30, False, 8, 0.1)
-        batches = inputs.training_batches(rows, settings, schedule, 0, tf.distribute.InputContext()).take(
-            2 * schedule.steps_per_epoch
-        )
+        batches = inputs.training_batches(rows, settings, schedule, 0, devices=1).take(2 * schedule.steps_per_epoch)
         return np.concatenate([batch["age"][batch["counts"] > 0] for batch in batches]).reshape(2, -1).tolist()
 
     first, second = epochs()

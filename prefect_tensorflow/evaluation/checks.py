@@ -110,7 +110,7 @@ class Inspector:
             self.report(
                 "suspect_labels",
                 f"{self.dataset.files[index].name}: its labels are suspect. Version {current.number} had "
-                f"{current.skill:.0%} less loss than a trivial guess on its test rows, and is no better than that here.",
+                f"{current.skill:.0%} less loss than a trivial guess on its test rows, and is no better here.",
             )
 
 
@@ -126,5 +126,6 @@ def _describe(before: ColumnStatistics, now: ColumnStatistics) -> str:
     if before.counts and now.counts:
         return f" (commonest now {listed(list(now.counts.top)[:2])}, before {listed(list(before.counts.top)[:2])})"
     if before.numbers and now.numbers:
-        return f" (median now {shown(float(now.numbers.quantiles(0.5)))}, before {shown(float(before.numbers.quantiles(0.5)))})"
+        later, earlier = (shown(float(numbers.quantiles(0.5))) for numbers in (now.numbers, before.numbers))
+        return f" (median now {later}, before {earlier})"
     return ""

@@ -61,7 +61,7 @@ def _mixed_columns(spec: Spec, dataset: Dataset, training: Statistics) -> Iterat
             words = [value for value in counts.top if not _NUMBER.fullmatch(value)]
             if words and sum(counts.top[word] for word in words) * 2 < sum(counts.top.values()):
                 yield (
-                    f"Column {quoted(name)} holds mostly numbers, and is a category because of {listed(words, limit=3)}. "
+                    f"Column {quoted(name)} is mostly numbers, but a category because of {listed(words, limit=3)}. "
                     "To settle it, give its type in data.fields."
                 )
 

@@ -66,7 +66,8 @@ def _check(run: Run, dataset: Dataset, entry: Entry, has_kept_schema: bool) -> N
     spec, workspace, layout = run.spec, run.workspace, dataset.layout
     inspector = Inspector(spec, dataset)
     inspector.check_columns(has_kept_schema)
-    plan, classes = FeaturePlan(features=[], left_out={}), []
+    plan = FeaturePlan(features=[], left_out={})
+    classes: list[str] = []
     moving: list[str] = []
     current = versions.current(workspace)
     # Without its columns, a file fails every later check too, and those would hide the cause.

@@ -45,7 +45,8 @@ def inspect_plugins(run: Run) -> Plugins:
 
 
 def check(spec: Spec, entry: Entry) -> Plugins:
-    sources, metrics, watched = {}, [], set()
+    sources, watched = {}, set()
+    metrics: list[str] = []
     for place, custom, base in _named_in(spec):
         plugin = load(custom, base, place)
         files = sorted(_source_files(sys.modules[type(plugin).__module__], set()))

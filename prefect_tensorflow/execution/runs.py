@@ -76,7 +76,7 @@ class Run:
             yield
         except Exception as error:
             if step in self.statuses and not isinstance(error, RejectedError):
-                self.statuses[step] = "failed"  # type: ignore[index]
+                self.statuses[step] = "failed"
             raise
         finally:
             self._attempted.add(step)

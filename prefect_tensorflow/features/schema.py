@@ -14,6 +14,7 @@ Task = Literal["classification", "regression"]
 USUAL_MISSING_MARKS = (
     *("", "na", "n/a", "n.a.", "nan", "nat", "null", "none"),
     *("?", "-", "--", "–", "—", ".", "#n/a", "#na", "<na>", "\\n"),
+    *("#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"),
 )
 """In lower case. They apply where they cannot be real values: among numbers, dates and truth values."""
 

@@ -62,5 +62,7 @@ def _stack(values: list[Any], parts: list[Part]) -> Any:
         return tf.concat(values, axis=1)
     if isinstance(parts[0], Ids):
         # One table serves all, in which each feature has a range of rows.
-        return tf.stack(values, axis=1) + tf.math.cumsum([len(part.labels) for part in parts], exclusive=True)
+        return tf.stack(values, axis=1) + tf.math.cumsum(
+            [len(part.labels) for part in parts if isinstance(part, Ids)], exclusive=True
+        )
     return values[0]

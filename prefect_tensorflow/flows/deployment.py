@@ -4,8 +4,9 @@ import os
 from typing import Any
 
 import prefect
-from prefect.automations import Automation
+from prefect.client.orchestration import get_client
 from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
+from prefect.events.schemas.automations import AutomationCore
 from prefect.settings import get_current_settings
 from prefect.types.entrypoint import EntrypointType
 from pydantic import ValidationError
@@ -53,9 +54,8 @@ def serve(spec: Spec, cron: str | None) -> None:
         training = training_flow.to_deployment(cron=cron, concurrency_limit=one_at_a_time, **shared)
     except ValidationError:
         raise InvalidSpecError(f'--cron: {quoted(cron)} is no cron expression, such as "0 3 * * *".') from None
-    try:
-        Automation.read(name=CRASH_DETECTION["name"])
-    except ValueError:
-        Automation(**CRASH_DETECTION).create()
+    with get_client(sync_client=True) as client:
+        if not client.read_automations_by_name(CRASH_DETECTION["name"]):
+            client.create_automation(AutomationCore(**CRASH_DETECTION))
     os.environ["PREFECT_FLOWS_HEARTBEAT_FREQUENCY"] = "30"  # The runs inherit it.
     prefect.serve(training, prediction_flow.to_deployment(**shared))  # type: ignore[arg-type]

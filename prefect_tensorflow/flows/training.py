@@ -36,7 +36,7 @@ def _chain(spec: Spec, until: StepName | None) -> None:
     checks = as_specified(validate, spec)(spec, dataset)
     if until == "validate":
         return
-    candidate = as_specified(train, spec)(spec, dataset, wait_for=[checks])  # type: ignore[call-overload]
+    candidate = as_specified(train, spec)(spec, dataset, wait_for=[checks])
     if until == "train":
         return
     evaluation = as_specified(evaluate, spec)(spec, dataset, candidate)

@@ -64,7 +64,7 @@ class Fit(Record):
     def suits_numbers(self, max_bad_fraction: float) -> bool:
         """Whether a column whose type is open is one of numbers, perhaps with slips, and not one of categories."""
         has_codes = self.bad > max_bad_fraction * self.present and self.bad_codes * 2 > self.bad
-        return not (self.bad * 2 > self.present or has_codes or (self.padded and not self.fractional))
+        return self.bad * 2 <= self.present and bool(self.fractional or not (has_codes or self.padded))
 
 
 @dataclass
@@ -90,7 +90,7 @@ class Rows:
 
     def reject(self, rows: Mask, column: str, problem: str | Sequence[str]) -> None:
         """`problem` is that of all, or one for each row. A row keeps the first reason that it is given."""
-        for row in np.flatnonzero(rows & ~self.rejected):
+        for row in np.flatnonzero(rows & ~self.rejected).tolist():
             self.rejections.append(self.describe(row, column, problem if isinstance(problem, str) else problem[row]))
         self.rejected |= rows
 

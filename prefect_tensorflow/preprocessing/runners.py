@@ -72,6 +72,14 @@ def run_pipeline(name: str, function: Callable[[T], None], elements: Sequence[T]
 
 @contextlib.contextmanager
 def _runner(settings: Beam, workers: int) -> Iterator[tuple[Any, dict[str, Any]]]:
+    if settings.runner == "dask":
+        try:
+            from apache_beam.runners.dask.dask_runner import DaskRunner
+        except ImportError:
+            raise InvalidSpecError("beam: the dask runner needs prefect-tensorflow[dask]. Install it.") from None
+        # One piece to a task, which Dask then spreads over its workers.
+        yield DaskRunner(), {"address": settings.address, "partition_size": 1}
+        return
     if settings.runner != "local":
         with loopback_only():
             yield settings.runner, dict(settings.options)

@@ -22,8 +22,8 @@ def preprocess(run: Run) -> Dataset:
     files = find_files(spec, run.workspace)
     kept = Survey.kept(spec, run.workspace)
     afresh = run.starts_afresh("preprocess")
-    inputs = {
-        **{split: {source.name: source.digest for source in of_split} for split, of_split in files.items()},
+    inputs: dict[str, object] = {
+        **{str(split): {source.name: source.digest for source in of_split} for split, of_split in files.items()},
         "data": spec.data.model_copy(update={"train": "", "validation": None, "test": None, "exclude": []}),
         "types": {name: declared_type(name, spec) for name in named_columns(spec) if declared_type(name, spec)},
         "target": spec.target,

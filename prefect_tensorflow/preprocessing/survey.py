@@ -87,7 +87,7 @@ def declared_type(name: str, spec: Spec) -> ColumnType | None:
         spec.data.split.column if spec.data.split.by == "group" and name in spec.ignore else None: "category",
         spec.key: "category",
         spec.train.weight_column: "number",
-        spec.target: {None: None, "classification": "category", "regression": "number"}[spec.task],  # type: ignore[dict-item]
+        spec.target: {None: None, "classification": "category", "regression": "number"}[spec.task],
     }
     if types and not (field.type == "number" and types == ["category"]):
         return min(types, key=_PRECEDENCE.index)

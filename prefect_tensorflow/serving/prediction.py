@@ -100,8 +100,7 @@ def _score_rows(rows: Rows, scorer: Scorer, place: str) -> pa.Table:
     tables = []
     for some in (good[start : start + _SCORED_ROWS] for start in range(0, len(good), _SCORED_ROWS)):
         outputs = scorer({column.name: _tensor(rows.cells[column.name].take(some), column) for column in card.columns})
-        by_class = outputs["probabilities"].T if card.classes else []
-        columns = {f"probability_{label}": values for label, values in zip(card.classes, by_class, strict=True)}
+        columns = {f"probability_{label}": outputs["probabilities"][:, n] for n, label in enumerate(card.classes)}
         tables.append(
             _table(schema, len(some), prediction=outputs["prediction"], key=_keys(rows, some, card), **columns)
         )

@@ -64,7 +64,7 @@ def find(
     A folder or glob that contains `outside` does not reach into it: a run must not read what it wrote.
     """
     excluded = {source.url for pattern in exclude for source in _match(Location.of(pattern, options))}
-    found = {}
+    found: dict[str, Source] = {}
     for pattern in patterns:
         matches = _match(Location.of(pattern, options))
         if not matches:
@@ -93,7 +93,7 @@ def identify(sources: list[Source], workspace: Workspace) -> list[Source]:
         stamp, digest = known.by_name.get(source.name, (None, ""))
         if stamp is None or stamp != source.stamp:
             with open_source(source, workspace.options) as file:
-                digest = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+                digest = hashlib.file_digest(file, "sha256").hexdigest()
         return source.but(digest=digest)
 
     sources = in_parallel(workspace.locate(sources[0].url), with_digest, sources)
@@ -104,7 +104,7 @@ def identify(sources: list[Source], workspace: Workspace) -> list[Source]:
 
 
 @contextlib.contextmanager
-def open_source(source: Source, options: StorageOptions) -> Iterator[IO[bytes]]:
+def open_source(source: Source, options: StorageOptions) -> Iterator[io.BufferedReader]:
     """A seekable file. Faults of storage raise `StepFailedError`, so no parser can mistake them for bad data."""
     location = Location.of(source.url, options)
     with contextlib.ExitStack() as stack:

@@ -38,14 +38,13 @@ def _may_help_to_retry(task: Any, task_run: Any, state: State) -> bool:
 def _step(function: Callable[P, R]) -> Task[P, R]:
     """Results are kept under `root`, so Prefect is told to cache and store none."""
     return task(
-        function,
         task_run_name=lambda: f"{function.__name__} {task_run.parameters['spec'].name}",
         retries=Attempts().retries,
         retry_delay_seconds=Attempts().delays,
         retry_condition_fn=_may_help_to_retry,
         cache_policy=NO_CACHE,
         persist_result=False,
-    )
+    )(function)
 
 
 def as_specified(step: Task[P, R], spec: Spec) -> Task[P, R]:

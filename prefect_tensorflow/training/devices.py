@@ -1,7 +1,5 @@
 """Chooses the devices to train on."""
 
-import json
-import os
 from dataclasses import dataclass
 
 import tensorflow as tf
@@ -13,7 +11,6 @@ from prefect_tensorflow.errors import InvalidSpecError
 class Devices:
     strategy: tf.distribute.Strategy
     kind: str
-    is_chief: bool = True
 
     def __str__(self) -> str:
         count = self.strategy.num_replicas_in_sync
@@ -31,8 +28,5 @@ def choose_devices(wanted: str) -> Devices:
     for gpu in gpus:
         tf.config.experimental.set_memory_growth(gpu, True)
     kind = "GPU" if gpus else "CPU"
-    if sum(map(len, json.loads(os.environ.get("TF_CONFIG") or "{}").get("cluster", {}).values())) > 1:
-        strategy = tf.distribute.MultiWorkerMirroredStrategy()
-        return Devices(strategy, kind, strategy.extended.should_checkpoint)
     names = [device.name for device in tf.config.list_logical_devices(kind)]
     return Devices(tf.distribute.MirroredStrategy(names) if len(names) > 1 else tf.distribute.get_strategy(), kind)

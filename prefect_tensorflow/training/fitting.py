@@ -81,7 +81,9 @@ def fit(spec: Spec, dataset: Dataset, entry: Entry, fingerprint: str, afresh: bo
             trainer.start_from(warm.weights_for(trainer.network, learner.axes(trainer.network)))
             loop.progress = Progress(warm_start_version=warm.version.number)
         batches = devices.strategy.distribute_datasets_from_function(
-            lambda context: training_batches(training_rows, settings, schedule, loop.progress.step, context)
+            lambda context: training_batches(
+                training_rows, settings, schedule, loop.progress.step, context.num_replicas_in_sync
+            )
         )
         loop.run(iter(batches))
 

@@ -1,7 +1,6 @@
 """The batches of training and validation. Which rows a step gets follows from the seed and the step alone."""
 
 from collections.abc import Callable
-from typing import Any
 
 import tensorflow as tf
 
@@ -64,9 +63,7 @@ class Rows:
         return tf.nest.map_structure(lambda *values: tf.concat(values, axis=0), *batches) if batches else None
 
 
-def training_batches(
-    rows: Rows, settings: Train, schedule: Schedule, first_step: int, context: tf.distribute.InputContext
-) -> tf.data.Dataset:
+def training_batches(rows: Rows, settings: Train, schedule: Schedule, first_step: int, devices: int) -> tf.data.Dataset:
     """Endless. A resumed run passes over its epoch's earlier batches without parsing them."""
     order = settings.input
     buffer = order.shuffle_records or _SHUFFLED_BYTES // (record_bytes(rows.shards) + _BUFFER_BYTES_OF_A_RECORD) + 1
@@ -81,33 +78,29 @@ def training_batches(
 
     first_epoch, done = divmod(first_step, schedule.steps_per_epoch)
     batches = tf.data.Dataset.range(first_epoch, 2**31).flat_map(epoch).skip(done)
-    return _loaded(batches, rows.load, schedule.batch_size, context)
+    return _loaded(batches, rows.load, schedule.batch_size, devices)
 
 
 def validation_batches(rows: Rows, settings: Train, batch_size: int) -> tf.data.Dataset:
     shards = tf.data.Dataset.range(len(rows.shards))
     # Interleaved, so that a limit on the steps still sees many files.
     batches = shards.interleave(rows.handles, settings.input.cycle_length, 64).batch(batch_size)
-    return _loaded(
-        batches.take(settings.validation.max_steps or -1), rows.load, batch_size, tf.distribute.InputContext()
-    )
+    return _loaded(batches.take(settings.validation.max_steps or -1), rows.load, batch_size, devices=1)
 
 
 def _loaded(
-    batches: tf.data.Dataset, load: Callable[[tf.Tensor], Batch], batch_size: int, context: tf.distribute.InputContext
+    batches: tf.data.Dataset, load: Callable[[tf.Tensor], Batch], batch_size: int, devices: int
 ) -> tf.data.Dataset:
-    """Each of this worker's devices gets an equal share of every batch, filled up with rows that do not count."""
-    share = -(-batch_size // context.num_replicas_in_sync)
-    devices = context.num_replicas_in_sync // context.num_input_pipelines
-    first_device = context.input_pipeline_id * devices
+    """Each device gets an equal share of every batch, filled up with rows that do not count."""
+    share = -(-batch_size // devices)
 
-    def load_share(handles: tf.Tensor, device: Any = first_device) -> Batch:
+    def load_share(handles: tf.Tensor, device: tf.Tensor | int = 0) -> Batch:
         positions = device * share + tf.range(share)
         batch = load(tf.gather(handles, positions % tf.size(handles)))
         return batch | {"counts": tf.cast(positions < tf.size(handles), tf.float32)}
 
     if devices > 1:
-        own = tf.data.Dataset.range(first_device, first_device + devices, output_type=tf.int32)
+        own = tf.data.Dataset.range(devices, output_type=tf.int32)
         batches = batches.flat_map(lambda handles: own.map(lambda device: (handles, device)))
     options = tf.data.Options()
     options.autotune.enabled = False

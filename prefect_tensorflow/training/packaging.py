@@ -61,7 +61,7 @@ def commit_candidate(
 def _card(learner: Learner, dataset: Dataset) -> Card:
     layout = dataset.layout
     columns = [*learner.inputs, *([layout[layout.key]] if layout.key else [])]
-    learned = (shard.part for split in ("train", "validation") for shard in dataset.shards[split])  # type: ignore[index]
+    learned = (shard.part for split in ("train", "validation") for shard in dataset.shards[split])
     return Card(
         task=layout.task,
         target=layout[layout.target] if layout.target else None,

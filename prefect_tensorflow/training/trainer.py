@@ -52,12 +52,9 @@ class Trainer:
         xla = learner.suits_xla(devices.kind) if settings.xla is None else settings.xla
         # XLA cannot compile the exchange between devices, so with several it gets the gradients only.
         is_alone = self._strategy.num_replicas_in_sync == 1
-        self._gradients = (
-            tf.function(self._gradients, jit_compile=True, autograph=False) if xla and not is_alone else self._gradients
-        )  # type: ignore[method-assign]
-        self._compiled_step = (
-            tf.function(self._one_step, jit_compile=True, autograph=False) if xla and is_alone else self._one_step
-        )
+        compiled = tf.function(jit_compile=True, autograph=False)
+        self._compiled_gradients = compiled(self._gradients) if xla and not is_alone else self._gradients
+        self._compiled_step = compiled(self._one_step) if xla and is_alone else self._one_step
 
     def advance(self, batches: Iterator[Batch], steps: int) -> float:
         """Trains, and gives the sum of the steps' losses since `forget_losses`."""
@@ -109,7 +106,7 @@ class Trainer:
 
     def _step_on_device(self, batch: Batch) -> tf.Tensor:
         replica = tf.distribute.get_replica_context().replica_id_in_sync_group
-        loss, gradients = self._gradients(batch, self._step.read_value(), replica)
+        loss, gradients = self._compiled_gradients(batch, self._step.read_value(), replica)
         self._optimizer.apply(gradients, self.network.trainable_variables)
         return loss
 

@@ -76,7 +76,8 @@ def confusion(outcomes: Classified, classes: list[str]) -> str:
         color = "white" if shares[row, column] > 0.55 else "#0f172a"
         axes.text(column, row, f"{count:,}", ha="center", va="center", color=color, size=9 if len(shown) < 7 else 6)
     labels = [_label(classes[index], 13) for index in shown]
-    axes.set_xticks(range(len(shown)), labels, **({"rotation": 40, "ha": "right"} if len(shown) > 3 else {}))
+    is_crowded = len(shown) > 3
+    axes.set_xticks(range(len(shown)), labels, rotation=40 * is_crowded, ha="right" if is_crowded else "center")
     axes.set_yticks(range(len(shown)), labels)
     axes.invert_yaxis()
     return _url(axes)
@@ -126,9 +127,8 @@ def predicted_against_true(outcomes: Regressed) -> str:
 def residuals(outcomes: Regressed) -> str:
     errors = outcomes.predicted - outcomes.truth
     axes = _axes("Predicted less true (middle 99%)", "Rows")
-    axes.stairs(
-        *_histogram(errors, np.ones(len(errors)), *np.quantile(errors, [0.005, 0.995]), 40), fill=True, color=NEW
-    )
+    low, high = np.quantile(errors, [0.005, 0.995])
+    axes.stairs(*_histogram(errors, np.ones(len(errors)), low, high, 40), fill=True, color=NEW)
     axes.axvline(0, color=OLD, linewidth=1)
     axes.locator_params(nbins=5)
     return _url(axes)

@@ -76,8 +76,7 @@ class Report:
         drifts = self.validation.drifts if self.validation else []
         worst = {drift.column: drift for drift in sorted(drifts, key=lambda drift: drift.distance)}
         left_out = self.validation.plan.left_out if self.validation else {}
-        roles = {
-            **dict.fromkeys(self.spec.ignore, "ignored"),
+        roles: dict[str | None, str] = {
             layout.key: "key",
             layout.weight: "weight",
             layout.target: "target",
@@ -88,7 +87,11 @@ class Report:
             layout.columns, key=lambda c: (-worst[c.name].distance if c.name in worst else 0, c.name != layout.target)
         ):
             name, drift, now = column.name, worst.get(column.name), training
-            role = f"left out: it {left_out[name]}" if name in left_out else roles.get(name, "feature")
+            role = (
+                f"left out: it {left_out[name]}"
+                if name in left_out
+                else roles.get(name, "ignored" if name in self.spec.ignore else "feature")
+            )
             chart = None
             if (
                 len(columns) < _CHARTED_COLUMNS

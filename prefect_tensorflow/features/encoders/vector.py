@@ -30,7 +30,8 @@ class VectorEncoder(Encoder):
         deviation = np.sqrt(np.maximum(mean_square - offset**2, 0))
         scale = np.maximum(deviation, _LEAST_SCALE * np.median(deviation[deviation > 0]) if deviation.any() else 1.0)
         self.mean = (origin + offset).astype(np.float32)
-        self.shift, self.scale = (self.mean, scale.astype(np.float32)) if feature.encoding == "standard" else (0.0, 1.0)
+        self.shift = self.mean if feature.encoding == "standard" else 0.0
+        self.scale = scale.astype(np.float32) if feature.encoding == "standard" else 1.0
 
     def __call__(self, raw: tf.Tensor) -> list[tf.Tensor]:
         # In 32 bits, as the records hold them.

@@ -4,7 +4,7 @@ import codecs
 import json
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 from prefect_tensorflow.errors import quoted
 from prefect_tensorflow.preprocessing.readers import base
@@ -30,7 +30,7 @@ _DECODER = json.JSONDecoder(object_pairs_hook=_unique_keys)
 
 class JsonLinesReader(TextReader):
     format = "jsonl"
-    suffixes: tuple[str, ...] = (".jsonl", ".ndjson")  # type: ignore[misc]
+    suffixes: ClassVar[tuple[str, ...]] = (".jsonl", ".ndjson")
 
     def spans(self, size: int) -> list[Span]:
         return super().spans(size) if self._is_line_by_line else [Span()]

@@ -23,7 +23,7 @@ _BYTE_ORDER_MARKS = {
 _CUT_CHARACTER = re.compile("[\udce0-\udcf4][\udc80-\udcbf]|[\udcc2\udcc3\udcd0]")
 
 # What cannot be decoded becomes a byte that is no UTF-8, so that its row is rejected like any other such row.
-codecs.register_error("prefect_tensorflow.mark", lambda error: ("\udcff", error.end))  # type: ignore[attr-defined]
+codecs.register_error("prefect_tensorflow.mark", lambda error: ("\udcff", error.end))
 
 
 class Block(NamedTuple):

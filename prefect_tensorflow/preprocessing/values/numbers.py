@@ -16,6 +16,7 @@ from prefect_tensorflow.spec.data import DecimalMark
 _PROBLEM = "is not a number"
 _SPACERS = "'’ \u00a0\u202f\u2009"
 _SPACE = "[ \u00a0\u202f]?"
+_FULL_WIDTH = "^[０-９．，＋－]+$"
 _VOTERS = 1000
 
 
@@ -101,7 +102,9 @@ def _decimal_of(texts: pa.Array, notation: Notation) -> DecimalMark:
 
 def _undecorated(texts: pa.Array) -> pa.Array:
     """Without currency and percent signs, and with a plain minus in place of typographers' and accountants' ones."""
-    texts = pc.replace_substring_regex(pc.replace_substring(texts, "−", "-"), r"^\((.*\d.*)\)$", r"-\1")
+    if matches(texts, _FULL_WIDTH).any():
+        texts = pc.if_else(matches(texts, _FULL_WIDTH), pc.utf8_normalize(texts, "NFKC"), texts)
+    texts = pc.replace_substring_regex(pc.replace_substring(texts, "−", "-"), r"^\((.*\d.*)\)$|^(.*\d)-$", r"-\1\2")
     texts = pc.replace_substring_regex(texts, f"^([-+]?)[$€£¥]{_SPACE}", r"\1")
     return pc.replace_substring_regex(texts, f"{_SPACE}[$€£¥%]$", "")
 
