@@ -79,6 +79,7 @@ class PrefectServer(Server):
         self.env = {"PREFECT_API_URL": f"{self.url}/api"}
         self.server_env = self.env | {
             "PREFECT_HOME": str(folder),
+            "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
             "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(folder / "ui"),
         }
         self.arguments = [sys.executable, "-m", "prefect", "server", "start", "--host", "127.0.0.1", "--port", port]

@@ -114,12 +114,15 @@ def test_the_form_keeps_the_deployed_values_and_takes_an_edit(prefect_server, fo
         def submit(state, edit=lambda: None):
             page.goto(f"{server.url}/deployments/deployment/{deployment['id']}/run")
             edit()
-            page.get_by_role("button", name=re.compile("Submit|Create run", re.IGNORECASE)).last.click()
+            page.get_by_role("button", name="Submit").click()
             (run,) = wait_for(lambda: ended(server, deployment, state), 180, pause=1)
             return run
 
         assert Spec.parse(submit("Unchanged")["parameters"]["spec"]) == deployed
-        run = submit("Rejected", lambda: page.get_by_label("Min", exact=True).fill("1"))
+        field = page.locator(".p-label", has=page.get_by_text("Min (Optional)", exact=True)).last.get_by_role(
+            "spinbutton"
+        )
+        run = submit("Rejected", lambda: field.fill("1"))
         assert Spec.parse(run["parameters"]["spec"]) == Spec.load(path, ["evaluate.gates.0.min=1"])
         assert run["state_type"] == "FAILED"
         page.goto(f"{server.url}/runs/flow-run/{run['id']}?tab=Artifacts")

@@ -131,8 +131,8 @@ class Reading(Section):
         return delimiter
 
 
-class Data(Reading):
-    """The files to learn from."""
+class Files(Section):
+    """A class apart, so that these keys come first in the form."""
 
     train: Patterns
     """A file, folder or glob; several, separated by commas; or a list. Any fsspec URL will do."""
@@ -145,6 +145,11 @@ class Data(Reading):
     """Use only the last N training files, in name order."""
     exclude: list[Url] = []
     """Files, folders or globs to leave out."""
+
+
+class Data(Reading, Files):
+    """The files to learn from."""
+
     fields: list[DataField] = []
     """Types, lengths, defaults and missing marks of single columns."""
     max_bad_fraction: float = Field(0.01, ge=0, le=1)

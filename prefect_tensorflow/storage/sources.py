@@ -26,7 +26,7 @@ DIGESTS = "digests.json"
 IMAGE_NAME = r"(?i)\.(png|jpe?g|jfif|gif|bmp|webp|tiff?)$"
 
 _GLOB = re.compile(r"[*?\[]")
-_NOT_DATA = re.compile(r"(^|/)([._]|~\$)|(^|/)(readme|licen[sc]e|about)(\.\w+)?$|(^|/)thumbs\.db$|\.md$", re.IGNORECASE)
+_NOT_DATA = re.compile(r"(^|/)([._]|~\$)|(^|/)(readme|licen[sc]e|about)(\.txt)?$|(^|/)thumbs\.db$|\.md$", re.IGNORECASE)
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +63,11 @@ def find(
 
     A folder or glob that contains `outside` does not reach into it: a run must not read what it wrote.
     """
-    excluded = {source.url for pattern in exclude for source in _match(Location.of(pattern, options))}
+    excluded: set[str] = set()
+    for pattern in exclude:
+        if not (matches := _match(Location.of(pattern, options))):
+            log.warning("data.exclude: %s names no file.", without_query(pattern))
+        excluded.update(source.url for source in matches)
     found: dict[str, Source] = {}
     for pattern in patterns:
         matches = _match(Location.of(pattern, options))
