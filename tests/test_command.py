@@ -1,6 +1,7 @@
 """The command and the flow, with real processes and a real Prefect server."""
 
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -139,7 +140,7 @@ def test_bad_data_is_not_retried_and_its_message_is_short_in_the_ui(tmp_path, pr
     assert len(run["state"]["message"]) < 1000
     artifacts = {artifact["key"]: artifact["data"] for artifact in prefect_server.of_run("artifacts", run["id"])}
     assert "line 2" in artifacts["huge-rejected-rows"]
-    assert "[x](y)" not in artifacts["huge-rejected-rows"]
+    assert re.search(r"\| ` [^`]*\[x\]\(y\)[^`]* ` \|", artifacts["huge-rejected-rows"])
 
 
 @pytest.mark.slow

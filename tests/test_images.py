@@ -218,6 +218,10 @@ def test_class_folders_train_resume_and_serve_encoded_bytes(photos):
     assert (len(rows), rows[0]["key"]) == (120, "plain/000.png")
     assert all(row["key"].startswith(row["prediction"]) for row in rows)
 
+    for number in range(120):
+        picture(number + 1).save(photos / "photos" / label(number) / f"{number:03}.png")
+    assert "labels are suspect" in run_steps(spec).reason
+
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("trainable", "flip"), [(False, None), (False, "horizontal"), (True, None)])

@@ -74,7 +74,7 @@ def test_a_wrong_class_is_refused_before_any_work(site, model, expected):
 def test_a_reader_is_fingerprinted_by_its_source_and_by_what_it_imports(site):
     (site / "data.odd").write_text(json.dumps(customers(), default=int))
     (site / "helper_of_mine.py").write_text("LIMIT = 1\n")
-    (site / "mine.py").write_text(f"from helper_of_mine import LIMIT\n{SOURCE}")
+    (site / "mine.py").write_text(f"{SOURCE}\ndef later():\n    from helper_of_mine import LIMIT\n")
     spec = spec_in(site, data={"train": "data.odd", "reader": custom("Columns")})
     assert [run_steps(spec, "preprocess").files.processed for _ in range(2)] == [1, 0]
     (site / "helper_of_mine.py").write_text("LIMIT = 2\n")

@@ -130,6 +130,18 @@ def test_a_sorted_target_of_whole_numbers_is_still_a_regression(tmp_path, small_
     assert output_of("preprocess", spec_in(tmp_path)).layout.task == "regression"
 
 
+def test_labels_that_differ_by_a_thousand_stay_apart(tmp_path):
+    write_csv(tmp_path / "data.csv", customers(churned=["10", "100", "1,000", "10,000"] * 100))
+    assert len(output_of("validate", spec_in(tmp_path, task="classification")).classes) == 4
+
+
+def test_one_mistyped_year_does_not_spoil_a_split_by_time(tmp_path):
+    days = ["2204-03-01", *(f"2024-{1 + n % 10:02}-01" for n in range(399))]
+    write_csv(tmp_path / "data.csv", customers(day=days))
+    rows = run_steps(spec_in(tmp_path, data__split={"by": "time", "column": "day"}), "preprocess").rows
+    assert (rows.validation, rows.test) == (40, 40)
+
+
 def test_headers_match_whatever_their_case_and_spaces(folder):
     write_csv(folder / "more.csv", {f" {name.upper()}": values for name, values in customers(seed=1).items()})
     result = run_steps(spec_in(folder, data__train="*.csv"), "validate")
@@ -168,10 +180,10 @@ def test_after_an_interruption_only_finished_work_is_seen_and_none_is_repeated(t
         write_csv(tmp_path / "days" / f"{day}.csv", customers(40, seed=day))
     spec, commit, commits = spec_in(tmp_path, data__train="days"), pieces.Attempt.commit, []
 
-    def failing(attempt, result):
+    def failing(attempt, result, **options):
         if len(commits) == 30:
             raise OSError("the disk is full")
-        commits.append(commit(attempt, result))
+        commits.append(commit(attempt, result, **options))
 
     with monkeypatch.context() as patch:
         patch.setattr(pieces.Attempt, "commit", failing)

@@ -61,6 +61,8 @@ def test_parquet_types_follow_the_documented_rules(tmp_path):
     columns = {
         "at": pa.array([noon_in_berlin] * 40, pa.timestamp("ns", "Europe/Berlin")),
         "price": [decimal.Decimal("1.10")] * 40,
+        "half": np.full(40, 0.5, np.float16),
+        "wait": [dt.timedelta(hours=30)] * 40,
         "flag": [True, False] * 20,
         "tags": [["a", "b"], []] * 20,
         "point": [[0.5, 2.0]] * 40,
@@ -72,6 +74,8 @@ def test_parquet_types_follow_the_documented_rules(tmp_path):
     first = {
         "at": "2024-06-01T10:00:00",
         "price": 1.1,
+        "half": 0.5,
+        "wait": 108_000,
         "flag": "true",
         "tags": ["a", "b"],
         "point": [0.5, 2],

@@ -116,6 +116,13 @@ def test_an_ordinary_file_reads_as_the_clean_one(tmp_path, variant):
         ("d;x\n1.234;a\n12;b\n", 'line 2: "1.234".*data.decimal', {"decimal": ","}, 1234),
         ('d,x\n"1,234",a\n12,b\n', 'line 2: "1,234".*data.decimal', {"decimal": "."}, 1234),
         ("d\n1,5\n2,5\n3,5\n", "no header fits.*data.delimiter", {"delimiter": ";"}, 1.5),
+        ('d,x\n48.001,"2,6"\n47.125,"1,2"\n', 'line 2: "48.001".*data.decimal', {"decimal": "."}, 48.001),
+        (
+            "d,x\n24-01-05,a\n24-01-15,b\n",
+            "several dates.*date_format",
+            {"fields": [{"column": "d", "date_format": "%y-%m-%d"}]},
+            "2024-01-05T00:00:00",
+        ),
         ("d,d\n1,2\n", '"d" more than once', {"columns": ["d", "e"], "header": True}, 1),
     ],
 )
@@ -136,6 +143,8 @@ def test_the_order_of_day_and_month_may_show_only_late(tmp_path, monkeypatch):
     [
         (["02134", "10001", "94110"], "category"),
         (["12345678901234567890", "12345678901234567891"], "category"),
+        (["008.45", "038.9", "250.1"], "category"),
+        (["+4930123456", "+4940123456"], "category"),
         (["1", "NA", "3"], "number"),
         (["0", "0.5", "1e3"], "number"),
         (["1", "2", "3+"] * 5, "category"),
@@ -147,6 +156,10 @@ def test_the_order_of_day_and_month_may_show_only_late(tmp_path, monkeypatch):
 )
 def test_types_are_inferred(tmp_path, values, kind):
     assert inspect(saved(tmp_path, "v,x\n" + "".join(f"{value},a\n" for value in values))).columns[0].type == kind
+
+
+def test_a_last_row_without_a_line_end_counts_in_inference(tmp_path):
+    assert inspect(saved(tmp_path, "v,x\n1,a\n007,b")).head[1]["v"] == "007"
 
 
 def test_signs_and_percentages(tmp_path):
@@ -177,6 +190,17 @@ def test_quotes_in_tsv_are_ordinary_unless_they_quote(tmp_path):
     quoting = saved(tmp_path, 'a\tb\nx\t"say ""hi"""\ny\t"two\nlines"\n', "quoting.tsv")
     assert [row["b"] for row in inspect(plain).head] == ['"Hi" he said', '"open', 'closed"']
     assert [row["b"] for row in inspect(quoting).head] == ['say "hi"', "two\nlines"]
+
+
+def test_stray_quotes_do_not_join_rows_in_silence(tmp_path):
+    assert inspect(saved(tmp_path, 'a\tb\nx\t"hello\ny\tmid\nz\tbye"\n', "stray.tsv")).rows == 3
+    assert "data.quote" in inspect(saved(tmp_path, 'n,v,y\n1,u,a\n2,",b\n3,",a\n')).notes[0]
+
+
+@pytest.mark.parametrize("top", ["Exported:,2024-05-01,by,us\ni,j,score,label", ",,score,label"])
+def test_the_header_is_found_below_a_full_title_or_with_unnamed_columns(tmp_path, top):
+    found = inspect(saved(tmp_path, f"{top}\n0,1,2.5,a\n0,2,3.5,b\n"))
+    assert (found.rows, [column.name for column in found.columns][2:]) == (2, ["score", "label"])
 
 
 def test_plain_text_gives_a_row_for_each_line(tmp_path):

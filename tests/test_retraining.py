@@ -138,16 +138,32 @@ def test_a_worse_model_is_rejected_again_and_again_unless_overridden(site, capsy
     assert say(capsys, "history", site)[1]["versions"][1]["override"] == "agreed with the shop"
 
 
+def test_ignoring_a_feature_does_not_escape_the_comparison(site):
+    result = attempt(site, ignore=["age", "plan"])
+    assert (result.status, "age" in result.features["number"]) == ("rejected", False)
+    assert "against the current model's" in result.reason
+
+
+def test_a_pass_from_before_the_first_model_is_checked_again(tmp_path):
+    write_csv(tmp_path / "months" / "1.csv", month(1))
+    write_csv(tmp_path / "months" / "2.csv", month(2, age=np.linspace(300, 600, 600)))
+    assert attempt(tmp_path, "validate").status == "stopped"
+    assert attempt(tmp_path, data__exclude=["months/2.csv"]).version == 1
+    assert attempt(tmp_path, "validate").status == "rejected"
+
+
 def test_a_rollback_holds_until_something_changes_and_history_traces_it(site, capsys):
     write_csv(site / "months" / "2.csv", month(2))
     second = attempt(site)
     assert say(capsys, "rollback", site) == (0, {"version": 3, "restores": 1, "model": second.model[:-1] + "3"})
     assert_same_weights(second.model[:-1] + "3", second.model[:-1] + "1")
+    (site / "runs" / "model" / "models" / "3" / "assets.extra" / "card.json").write_text("damaged")
     result = attempt(site, export__keep=2)
     assert (result.status, result.version, "rolled back" in result.reason) == ("unchanged", 3, True)
     versions = say(capsys, "history", site)[1]["versions"]
     assert [(v["state"], len(v["files"])) for v in versions] == [("removed", 1), ("kept", 2), ("current", 1)]
     assert (versions[1]["metrics"], versions[1]["spec"]["target"]) == (second.metrics, "churned")
+    assert result.metrics == versions[0]["metrics"]
     assert sorted(path.name for path in (site / "runs" / "model" / "models").iterdir()) == ["2", "3"]
     assert say(capsys, "rollback", site, "1")[0] == 2
 

@@ -158,12 +158,12 @@ def test_predictions_keep_order_keys_and_bad_rows_across_pieces(trained, tmp_pat
     rows = {name: values for name, values in table(100, 2).items() if name != "churned"}
     rows["id"][0], rows["id"][1], rows["Class"][50] = "@SUM(A1)", "-1", "many"
     with open(write_csv(tmp_path / "new.csv", rows), "a") as file:
-        file.write("short\n")
+        file.write("short\n\n,,,,,,\n")
     outputs = {suffix: tmp_path / f"out.{suffix}" for suffix in ("csv", "jsonl")}
     results = [predict(new_run(trained[1]), [str(tmp_path / "new.csv")], str(path)) for path in outputs.values()]
-    assert [(result.rows, result.rejected) for result in results] == [(101, 2)] * 2
+    assert [(result.rows, result.rejected) for result in results] == [(102, 2)] * 2
     records = [json.loads(line) for line in outputs["jsonl"].read_text().splitlines()]
-    assert [record["key"] for record in records] == [*rows["id"], None]
+    assert [record["key"] for record in records] == [*rows["id"], None, None]
     assert [n for n, record in enumerate(records) if record["prediction"] is None] == [50, 100]
     assert 'line 52: "many" in column "Class" is not a number' in records[50]["error"]
     with open(outputs["csv"]) as file:

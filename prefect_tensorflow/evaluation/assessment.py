@@ -16,6 +16,7 @@ from prefect_tensorflow.evaluation.outcomes import (
     to_arrow,
     trivial_outputs,
 )
+from prefect_tensorflow.evaluation.report import charts
 from prefect_tensorflow.evaluation.report.page import Report
 from prefect_tensorflow.evaluation.results import Evaluation, Scores, Validation
 from prefect_tensorflow.evaluation.slicing import slices_of
@@ -82,6 +83,7 @@ def assess(
         baseline=current.number if current else None,
         baseline_candidate=current.candidate if current else None,
         comparison=comparison,
+        learning_curves=charts.learning_curves(candidate.training),
         moving_columns=validation.moving_columns if validation else [],
         verdict=gates.judge(settings, measured.scores, measured.slices, comparison, objections),
     )

@@ -53,7 +53,7 @@ class Inspector:
             elif file.extra:
                 self.warn(
                     "new_column",
-                    f"{file.name} has {listed(file.extra)}, which the schema lacks and no model uses. {anew}",
+                    f"{file.name} has {listed(file.extra)}, new to the schema. To use one, list it under features.",
                 )
             for name in retyped_columns(file) if has_kept_schema else []:
                 fit = file.misfits[name]
@@ -118,7 +118,12 @@ def _shared_columns(current: Version, dataset: Dataset, file: SourceFile) -> Ite
     """Those that the current model used, and that the file has with the same type."""
     for column in (*current.card.columns, *filter(None, [current.card.target])):
         is_there = column.name in dataset.layout and column.name not in (*file.absent, *retyped_columns(file))
-        if column.name != current.card.key and is_there and dataset.layout[column.name].type == column.type:
+        if (
+            column.name != current.card.key
+            and is_there
+            and dataset.layout[column.name].type == column.type
+            and not dataset.layout[column.name].is_spare
+        ):
             yield column
 
 

@@ -10,10 +10,9 @@ from prefect_tensorflow.serving import versions
 from prefect_tensorflow.serving.candidates import Candidate
 from prefect_tensorflow.serving.versions import Version
 from prefect_tensorflow.spec import Spec
-from prefect_tensorflow.spec.data import SPLITS
 from prefect_tensorflow.storage.entries import DamagedFileError, in_parallel
 from prefect_tensorflow.storage.records import plain
-from prefect_tensorflow.storage.sources import without_query
+from prefect_tensorflow.storage.sources import without_queries
 
 log = logging.getLogger(__name__)
 
@@ -25,10 +24,7 @@ def export(run: Run, candidate: Candidate, evaluation: Evaluation) -> Version:
         raise RejectedError("The evaluation is of another candidate. Evaluate this one before it is exported.")
     workspace, keep = run.workspace, run.spec.export.keep
     current = versions.current(workspace)
-    is_own = current is not None and current.run == run.id  # An earlier attempt published it, and failed afterwards.
-    if current and (
-        is_own or (current.settles(candidate.identity) and not run.is_forced("export") and _is_sound(current, run))
-    ):
+    if current and _needs_no_successor(current, candidate, run):
         versions.prune(workspace, keep)
     else:
         log.info("export: running")
@@ -54,19 +50,21 @@ def export(run: Run, candidate: Candidate, evaluation: Evaluation) -> Version:
     return current
 
 
-def _is_sound(current: Version, run: Run) -> bool:
+def _needs_no_successor(current: Version, candidate: Candidate, run: Run) -> bool:
+    if current.run == run.id:  # An earlier attempt published it, and failed afterwards.
+        return True
+    if run.is_forced("export") or not current.settles(candidate.identity):
+        return False
     try:
         in_parallel(run.workspace.folder, lambda file: file.verify(run.workspace), list(current.files.values()))
     except DamagedFileError as damage:
-        log.warning("%s, so the model is published again.", damage)
-        return False
+        # After a rollback the candidate is another model, and no repair.
+        is_same = current.candidate == candidate.identity
+        log.warning("%s. %s", damage, "The model is published again." if is_same else "Roll back to a sound version.")
+        return not is_same
     return True
 
 
 def _recorded(spec: Spec) -> dict[str, Any]:
     """Without what may hold a token: Beam's options, and the queries of URLs."""
-    recorded = plain(spec.model_copy(update={"beam": spec.beam.model_copy(update={"options": {}})}))
-    for key in (*SPLITS, "exclude"):
-        if patterns := recorded["data"].get(key):
-            recorded["data"][key] = [without_query(pattern) for pattern in patterns]
-    return recorded
+    return without_queries(plain(spec.model_copy(update={"beam": spec.beam.model_copy(update={"options": {}})})))

@@ -139,6 +139,8 @@ def metrics_of(task: str, classes: int) -> Directions:
 def shown(value: float | None) -> str:
     if value is None:
         return "undefined"
+    if 1e-4 <= abs(value) < 1:
+        return f"{value:.4f}"
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:#.4g}"
 
 

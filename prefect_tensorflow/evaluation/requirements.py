@@ -56,7 +56,9 @@ def _check_sizes(spec: Spec, dataset: Dataset) -> list[str]:
 
 
 def _mixed_columns(spec: Spec, dataset: Dataset, training: Statistics) -> Iterator[str]:
-    for name in (column.name for column in dataset.layout.columns if column.type == "category"):
+    for name in (
+        column.name for column in dataset.layout.columns if column.type == "category" and column.name not in spec.ignore
+    ):
         if (counts := training[name].counts) and not declared_type(name, spec):
             words = [value for value in counts.top if not _NUMBER.fullmatch(value)]
             if words and sum(counts.top[word] for word in words) * 2 < sum(counts.top.values()):

@@ -31,6 +31,7 @@ class Validation(Record):
     moving_columns: list[str] = []
     baseline: int | None = None
     """The version that was current when this data was first seen."""
+    baseline_candidate: str | None = None
     report: StoredFile | None = None
     """Only if the data was stopped, since `evaluate` otherwise writes the run's report."""
 
@@ -86,6 +87,8 @@ class Evaluation(Record):
     comparison: str
     moving_columns: list[str]
     verdict: Verdict
+    learning_curves: str
+    """A chart as a data URL, for the report and the Prefect UI."""
     report: StoredFile | None = None
 
     @property

@@ -27,13 +27,18 @@ _FILES_THAT_SHOW_MOVEMENT = 6
 
 def validate(run: Run, dataset: Dataset) -> Validation:
     """Raises `RejectedError` if a check stops the run. Data that passes settles the schema for later runs."""
-    kept = Survey.kept(run.spec, run.workspace)
-    validation = run.obtain(
-        "validate",
-        inputs_of(run, dataset),
-        Validation,
-        lambda entry: _check(run, dataset, entry, kept is not None),
-    )
+    kept, current = Survey.kept(run.spec, run.workspace), versions.current(run.workspace)
+
+    def still_holds(stored: Validation) -> bool:
+        """A pass counts only against the model that it was checked with, or one to which no file is new."""
+        if current is None or stored.stops:
+            return True
+        return stored.baseline_candidate == current.candidate or not _new_files(dataset, current)
+
+    def check(entry: Entry) -> None:
+        _check(run, dataset, entry, current, kept is not None)
+
+    validation = run.obtain("validate", inputs_of(run, dataset), Validation, check, still_holds)
     if stops := validation.stops:
         more = [f"The report lists {len(stops) - 3} more."] * (len(stops) > 3)
         raise RejectedError("\n".join([*(finding.message for finding in stops[:3]), *more]))
@@ -62,14 +67,13 @@ def inputs_of(run: Run, dataset: Dataset) -> dict[str, Any]:
     }
 
 
-def _check(run: Run, dataset: Dataset, entry: Entry, has_kept_schema: bool) -> None:
+def _check(run: Run, dataset: Dataset, entry: Entry, current: Version | None, has_kept_schema: bool) -> None:
     spec, workspace, layout = run.spec, run.workspace, dataset.layout
     inspector = Inspector(spec, dataset)
     inspector.check_columns(has_kept_schema)
     plan = FeaturePlan(features=[], left_out={})
     classes: list[str] = []
     moving: list[str] = []
-    current = versions.current(workspace)
     # Without its columns, a file fails every later check too, and those would hide the cause.
     if not inspector.has_stopped:
         statistics = dataset.load_statistics(workspace)
@@ -93,6 +97,7 @@ def _check(run: Run, dataset: Dataset, entry: Entry, has_kept_schema: bool) -> N
         drifts=inspector.drifts,
         moving_columns=moving,
         baseline=current.number if current else None,
+        baseline_candidate=current.candidate if current else None,
     )
     attempt = entry.attempt()
     if validation.stops:
@@ -103,10 +108,14 @@ def _check(run: Run, dataset: Dataset, entry: Entry, has_kept_schema: bool) -> N
     attempt.commit(validation)
 
 
+def _new_files(dataset: Dataset, current: Version) -> list[int]:
+    known = {file.digest for file in current.card.files}
+    return [index for index, file in enumerate(dataset.files) if file.digest not in known]
+
+
 def _check_against(current: Version, run: Run, inspector: Inspector) -> None:
     dataset, workspace = inspector.dataset, run.workspace
-    known = {file.digest for file in current.card.files}
-    new = [index for index, file in enumerate(dataset.files) if file.digest not in known]
+    new = _new_files(dataset, current)
     try:
         before = current.files[STATISTICS].load(workspace, Statistics)
     except DamagedFileError as damage:

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import importlib.util
 import inspect
 import re
 import sys
@@ -23,6 +24,8 @@ from prefect_tensorflow.storage.locations import stamp_of
 from prefect_tensorflow.storage.records import Record, digest_of, fingerprint_of
 
 _CHECK = Work("prefect_tensorflow.execution.plugins:check", CPU_ONLY)
+
+_IMPORT = re.compile(r"^\s*(?:from|import)\s+(\w[\w.]*)", re.MULTILINE)
 
 _loaded_files: set[str] = set()
 
@@ -49,7 +52,8 @@ def check(spec: Spec, entry: Entry) -> Plugins:
     metrics: list[str] = []
     for place, custom, base in _named_in(spec):
         plugin = load(custom, base, place)
-        files = sorted(_source_files(sys.modules[type(plugin).__module__], set()))
+        module = sys.modules[type(plugin).__module__]
+        files = _source_files(module.__file__ or "", module, set())
         sources[place] = fingerprint_of(sorted(digest_of(Path(file).read_bytes()) for file in files))
         watched.update(files)
         if base is plugins.CustomMetric:
@@ -128,16 +132,25 @@ def _import(name: str) -> ModuleType:
     return sys.modules[unique]
 
 
-def _source_files(module: ModuleType, found: set[str]) -> set[str]:
-    """The module's file, and those of the modules that it uses and that are no installed library."""
-    found.add(module.__file__ or "")
+def _source_files(file: str, module: ModuleType | None, found: set[str]) -> set[str]:
+    """The file, and those of the user's modules that it imports, also inside functions that have not run yet."""
+    found.add(file)
     libraries = (sysconfig.get_path("stdlib"), sys.prefix, str(Path(plugins.__file__).parent))
-    text = Path(module.__file__ or "").read_text(errors="replace")
-    imported = (sys.modules.get(name) for name in re.findall(r"^\s*(?:from|import)\s+([\w.]+)", text, re.MULTILINE))
-    for other in (*imported, *map(inspect.getmodule, list(vars(module).values()))):
-        file = getattr(other, "__file__", None)
-        if other and file and file not in found and not file.startswith(libraries) and "site-packages" not in file:
-            _source_files(other, found)
+    used = {
+        getattr(m, "__file__", None): m for m in map(inspect.getmodule, list(vars(module).values()) if module else ())
+    }
+    for name in _IMPORT.findall(Path(file).read_text(errors="replace")):
+        with contextlib.suppress(ImportError, ValueError):
+            used.setdefault(getattr(importlib.util.find_spec(name), "origin", None), sys.modules.get(name))
+    for path, other in used.items():
+        if (
+            path
+            and path.endswith(".py")
+            and path not in found
+            and not path.startswith(libraries)
+            and "site-packages" not in path
+        ):
+            _source_files(path, other, found)
     return found
 
 

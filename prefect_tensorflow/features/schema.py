@@ -36,6 +36,12 @@ class Column(Record):
     shape: list[int] | None = None
     size_columns: list[str] = []
     """For raw images: the columns with their height and width."""
+    is_spare: bool = False
+    """An ignored column that earlier models may take. It is stored so that they can be scored, and never at fault."""
+
+    @property
+    def is_required(self) -> bool:
+        return self.default is None and not self.is_spare
 
 
 class Schema(Record):

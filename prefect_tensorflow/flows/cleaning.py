@@ -67,6 +67,7 @@ def _needed(run: Run, paths: list[str]) -> set[str]:
     served = [version for n in versions.served_numbers(workspace) if (version := versions.read(workspace, n))]
     wanted = [entry for version in served for entry in version.entries]
     wanted += [latest.entry for step in STEPS if (latest := Latest.read(workspace / latest_path(step)))]
+    wanted += [entry for entry in entries if entry.startswith("steps/plugins/")]
     if training := Latest.read(workspace / latest_path("checkpoints")):
         family = training.entry.rpartition("/")[0]
         wanted += [*(entry for entry in entries if entry.startswith(f"{family}/")), f"logs/{family.rpartition('/')[2]}"]

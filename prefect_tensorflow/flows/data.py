@@ -44,7 +44,7 @@ def load_split(spec: Spec, split: SplitName = "train", batch_size: int = 256) ->
         raise InvalidSpecError(f"split: {quoted(split)} is not one of {', '.join(SPLITS)}.")
     dataset, workspace = _latest_dataset(spec)
     shards = importlib.import_module("prefect_tensorflow.training.shards").Shards(dataset, workspace)
-    return shards.rows(dataset.shards[split], dataset.layout.columns, batch_size)
+    return shards.rows(dataset.shards[split], [c for c in dataset.layout.columns if not c.is_spare], batch_size)
 
 
 def to_feature_spec(spec: Spec) -> dict[str, Any]:

@@ -71,15 +71,11 @@ class RunResult(BaseModel):
             result.report = (run.workspace / judged.report.path).url
         if version := run.outputs.get("export"):
             result.version, result.model = version.number, version.folder(run.workspace).url
-            if result.status == "unchanged":
-                is_same = version.candidate == run.outputs["train"].identity
-                result.reason = (
-                    "The data and settings give the current model."
-                    if is_same
-                    else (
-                        "These data and settings gave a model that was rolled back. --force export publishes it again."
-                    )
-                )
+            if version.candidate != run.outputs["train"].identity:
+                result.reason = "These data and settings gave a model that was rolled back. --force export undoes that."
+                result.metrics, result.report = version.metrics, (run.workspace / version.report).url
+            elif result.status == "unchanged":
+                result.reason = "The data and settings give the current model."
         return result
 
 

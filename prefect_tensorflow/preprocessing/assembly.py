@@ -108,13 +108,15 @@ def _source_file(
             fits[name] += fit
     names = list(dict.fromkeys(name for result in results for name in result.names))
     piece = of_file[0].piece
+    # A file is new also if an image that it names is.
+    images = [result.images for result in results if result.images]
     return SourceFile(
         name=piece.source.name,
-        digest=piece.source.digest,
+        digest=fingerprint_of([piece.source.digest, images]) if images else piece.source.digest,
         role=piece.role,
         unit=results[0].unit,
         rows=RowCounts(read=counts.total(), **counts),
-        absent=[column.name for column in recipe.layout.columns if column.name not in names and column.default is None],
+        absent=[column.name for column in recipe.layout.columns if column.name not in names and column.is_required],
         extra=[name for name in align(names, survey.names) if name not in survey.names],
         misfits={name: fit for name, fit in fits.items() if fit.bad},
         examples=examples,

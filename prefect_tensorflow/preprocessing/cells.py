@@ -25,6 +25,9 @@ class Cells:
         array = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
         if pa.types.is_null(array.type):
             return cls.constant(None, len(array))
+        if pa.types.is_duration(array.type):
+            micros = array.cast(pa.duration("us"), safe=False).cast(pa.int64())
+            array = pc.divide(micros.cast(pa.float64(), safe=False), 1e6)
         array = array.cast(pa.string()) if is_text(array.type) else array
         if (is_text(array.type) or pa.types.is_integer(array.type)) and not is_mostly_unique(array):
             array = pc.dictionary_encode(array)

@@ -51,8 +51,7 @@ class Fit(Record):
             rows["fractional"] = mask(pc.not_equal(pc.floor(parsed.values), parsed.values))
             if is_text(raw.values.type) or pa.types.is_integer(raw.values.type):
                 texts = raw.values.cast(pa.string())
-                if not rows["fractional"].any():
-                    rows["padded"] = numbers.look_like_codes(pc.ascii_trim_whitespace(texts)) & rows["present"]
+                rows["padded"] = numbers.look_like_codes(pc.ascii_trim_whitespace(texts)) & rows["present"]
                 if parsed.bad.any():
                     rows["bad_codes"] = parsed.bad & matches(texts, r"\d") & ~matches(texts, _MEASUREMENT)
         return cls.model_validate({name: int(counts[which].sum()) for name, which in rows.items()})
@@ -64,7 +63,9 @@ class Fit(Record):
     def suits_numbers(self, max_bad_fraction: float) -> bool:
         """Whether a column whose type is open is one of numbers, perhaps with slips, and not one of categories."""
         has_codes = self.bad > max_bad_fraction * self.present and self.bad_codes * 2 > self.bad
-        return self.bad * 2 <= self.present and bool(self.fractional or not (has_codes or self.padded))
+        # Among fractions, it takes more than a stray leading zero.
+        is_padded = self.padded > (0.02 * self.present if self.fractional else 0)
+        return self.bad * 2 <= self.present and not is_padded and bool(self.fractional or not has_codes)
 
 
 @dataclass
@@ -156,6 +157,8 @@ class Converter:
         parsed = self.parse(rows, column)
         raw = rows.raw[column.name]
         rows.cells[column.name] = Cells(parsed.values, raw.codes)
+        if column.is_spare:
+            return
         fit = Fit.of(raw, parsed)
         if fit.bad:
             bad = parsed.bad[raw.codes]

@@ -17,7 +17,7 @@ MAX_NUMBERED_CLASSES = 20
 """A target of whole numbers is taken for classes if it has at most this many."""
 
 _TRUTH_VALUES = ({"true", "false"}, {"yes", "no"}, {"y", "n"}, {"t", "f"})
-_FEW_VALUES = 8
+_FEW_VALUES = 15
 
 
 def infer(blank: Column, samples: list[pa.Array], notation: Notation, max_bad_fraction: float) -> Column | None:

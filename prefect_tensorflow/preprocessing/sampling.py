@@ -38,9 +38,20 @@ class Sampler:
                 converter.detect_decimal(rows, rows.raw)
                 self.samples.append((converter, rows))
                 self.wanted.update(rows.raw)
+        if self.samples and self.samples[0][0].reader.format in ("json", "jsonl"):
+            self._look_further()
         if not any(len(rows.lines) for _, rows in self.samples):
             rejections = (f" Line {r.line}: {r.reason}." for _, rows in self.samples for r in rows.rejections)
             raise InvalidDataError(f"{sources[0].name}: it holds no row that can be read.{next(rejections, '')}")
+
+    def _look_further(self) -> None:
+        """A key that the spec names may first appear deep in a file."""
+        lacking = self.wanted.difference(*(rows.raw for _, rows in self.samples))
+        for converter, rows in self.scan(self.sources) if lacking else ():
+            if lacking & rows.raw.keys():
+                self.samples.append((converter, rows))
+                if not (lacking := lacking - rows.raw.keys()):
+                    return
 
     def scan(self, sources: list[Source]) -> Iterator[tuple[Converter, Rows]]:
         for source in sources:
@@ -81,7 +92,9 @@ class Sampler:
             problem = f"a split by time needs dates or numbers, and {quoted(column.name)} is of type {column.type}"
             raise InvalidSpecError(f"data.split.column: {problem}. If it holds dates, give their date_format.")
         ends = self.scan(list({source.url: source for source in (self.sources[0], self.sources[-1])}.values()))
-        batches = (as_numbers(converter.parse(rows, column).values.drop_null()) for converter, rows in ends)
+        batches = (
+            as_numbers(c.parse(rows, column).values.take(rows.raw[column.name].codes).drop_null()) for c, rows in ends
+        )
         # Not the very ends, where one mistyped year would make all periods far too long.
         bounds = [bound for times in batches if len(times) for bound in np.quantile(times, [0.05, 0.95])]
         return period_for(column, max(bounds, default=0) - min(bounds, default=0))

@@ -1,5 +1,7 @@
 """The step `preprocess`: finds the files, obtains their records, and judges the share of bad rows."""
 
+import itertools
+
 from prefect_tensorflow.errors import InvalidDataError, InvalidSpecError, quoted
 from prefect_tensorflow.execution.plugins import inspect_plugins
 from prefect_tensorflow.execution.runs import CPU_ONLY, Run, Work
@@ -23,7 +25,7 @@ def preprocess(run: Run) -> Dataset:
     kept = Survey.kept(spec, run.workspace)
     afresh = run.starts_afresh("preprocess")
     inputs: dict[str, object] = {
-        **{str(split): {source.name: source.digest for source in of_split} for split, of_split in files.items()},
+        **{str(split): _digests_by_name(of_split) for split, of_split in files.items()},
         "data": spec.data.model_copy(update={"train": "", "validation": None, "test": None, "exclude": []}),
         "types": {name: declared_type(name, spec) for name in named_columns(spec) if declared_type(name, spec)},
         "target": spec.target,
@@ -74,13 +76,20 @@ def retyped_columns(file: SourceFile) -> list[str]:
     return [name for name, fit in file.misfits.items() if fit.bad * 2 > fit.present]
 
 
+def _digests_by_name(files: list[Source]) -> dict[str, list[str]]:
+    """Web addresses that differ only in their queries have one name."""
+    return {name: [s.digest for s in group] for name, group in itertools.groupby(files, lambda source: source.name)}
+
+
 def _is_current(stored: Dataset, spec: Spec, kept: Survey | None) -> bool:
     """The kept survey is no input, since the first run makes it. So a stored dataset is held against it here."""
     if kept and (stored.survey.identifying != kept.identifying or not _agree(stored.survey, kept)):
         return False
     known = {*stored.survey.names, *(column.name for column in stored.layout.columns), *spec.ignore}
     in_use = (name for name, place in named_columns(spec).items() if place in ("features", "evaluate"))
-    return known.issuperset(named_columns(spec)) and all(name in stored.layout for name in in_use)
+    return known.issuperset(named_columns(spec)) and all(
+        name in stored.layout and not stored.layout[name].is_spare for name in in_use
+    )
 
 
 def _agree(one: Survey, other: Survey) -> bool:

@@ -110,6 +110,10 @@ def resolve_schema(spec: Spec, survey: Survey) -> Schema:
         for column, name in zip(survey.columns, names, strict=False)
         if name not in spec.ignore or name in needed
     ]
+    once_used = (
+        column for column in survey.identifying or () if column.name in spec.ignore and column.name not in needed
+    )
+    columns += [column.but(is_spare=True) for column in once_used if column.type != "image"]
     for column in columns:
         if column.type == "number" and exact_key(column.name) in names:
             raise InvalidSpecError(f"The column name {quoted(exact_key(column.name))} is reserved. Rename the column.")

@@ -81,13 +81,13 @@ def _score_piece(job: Job, reading: Reading, version: Version, workspace: Worksp
     scorer = _loaded[version.candidate]
     with tempfile.NamedTemporaryFile() as file:
         with (
-            open_reader(job.source, workspace.options, reading, card.input_names) as reader,
+            open_reader(job.source, workspace.options, reading, card.input_names, keeps_empty_rows=True) as reader,
             pa.ipc.new_file(file.name, _output_schema(card)) as writer,
         ):
             converter = Converter(job.source, reader, card.decimal_habits, workspace.options)
             for rows in converter.batches(job.span, card.columns):
                 writer.write_table(_score_rows(rows, scorer, f"{job.source.name}, {reader.unit}"))
-        if absent := [c.name for c in card.columns if c.name not in converter.names and c.default is None]:
+        if absent := [c.name for c in card.columns if c.name not in converter.names and c.is_required]:
             advice = "Add it, with empty cells if its values are unknown."
             raise InvalidDataError(f"{job.source.name} lacks {listed(absent)}, which the model takes. {advice}")
         (workspace / parts / f"{job.number}.arrow").upload(Path(file.name))

@@ -56,6 +56,15 @@ def without_query(url: str) -> str:
     return url.partition("?")[0] if url.startswith(("http://", "https://")) else url
 
 
+def without_queries(settings: Any) -> Any:
+    """The same for every address in plain data."""
+    if isinstance(settings, dict):
+        return {key: without_queries(value) for key, value in settings.items()}
+    if isinstance(settings, list):
+        return [without_queries(value) for value in settings]
+    return without_query(settings) if isinstance(settings, str) else settings
+
+
 def find(
     patterns: Iterable[str], options: StorageOptions, exclude: Iterable[str] = (), outside: Location | None = None
 ) -> list[Source]:

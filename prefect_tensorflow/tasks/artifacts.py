@@ -1,4 +1,4 @@
-"""What the Prefect UI shows of each step. Users' text is escaped, so that it cannot act as Markdown or HTML."""
+"""What the Prefect UI shows of each step. Users' text cannot act as Markdown or HTML."""
 
 import contextlib
 import logging
@@ -11,10 +11,9 @@ from prefect_tensorflow.evaluation.metrics import shown
 from prefect_tensorflow.evaluation.results import Estimate, Evaluation, Validation
 from prefect_tensorflow.execution.runs import Run
 from prefect_tensorflow.preprocessing.dataset import Dataset, RowCounts
-from prefect_tensorflow.serving.candidates import Candidate
 
 _MOST_ROWS = 200
-_CHARTED_POINTS = 40
+_PLAIN = re.compile(r"""(?!.*www\.)(?:[^\W_]|(?<=[^\W_])_(?=[^\W_])|[ .,;%()'"+-])*""")
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +39,12 @@ def show(run: Run, step: str) -> None:
 
 
 def as_text(value: object) -> str:
-    return re.sub(r"[^\w .,%-]|_", lambda match: f"&#{ord(match[0])};", " ".join(str(value).split()))
+    """As code, if anything in it could be markup or a link. Prefect's UI shows entities and escapes as they are."""
+    text = " ".join(str(value).split())
+    if _PLAIN.fullmatch(text):
+        return text
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence} {text.replace('|', '¦')} {fence}"
 
 
 def _table(header: list[str], rows: Iterable[Iterable[object]]) -> str:
@@ -70,25 +74,6 @@ def _checks(run: Run, validation: Validation) -> Iterator[tuple[str, str]]:
         yield "Verdict", f"## Stopped by a data check\n\n{as_text(validation.stops[0].message)}\n\nReport: {report}"
 
 
-def _curves(run: Run, candidate: Candidate) -> Iterator[tuple[str, str]]:
-    history = candidate.training.history
-    history = [point for point in history if point.validation_loss is not None] or history
-    points = history[:: -(-len(history) // _CHARTED_POINTS)]
-    lines = [[point.loss for point in points], [p.validation_loss for p in points if p.validation_loss is not None]]
-    chart = [
-        '%%{init: {"themeVariables": {"xyChart": {"plotColorPalette": "#94a3b8, #2563eb"}}}}%%',
-        "xychart-beta",
-        'title "Loss in training (grey) and validation (blue)"',
-        f'x-axis "Step" {points[0].step} --> {max(points[-1].step, points[0].step + 1)}',
-        *(f"line [{', '.join(f'{loss:.6f}' for loss in line)}]" for line in lines if line),
-    ]
-    table = _table(
-        ["Step", "Training loss", "Validation loss"],
-        ([p.step, shown(p.loss), shown(p.validation_loss)] for p in points),
-    )
-    yield "Learning curves", "\n".join(["```mermaid", *chart, "```", "", table])
-
-
 def _verdict(run: Run, evaluation: Evaluation) -> Iterator[tuple[str, str]]:
     scores, verdict = evaluation.scores, evaluation.verdict
     rows = (
@@ -96,6 +81,7 @@ def _verdict(run: Run, evaluation: Evaluation) -> Iterator[tuple[str, str]]:
         for name, own in scores.candidate.items()
     )
     yield "Metrics", _table(["Metric", "Candidate (95% interval)", "Current model", "Trivial guess"], rows)
+    yield "Learning curves", f"![Loss in training and validation]({evaluation.learning_curves})"
     assert evaluation.report
     gates = [_table(["Gate", "Finding"], ([gate.outcome, gate.message] for gate in verdict.gates))] * bool(
         verdict.gates
@@ -113,4 +99,4 @@ def _interval(estimate: Estimate | None) -> str:
     return f"{shown(estimate.value)} ({shown(estimate.low)} to {shown(estimate.high)})"
 
 
-_PAGES = {"preprocess": _data, "validate": _checks, "train": _curves, "evaluate": _verdict}
+_PAGES = {"preprocess": _data, "validate": _checks, "evaluate": _verdict}

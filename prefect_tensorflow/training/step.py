@@ -8,8 +8,8 @@ from prefect_tensorflow.preprocessing.dataset import Dataset
 from prefect_tensorflow.serving.candidates import Candidate
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.spec.training import Train
-from prefect_tensorflow.storage.records import fingerprint_of
-from prefect_tensorflow.storage.sources import find, identify
+from prefect_tensorflow.storage.records import fingerprint_of, plain
+from prefect_tensorflow.storage.sources import find, identify, without_queries
 
 _WITHOUT_EFFECT = ("steps_per_execution", "checkpoint_every_steps", "checkpoint_every_seconds", "device")
 
@@ -45,7 +45,7 @@ def _weights_inputs(run: Run, dataset: Dataset) -> dict[str, Any]:
         "data": dataset.identity,
         "features": spec.features,
         "ignore": sorted(spec.ignore),
-        "model": spec.model,
+        "model": without_queries(plain(spec.model)) if backbone else spec.model,
         "source": sources,
         "train": settings,
     }

@@ -29,7 +29,7 @@ class Report:
 
     def of_model(self, candidate: Candidate, evaluation: Evaluation, outcomes: list[Outcomes]) -> str:
         """`outcomes` are the candidate's, and then the current model's if it was compared."""
-        figures = {"Learning curves": charts.learning_curves(candidate.training)}
+        figures = {"Learning curves": evaluation.learning_curves}
         own = outcomes[0] if outcomes else None
         if isinstance(own, Classified):
             classes = candidate.card.classes

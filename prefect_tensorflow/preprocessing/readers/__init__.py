@@ -34,7 +34,11 @@ _OLD_EXCEL = b"\xd0\xcf\x11\xe0"
 
 @contextlib.contextmanager
 def open_reader(
-    source: Source, options: StorageOptions, reading: Reading, wanted: Iterable[str] = ()
+    source: Source,
+    options: StorageOptions,
+    reading: Reading,
+    wanted: Iterable[str] = (),
+    keeps_empty_rows: bool = False,
 ) -> Iterator[Reader]:
     if source.images:
         yield ImageFolderReader(source.images, Request(source.name, "", False, reading, frozenset(wanted)))
@@ -42,7 +46,7 @@ def open_reader(
     with open_source(source, options) as file:
         with blaming(source):
             content, suffix = compression.unpack(file, source.name)
-            request = Request(source.name, suffix, content is not file, reading, frozenset(wanted))
+            request = Request(source.name, suffix, content is not file, reading, frozenset(wanted), keeps_empty_rows)
             reader = _choose(content, request)(content, request)
         yield reader
 

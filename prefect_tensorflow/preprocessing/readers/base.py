@@ -51,6 +51,8 @@ class Request:
     reading: Reading
     wanted: frozenset[str]
     """Column names that the spec or the schema knows, which help to find the header."""
+    keeps_empty_rows: bool = False
+    """Whether a row of empty cells counts, as it must when each row is owed a prediction."""
 
     def refuse(self, problem: str, line: int | None = None) -> InvalidDataError:
         return InvalidDataError(f"{self.name}{f', line {line}' if line else ''}: {problem}")

@@ -31,6 +31,7 @@ from prefect_tensorflow.preprocessing.readers.text import (
 _DELIMITERS = "\t;|,"
 _SNIFFED_ROWS = 100
 _EXCEL_HINT = re.compile(rb'"?sep=([^\r\n"])"?(?=[\r\n])', re.IGNORECASE)
+_JOINED_ROWS = "quotes join lines that would each be a row. If they are plain characters, set data.quote: none."
 _DISTINCT_TEXT = pa.dictionary(pa.int32(), pa.string())
 
 
@@ -70,9 +71,9 @@ class DelimitedReader(TextReader):
         is_empty = True
         for block in self.blocks(span):
             is_empty = False
-            yield self._named(self._read_at_once(block) or self._read_row_by_row(block))
+            yield self._named(self._read_at_once(block) or self._read_row_by_row(block), block)
         if is_empty:
-            yield self._named(Batch(self._parse(b""), np.zeros(0, np.int64)))
+            yield self._named(Batch(self._parse(b""), np.zeros(0, np.int64)), Block(b"", 0, 1))
 
     def _read_at_once(self, block: Block) -> Batch | None:
         """None if a row is amiss, since Arrow cannot say on which line."""
@@ -88,7 +89,12 @@ class DelimitedReader(TextReader):
         if self.grammar.has_quotes(block.data) and count_lines(block.data) != len(table):
             for cells in map(Cells.of, table.columns):
                 heights += pc.count_substring_regex(cells.values, r"\r\n|\n|\r").to_numpy()[cells.codes]
+            self._doubt_quotes(block)
         return Batch(table, block.first_line + np.cumsum(heights) - heights)
+
+    def _doubt_quotes(self, block: Block) -> None:
+        if _JOINED_ROWS not in self.notes and _all_lines_are_rows(block.data, self.grammar.delimiter):
+            self.notes.append(_JOINED_ROWS)
 
     def _read_row_by_row(self, block: Block) -> Batch:
         good, lines, rejections = [], [], []
@@ -127,12 +133,15 @@ class DelimitedReader(TextReader):
             csv.ConvertOptions(column_types=self._types, check_utf8=not data.isascii()),
         )
 
-    def _named(self, batch: Batch) -> Batch:
+    def _named(self, batch: Batch, block: Block) -> Batch:
         """The batch with its columns' names, and without empty rows or the columns that have no name."""
         table, keep, rejections = batch.table, np.zeros(len(batch.table), bool), list(batch.rejections)
         for column in table.columns:
             if not keep.all():
                 keep |= _is_filled(column)
+        if self.request.keeps_empty_rows and not keep.all():
+            written = block.data.splitlines()
+            keep[~keep] = [bool(written[line - block.first_line].strip(b" ")) for line in batch.lines[~keep]]
         for index in (index for index, name in enumerate(self.names) if not name):
             stray = keep & _is_filled(table.column(index))
             rejections += [Rejection(int(n), f"cell {index + 1} has a value but no header") for n in batch.lines[stray]]
@@ -180,11 +189,22 @@ def _quote(sample: bytes, delimiter: str, request: Request) -> str | None:
     quoting = Grammar(delimiter, '"')
     whole = sample if len(sample) < SAMPLE_BYTES // 2 else sample[: quoting.end_of_rows(sample)]
     rows = [row for row in quoting.rows(whole) if b'"' in row.data] if b'"' in sample else []
-    is_quoted = rows and all(
-        row.is_well_quoted and all(cell.startswith(b'"') or b'"' not in cell for cell in quoting.cells(row.data))
-        for row in rows
+    are_strays = any(count_lines(row.data) > 1 for row in rows) and _all_lines_are_rows(whole, b"\t")
+    is_quoted = (
+        rows
+        and not are_strays
+        and all(
+            row.is_well_quoted and all(cell.startswith(b'"') or b'"' not in cell for cell in quoting.cells(row.data))
+            for row in rows
+        )
     )
     return '"' if is_quoted else None
+
+
+def _all_lines_are_rows(data: bytes, delimiter: bytes) -> bool:
+    """Whether every line is as wide as the others if quotes mean nothing, which real line breaks in cells upset."""
+    widths = {line.count(delimiter) for line in data.splitlines() if line}
+    return len(widths) == 1 and widths != {0}
 
 
 def _first_rows(sample: bytes, grammar: Grammar, request: Request) -> Rows:

@@ -61,19 +61,21 @@ def _first_table_row(rows: Rows, request: Request) -> int:
 
     def is_table_row(line: int) -> bool:
         cells = rows[line]
-        has_unnamed_index = len(cells) == 2 and not cells[0]
+        has_unnamed_index = not cells[0] and all(cells[len(cells) - filled(line) :]) and filled(line) * 2 >= used
         return (filled(line) * 2 > used or has_unnamed_index) and len(cells) >= min(usual_width, used)
 
     candidates = [line for line in top if is_table_row(line)] or top
     if request.reading.columns:
         return candidates[0]
     named = max(candidates, key=lambda line: _known_names(rows[line], request))
-    if _known_names(rows[named], request) > 1:
+    if _known_names(rows[named], request):
         return named
     # A title of a few cells, such as "Exported:", "2024-05-01", stands above a fuller row of words.
     first, *others = candidates
-    is_title = bool(others) and rows[first][0] and not rows[first][min(used, len(rows[first])) - 1]
-    return others[0] if is_title and filled(others[0]) > filled(first) and _heads(others[0], rows) else first
+    if not others or not rows[first][0] or not _heads(others[0], rows):
+        return first
+    is_short = filled(others[0]) > filled(first) and not rows[first][min(used, len(rows[first])) - 1]
+    return others[0] if is_short or rows[first][0].endswith(":") else first
 
 
 def _heads(line: int, rows: Rows) -> bool:

@@ -1,6 +1,7 @@
 """Text in any encoding as a stream of UTF-8, cut into blocks of whole rows."""
 
 import codecs
+import itertools
 import re
 from collections.abc import Callable, Iterator
 from typing import IO, NamedTuple
@@ -64,15 +65,15 @@ class TextReader(Reader):
         return [span.but(stop=stop) for span, stop in zip(starts, stops, strict=True)]
 
     def blocks(self, span: Span) -> Iterator[Block]:
-        """Every block ends with a line end."""
+        """Every block ends with a line end. A small file is one block, even if its last line has none."""
         first = span if span.start else self.first_row()
         start, line, pending = first.start, first.first_line, b""
-        for chunk in self.chunks(start, span.stop):
-            pending += chunk
+        for chunk, following in itertools.pairwise(itertools.chain(self.chunks(start, span.stop), [None])):
+            pending += chunk or b""
             end = self.end_of_rows(pending)
             if len(pending) - end > base.MAX_ROW_BYTES:
                 raise self.request.refuse_long_row(line + count_lines(pending[:end]))
-            if end:
+            if end and following:
                 block, pending = Block(pending[:end], start, line), pending[end:]
                 yield block
                 start, line = start + end, line + count_lines(block.data)

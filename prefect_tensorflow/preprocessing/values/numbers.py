@@ -8,7 +8,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prefect_tensorflow.features.schema import Column
-from prefect_tensorflow.preprocessing.cells import Mask, is_bytes, is_numeric, is_text, mask, matches, nulled
+from prefect_tensorflow.preprocessing.cells import (
+    Mask,
+    is_bytes,
+    is_numeric,
+    is_text,
+    mask,
+    matches,
+    nulled,
+    offsets_and_bytes,
+)
 from prefect_tensorflow.preprocessing.values.parsed import AmbiguousValueError, Notation, Parsed, without_marks
 from prefect_tensorflow.preprocessing.values.strings import as_text
 from prefect_tensorflow.spec.data import DecimalMark
@@ -56,10 +65,13 @@ def detect_decimal(columns: Iterable[pa.Array]) -> DecimalMark | None:
 
 
 def look_like_codes(texts: pa.Array) -> Mask:
-    """Digits that a float would spoil: those with a leading zero, and more than 15 of them."""
-    lengths = pc.binary_length(texts).fill_null(0).to_numpy()
-    digits = mask(pc.ascii_is_decimal(texts))
-    return digits & ((lengths > 15) | ((lengths > 1) & mask(pc.starts_with(texts, "0"))))
+    """Digits that a float would spoil: with a leading zero, more than 15 of them, or a telephone number."""
+    offsets, data = offsets_and_bytes(texts)
+    lengths, data = np.diff(offsets), np.append(data, np.zeros(2, np.uint8))
+    first, second = data[offsets[:-1]], data[offsets[:-1] + 1]
+    padded = (lengths > 1) & (first == ord("0")) & (second >= ord("0")) & (second <= ord("9"))
+    is_long = (lengths > 15) | ((lengths > 9) & (first == ord("+")))
+    return padded | (is_long & mask(pc.ascii_is_decimal(pc.ascii_ltrim(texts, "+")))) if is_long.any() else padded
 
 
 def _parse_text(texts: pa.Array, column: Column, notation: Notation) -> Parsed:
@@ -90,9 +102,13 @@ def _decimal_of(texts: pa.Array, notation: Notation) -> DecimalMark:
     # The column's own values come first, unless they are so few that they may be slips.
     if points != commas and max(points, commas) * 10 >= doubtful.sum():
         return "." if points > commas else ","
-    if notation.decimal:
+    # Another column's "2,6" may be a list, so outside semicolons it is too little to turn 48.001 into 48001.
+    is_overruled = notation.decimal == "," and not notation.point_may_group and (doubtful & matches(texts, "[.]")).any()
+    if notation.decimal and not is_overruled:
         return notation.decimal
-    if not notation.point_may_group:
+    if is_overruled and points and not commas:
+        return "."
+    if not notation.point_may_group and not is_overruled:
         doubtful &= matches(texts, ",")
     if doubtful.any():
         advice = 'Set data.decimal to the decimal mark, "." or ",".'

@@ -24,6 +24,7 @@ def parse(values: pa.Array, column: Column, notation: Notation) -> Parsed:
 def as_text(values: pa.Array) -> Parsed:
     """Typed values as a CSV file would spell them, so that formats agree."""
     if pa.types.is_floating(values.type):
+        values = values.cast(pa.float32()) if pa.types.is_float16(values.type) else values
         values = nulled(values, mask(pc.is_nan(values)))
         # Arrow writes a large whole float with an exponent.
         whole = mask(pc.and_(pc.equal(pc.floor(values), values), pc.less(pc.abs(values), 2.0**63)))
@@ -39,8 +40,8 @@ def as_text(values: pa.Array) -> Parsed:
 
 
 def folded(texts: pa.Array) -> pa.Array:
-    """Equal for TRUE and true, and for 1 and 1.0."""
-    return pc.replace_substring_regex(pc.ascii_lower(texts), r"[.,]0+$", "")
+    """Equal for TRUE and true, and for 1 and 1.0. Three zeros may be a thousand."""
+    return pc.replace_substring_regex(pc.ascii_lower(texts), r"[.,]00?$", "")
 
 
 def _is_utf8(value: bytes | None) -> bool:

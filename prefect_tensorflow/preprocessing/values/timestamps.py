@@ -27,6 +27,8 @@ _TIME = (
     r" *(?:z|utc|gmt)?(?:(?P<sign>[-+])(?P<offset_hour>\d\d):?(?P<offset_minute>\d\d)?)?)?$"
 )
 _YEAR_FIRST = r"^(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)"
+_SHORT_YEAR_FIRST = r"^\d\d-(0[1-9]|1[0-2])-([0-2]\d|3[01])(\D|$)"
+"""Such as 24-01-05, whose 24 is no proof that the day comes first."""
 _COMPACT = r"^(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)"
 _NAMED_DAY_FIRST = rf"^{_WEEKDAY}{_DAY}[- /]?(?P<month>[a-z]{{3,9}})\.?,?[- /]?{_YEAR}"
 _NAMED_MONTH_FIRST = rf"^{_WEEKDAY}(?P<month>[a-z]{{3,9}})\.?[- ]{_DAY},?[- ]{_YEAR}"
@@ -56,6 +58,7 @@ def parse(values: pa.Array, column: Column, notation: Notation) -> Parsed:
 def detect_order(texts: pa.Array) -> DateOrder | None:
     """The order of day and month under which more of the dates exist."""
     texts = pc.utf8_lower(pc.utf8_trim_whitespace(texts))
+    texts = texts.filter(~matches(texts, _SHORT_YEAR_FIRST))
     day_first, month_first = ((_extract(texts, pattern) != _NONE).sum() for pattern in _YEAR_LAST.values())
     return None if day_first == month_first else "day_first" if day_first > month_first else "month_first"
 
@@ -90,9 +93,9 @@ def _by_spelling(texts: pa.Array, column: Column) -> pa.Array:
     texts = pc.replace_substring(pc.utf8_lower(texts), "\u202f", " ")
     day_first, month_first = (_extract(texts, pattern) for pattern in _YEAR_LAST.values())
     order = column.date_order or detect_order(texts)
-    if order is None and (doubtful := day_first != month_first).any():
-        advice = "Set data.date_order to day_first or month_first."
-        raise AmbiguousValueError(int(doubtful.argmax()), f"may have the day or the month first. {advice}")
+    if order is None and (doubtful := (day_first != month_first) | matches(texts, _SHORT_YEAR_FIRST)).any():
+        advice = "Set data.date_order to day_first or month_first, or give its date_format in data.fields."
+        raise AmbiguousValueError(int(doubtful.argmax()), f"can be read as several dates. {advice}")
     micros = day_first if order == "day_first" else month_first
     for pattern in (_YEAR_FIRST, _COMPACT, _NAMED_DAY_FIRST, _NAMED_MONTH_FIRST):
         micros = np.maximum(micros, _extract(texts, pattern))
