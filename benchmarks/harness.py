@@ -1,6 +1,10 @@
 """Runs the steps as the flow does, in child processes, but without Prefect."""
 
+import argparse
+import shutil
+import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from prefect_tensorflow import Spec
@@ -31,3 +35,19 @@ def run_steps(spec: Spec) -> tuple[RunResult, float]:
     except RejectedError as error:
         rejection = error
     return RunResult.of(run, rejection), time.perf_counter() - started
+
+
+def run_cases(description: str, cases: list[Callable[[Path, Path], None]]) -> None:
+    """The command line of a benchmark. A case is given the data folder and an empty one."""
+    by_name = {case.__name__: case for case in cases}
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("data", type=Path, help="the folder of data sets that docs/benchmarks.md describes")
+    parser.add_argument("--only", nargs="+", choices=by_name, default=list(by_name))
+    parser.add_argument("--keep", action="store_true", help="leave each case's folder, with its model and report")
+    arguments = parser.parse_args()
+    for name in arguments.only:
+        folder = Path(tempfile.mkdtemp(prefix=f"{name}-"))
+        try:
+            by_name[name](arguments.data.absolute(), folder)
+        finally:
+            print(f"Kept {folder}") if arguments.keep else shutil.rmtree(folder)

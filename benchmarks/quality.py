@@ -1,15 +1,13 @@
 """Test scores with default settings, on public data."""
 
-import argparse
 import gzip
 import shutil
-import tempfile
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from harness import run_steps, spec_of
+from harness import run_cases, run_steps, spec_of
 from pyarrow import csv, parquet
 
 from prefect_tensorflow import load_split
@@ -126,11 +124,4 @@ def flights(data, root):
 
 
 if __name__ == "__main__":
-    cases = {case.__name__: case for case in (adult, housing, small, sms, flowers, fashion_dnn, fashion_cnn, flights)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder of data sets that docs/benchmarks.md describes")
-    parser.add_argument("--only", nargs="+", choices=cases, default=list(cases))
-    arguments = parser.parse_args()
-    for name in arguments.only:
-        with tempfile.TemporaryDirectory() as folder:
-            cases[name](arguments.data, Path(folder))
+    run_cases(__doc__, [adult, housing, small, sms, flowers, fashion_dnn, fashion_cnn, flights])

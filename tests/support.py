@@ -115,14 +115,14 @@ def inspect(path, rows=1000, **data):
     return inspection.inspect(spec_in(path.parent, data={"train": [str(path)], **data}).data, rows)[0]
 
 
-def serving(model):
-    """Calls a SavedModel's default signature with lists, and gives lists."""
+def serving(model, name="serving_default"):
+    """Calls a SavedModel's signature with lists, and gives lists."""
     import tensorflow as tf
 
     loaded = tf.saved_model.load(str(model))
 
     def call(**inputs):
-        signature = loaded.signatures["serving_default"]
+        signature = loaded.signatures[name]
         specs = signature.structured_input_signature[1]
         outputs = signature(**{name: tf.constant(values, specs[name].dtype) for name, values in inputs.items()})
         decode = np.vectorize(bytes.decode, otypes=[object])

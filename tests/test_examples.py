@@ -17,9 +17,10 @@ def test_an_example_publishes_a_model(tmp_path, name):
     folder = shutil.copytree(EXAMPLES, tmp_path / "examples", ignore=shutil.ignore_patterns("runs", "data")) / name
     if (folder / "make_data.py").exists():
         runpy.run_path(str(folder / "make_data.py"))
-    result = run_steps(Spec.load(folder / f"{name}.yaml"))
+    spec = Spec.load(folder / f"{name}.yaml")
+    result = run_steps(spec)
     assert result.status == "published", result.reason
-    assert result.metrics["accuracy"] > 0.85
+    assert spec.evaluate.gates or result.metrics["accuracy"] > 0.85
 
 
 def test_the_specs_reference_is_current():

@@ -94,7 +94,9 @@ def test_every_field_is_described():
     schema = Spec.model_json_schema()
     for section in [schema, *schema["$defs"].values()]:
         undescribed = [
-            name for name, field in section["properties"].items() if not {"description", "$ref", "const"} & set(field)
+            name
+            for name, field in section.get("properties", {}).items()
+            if not {"description", "$ref", "const"} & set(field)
         ]
         assert not undescribed, section["title"]
 

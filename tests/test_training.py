@@ -15,6 +15,7 @@ from support import (
 )
 
 from prefect_tensorflow.spec.training import Train
+from prefect_tensorflow.models.base import Learner
 from prefect_tensorflow.training import inputs
 from prefect_tensorflow.training.checkpoints import Checkpoints
 from prefect_tensorflow.training.schedule import Schedule
@@ -145,7 +146,8 @@ def test_validation_follows_its_settings_and_reaches_tensorboard(folder):
     assert [e.step for e in events for value in e.summary.value if value.tag == "loss/validation"] == validated
 
 
-def test_each_epoch_has_every_row_once_in_an_order_of_its_own(tmp_path):
+@pytest.mark.parametrize("by_length", [False, True])
+def test_each_epoch_has_every_row_once_in_an_order_of_its_own(tmp_path, by_length):
     for part in range(3):
         write_csv(tmp_path / f"{part}.csv", customers(10, age=np.arange(10) + 10.0 * part, churned=["no", "yes"] * 5))
     run = chain(
@@ -154,15 +156,18 @@ def test_each_epoch_has_every_row_once_in_an_order_of_its_own(tmp_path):
     dataset = run.outputs["preprocess"]
 
     class Ages:
-        inputs = dataset.layout.columns
+        inputs, has_lengths = dataset.layout.columns, by_length
+
+        def row_weights(self, raw):
+            return {}
 
         def prepare(self, raw):
-            return {"age": raw["age"]}
+            return {"age": raw["age"], "length": raw["age"]}
 
     def epochs(**order):
         settings = Train(batch_size=8, input=order)
-        rows = inputs.Rows(Shards(dataset, run.workspace), dataset.shards["train"], Ages(), 0)
-        schedule = Schedule.of(settings, 30, False, 8, 0.1)
+        rows = inputs.Rows(Shards(dataset, run.workspace), dataset.shards["train"], Ages(), settings)
+        schedule = Schedule.of(settings, 30, False, Learner)
         batches = inputs.training_batches(rows, settings, schedule, 0, devices=1).take(2 * schedule.steps_per_epoch)
         return np.concatenate([batch["age"][batch["counts"] > 0] for batch in batches]).reshape(2, -1).tolist()
 
@@ -170,7 +175,11 @@ def test_each_epoch_has_every_row_once_in_an_order_of_its_own(tmp_path):
     assert sorted(first) == sorted(second) == list(range(30))
     assert first != second
     assert len(epochs(drop_remainder=True)[0]) == 24
-    assert epochs(shuffle_files=1, shuffle_records=1, cycle_length=2, block_length=2)[0][:6] == [0, 1, 10, 11, 2, 3]
+    if by_length:
+        assert sorted(np.diff(first) == 1)[3:] == [True] * 26  # Four batches, each of neighbours.
+        assert np.count_nonzero(np.diff(np.array(epochs(bucket_boundaries=[16])[0]) < 16)) <= 3
+    else:
+        assert epochs(shuffle_files=1, shuffle_records=1, cycle_length=2, block_length=2)[0][:6] == [0, 1, 10, 11, 2, 3]
 
 
 def test_only_what_a_change_touches_is_done_again(folder, messages):

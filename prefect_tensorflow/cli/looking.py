@@ -30,7 +30,7 @@ _ADVICE = """
 
 
 def inspect(arguments: argparse.Namespace) -> Outcome:
-    found, _ = inspection.inspect(_spec(arguments, "?").resolved().data, max(arguments.rows, 0))
+    found, _ = inspection.inspect(_spec(arguments, None).resolved().data, max(arguments.rows, 0))
     columns = [[c.name, f"{c.type}[{c.length}]" if c.length else c.type, f"{c.missing:,}"] for c in found.columns]
     values = [[row[column.name] for row in found.head] for column in found.columns]
     header = ["column", "type", "missing", *(["first rows", *[""] * len(found.head)][: len(found.head)])]
@@ -66,11 +66,13 @@ def init(arguments: argparse.Namespace) -> Outcome:
     return {}, "\n".join(lines)
 
 
-def _spec(arguments: argparse.Namespace, target: str) -> Spec:
+def _spec(arguments: argparse.Namespace, target: str | None) -> Spec:
     console.show_messages()
-    settings = {"name": "model", "data": {"train": arguments.file}, "target": target}
+    settings: dict[str, Any] = {"name": "model", "data": {"train": arguments.file}, "target": target}
     for override in arguments.set:
         loading.apply_override(settings, override)
+    if target is None:
+        settings["target"] = str((settings["data"].get("parallel") or "?")[-1])
     return Spec.parse(settings, origin="--set")
 
 

@@ -15,16 +15,19 @@ from prefect_tensorflow.evaluation.outcomes import (
     skill_of,
     to_arrow,
     trivial_outputs,
+    truth_in,
 )
 from prefect_tensorflow.evaluation.report import charts
 from prefect_tensorflow.evaluation.report.page import Report
-from prefect_tensorflow.evaluation.results import Evaluation, Scores, Validation
+from prefect_tensorflow.evaluation.report.samples import samples_of
+from prefect_tensorflow.evaluation.results import Estimate, Evaluation, Scores, Validation
 from prefect_tensorflow.evaluation.slicing import slices_of
+from prefect_tensorflow.evaluation.word_metrics import Embedded, WordTests
 from prefect_tensorflow.execution import plugins
 from prefect_tensorflow.features import records
 from prefect_tensorflow.plugins import CustomMetric, EvaluationHook
 from prefect_tensorflow.preprocessing.dataset import Dataset
-from prefect_tensorflow.serving.candidates import Candidate, Card
+from prefect_tensorflow.serving.candidates import VECTORS, Candidate
 from prefect_tensorflow.serving.probes import Probe
 from prefect_tensorflow.serving.scoring import Scorer
 from prefect_tensorflow.serving.versions import Version
@@ -54,6 +57,7 @@ def assess(
     candidate: Candidate,
     validation: Validation | None,
     current: Version | None,
+    word_tests: WordTests,
     entry: Entry,
 ) -> None:
     workspace, layout, settings = entry.workspace, dataset.layout, spec.evaluate
@@ -66,7 +70,8 @@ def assess(
         scored = Scored.of(
             shards.rows(dataset.shards["test"], layout.columns), scorers, layout, settings.sliced_columns
         )
-        measured = _measure(scored, [scorer.card for scorer in scorers], settings, dataset, workspace)
+        measured = _measure(scored, scorers, settings, word_tests, dataset, workspace)
+        samples = samples_of(scorer, shards)
         importance = _importance(scorer, shards) if scored else {}
         metrics = {name: estimate.value for name, estimate in measured.scores.candidate.items()}
         hooks = [plugins.load(hook, EvaluationHook, "evaluate.hooks") for hook in settings.hooks]
@@ -88,25 +93,38 @@ def assess(
         verdict=gates.judge(settings, measured.scores, measured.slices, comparison, objections),
     )
     attempt = entry.attempt()
-    page = Report(spec, dataset, workspace, validation, current).of_model(candidate, evaluation, measured.outcomes)
+    page = Report(spec, dataset, workspace, validation, current).of_model(
+        candidate, evaluation, measured.outcomes, samples
+    )
     attempt.commit(evaluation.but(report=attempt.write("report.html", page.encode())))
 
 
 def _measure(
-    scored: Scored | None, cards: list[Card], settings: Evaluate, dataset: Dataset, workspace: Workspace
+    scored: Scored | None,
+    scorers: list[Scorer],
+    settings: Evaluate,
+    word_tests: WordTests,
+    dataset: Dataset,
+    workspace: Workspace,
 ) -> _Measured:
-    """`cards` are the candidate's, and then the current model's if it is compared."""
-    layout = dataset.layout
+    """`scorers` are the candidate's, and then the current model's if it is compared."""
+    layout, cards = dataset.layout, [scorer.card for scorer in scorers]
     custom = [plugins.load(metric, CustomMetric, "evaluate.metrics") for metric in settings.metrics]
-    names = metrics_of(layout.task, len(cards[0].classes)) | {
+    names = metrics_of(layout.task, len(cards[0].classes), settings) | {
         metric.name: not metric.higher_is_better for metric in custom
     }
+    of_vectors = [word_tests.scores(s.files[VECTORS].read(workspace)) for s in scorers if VECTORS in s.files]
     if scored is None or not scored.weights.sum():
-        return _Measured(bootstrap.score(names, None, None, np.zeros(0)))
-    truth, weights = scored.columns[layout.target or ""], scored.weights
-    guesses = trivial_outputs(cards[0], dataset.load_statistics(workspace)["train"], len(weights))
+        undefined = bootstrap.score(names, None, None, np.zeros(0))
+        known = {name: Estimate(value=value) for metrics in of_vectors[:1] for name, value in metrics.items()}
+        return _Measured(undefined.but(candidate=undefined.candidate | known))
+    truth, weights = truth_in(scored.columns, cards[0]), scored.weights
+    guesses = trivial_outputs(cards[0], dataset.load_statistics(workspace)["train"], scored.outputs[0])
     models = list(zip([cards[0], *cards], [guesses, *scored.outputs], strict=True))
-    plain = [outcomes_of(card, truth, outputs, settings.positive_label) for card, outputs in models]
+    plain = [outcomes_of(card, scored.columns, outputs, settings.positive_label) for card, outputs in models]
+    for outcomes, metrics in zip(plain[1:], of_vectors, strict=False):
+        assert isinstance(outcomes, Embedded)
+        outcomes.of_vectors = metrics
     trivial, own, *rival = (
         WithCustomMetrics.of(o, custom, card, truth, outputs) for o, (card, outputs) in zip(plain, models, strict=True)
     )
@@ -148,7 +166,10 @@ def _importance(scorer: Scorer, shards: Shards) -> dict[str, float]:
     stride = min(-(-shards.dataset.rows.test // size), 100)
     sample = next(iter(shards.records(test).shard(stride, 0).batch(size)))
     raw = records.parse(sample, shards.dataset.layout.columns)
-    truth, order = to_arrow(raw[card.target.name]), np.random.default_rng(0).permutation(len(sample))
+    truth, order = (
+        {card.target.name: to_arrow(raw[card.target.name])},
+        np.random.default_rng(0).permutation(len(sample)),
+    )
 
     def loss(changes: dict[str, tf.Tensor]) -> float:
         return float(outcomes_of(card, truth, judged_outputs(scorer, raw | changes)).losses().mean())

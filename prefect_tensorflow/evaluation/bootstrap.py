@@ -41,7 +41,7 @@ def score(names: Directions, candidate: Outcomes | None, current: Outcomes | Non
 
 def _estimate(value: float, errors: Floats) -> Estimate:
     errors = errors[np.isfinite(errors)]
-    if not np.isfinite(value) or len(errors) < _RESAMPLES / 2:
+    if not np.isfinite(value) or len(errors) < _RESAMPLES / 2 or not errors.any():
         return Estimate(value=value if np.isfinite(value) else None)
     low, high = value + np.quantile(errors, [0.025, 0.975])
     return Estimate(value=value, low=low, high=high)

@@ -15,6 +15,8 @@ from prefect_tensorflow.spec import Spec
 
 _LEAST_ROWS = 30
 _LEAST_SKILL = 0.05
+_TRACE_OF_SKILL = 0.1
+"""Of the skill on the test rows. With shuffled labels, chance leaves a skill on either side of zero."""
 _EXCLUDE = "Correct the file or list it under data.exclude"
 
 
@@ -100,17 +102,17 @@ class Inspector:
 
     def files_to_score(self, new: list[int], current: Version) -> list[int]:
         """Those on which the current model's failure would mean something."""
-        if self.spec.checks.suspect_labels == "ignore" or (current.skill or 0) < _LEAST_SKILL:
+        if self.spec.checks.suspect_labels == "ignore" or not self.spec.target or (current.skill or 0) < _LEAST_SKILL:
             return []
         sizes = {index: self.dataset.files[index].rows for index in new}
         return [index for index, rows in sizes.items() if rows.train + rows.validation + rows.test >= _LEAST_ROWS]
 
     def check_labels(self, index: int, skill: float, error: float, current: Version) -> None:
-        if skill <= 0 and skill + 2 * error < (current.skill or 0):
+        if skill <= _TRACE_OF_SKILL * (current.skill or 0) and skill + 2 * error < (current.skill or 0):
             self.report(
                 "suspect_labels",
                 f"{self.dataset.files[index].name}: its labels are suspect. Version {current.number} had "
-                f"{current.skill:.0%} less loss than a trivial guess on its test rows, and is no better here.",
+                f"{current.skill:.0%} less loss than a trivial guess on its test rows, and is hardly better here.",
             )
 
 

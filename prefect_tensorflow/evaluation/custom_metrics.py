@@ -33,6 +33,8 @@ class WithCustomMetrics(Outcomes):
                 "prediction": classes[probabilities.argmax(axis=1)],
                 "classes": np.broadcast_to(classes, probabilities.shape),
             }
+        elif card.target and card.target.tokens:
+            outputs = {"prediction": np.array([text.decode() for text in outputs["prediction"]], object)}
         return cls(outcomes, plugins, truth.to_numpy(zero_copy_only=False), outputs)
 
     def metrics(self, weights: Floats) -> Metrics:

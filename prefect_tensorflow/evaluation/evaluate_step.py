@@ -2,24 +2,31 @@
 
 from prefect_tensorflow.evaluation import validate_step
 from prefect_tensorflow.evaluation.results import Evaluation, Validation
+from prefect_tensorflow.evaluation.word_metrics import WordTests
 from prefect_tensorflow.execution.plugins import inspect_plugins
 from prefect_tensorflow.execution.runs import CPU_ONLY, Run, Work
 from prefect_tensorflow.preprocessing.dataset import Dataset
 from prefect_tensorflow.serving import versions
 from prefect_tensorflow.serving.candidates import Candidate
 from prefect_tensorflow.storage.entries import Entry
+from prefect_tensorflow.storage.records import fingerprint_of
 
 WORK = Work("prefect_tensorflow.evaluation.assessment:assess", CPU_ONLY)
 
 
 def evaluate(run: Run, dataset: Dataset, candidate: Candidate) -> Evaluation:
     spec, workspace = run.spec, run.workspace
-    current = versions.current(workspace)
+    current, word_tests = versions.current(workspace), WordTests.read(spec.evaluate, workspace.options)
 
     def assess(entry: Entry) -> None:
         # A flow of the user's own may have left `validate` out.
         checked = Entry(workspace=workspace, kind="validate", inputs=validate_step.inputs_of(run, dataset))
-        arguments = {"candidate": candidate, "validation": checked.load(Validation), "current": current}
+        arguments: dict[str, object] = {
+            "candidate": candidate,
+            "validation": checked.load(Validation),
+            "current": current,
+        }
+        arguments["word_tests"] = word_tests
         run.call(WORK, spec=spec, dataset=dataset, entry=entry, **arguments)
 
     def still_holds(stored: Evaluation) -> bool:
@@ -29,5 +36,7 @@ def evaluate(run: Run, dataset: Dataset, candidate: Candidate) -> Evaluation:
         return stored.baseline_candidate == current.candidate or current.settles(candidate.identity)
 
     sources = inspect_plugins(run).sources_under("evaluate")
-    inputs = {"model": candidate.identity, "data": dataset.identity, "evaluate": spec.evaluate, "source": sources}
+    sources |= {name: fingerprint_of(entries) for name, entries in word_tests if entries}
+    settings = spec.evaluate.model_copy(update={"similarity": None, "analogies": None})
+    inputs = {"model": candidate.identity, "data": dataset.identity, "evaluate": settings, "source": sources}
     return run.obtain("evaluate", inputs, Evaluation, assess, still_holds)

@@ -37,9 +37,9 @@ def skills(
         batches = sample.batch(source.scan_size(shards)).map(lambda batch: records.parse(batch, layout.columns))
         if not (scored := Scored.of(batches, [scorer], layout, [])):
             return None
-        truth = scored.columns[layout.target or ""]
-        guesses = trivial_outputs(card, training, len(truth))
-        return skill_of(outcomes_of(card, truth, scored.outputs[0]), outcomes_of(card, truth, guesses), scored.weights)
+        own = scored.outputs[0]
+        model, trivial = (outcomes_of(card, scored.columns, o) for o in (own, trivial_outputs(card, training, own)))
+        return skill_of(model, trivial, scored.weights)
 
     with source.reading():
         return [skill_on(file) for file in files]

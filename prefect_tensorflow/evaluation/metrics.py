@@ -8,6 +8,8 @@ from typing import Any, Self
 import numpy as np
 import numpy.typing as npt
 
+from prefect_tensorflow.spec.evaluation import Evaluate
+
 Floats = npt.NDArray[np.float64]
 Metrics = dict[str, float | None]
 """None for a metric that these rows leave undefined, such as the AUC of one class."""
@@ -15,7 +17,15 @@ Metrics = dict[str, float | None]
 Directions = dict[str, bool]
 """For each metric, whether lower is better."""
 
-_LOSSES = {"log_loss", "rmse", "mae"}
+_LOSSES = {"log_loss", "rmse", "mae", "token_error_rate", "cer", "wer", "loss"}
+_METRICS = {
+    "classification": ["accuracy", "log_loss", "auc", "f1"],
+    "regression": ["rmse", "mae", "r2"],
+    "translation": ["token_error_rate", "exact_match", "bleu"],
+    "transcription": ["cer", "wer", "exact_match"],
+    "embedding": ["loss"],
+}
+_METRICS_OF_TWO_CLASSES = ["auc", "accuracy", "log_loss", "average_precision", "precision", "recall", "f1"]
 _SMALLEST_PROBABILITY = 1e-15
 
 
@@ -56,15 +66,15 @@ class Classified(Outcomes):
                 "auc": self._auc(self.positive, weights),
                 **metrics,
                 "average_precision": self._average_precision(weights),
-                "precision": _ratio(hit, says),
-                "recall": _ratio(hit, has),
-                "f1": _ratio(2 * hit, says + has),
+                "precision": ratio(hit, says),
+                "recall": ratio(hit, has),
+                "f1": ratio(2 * hit, says + has),
             }
         areas = [area for label in np.flatnonzero(actual) if (area := self._auc(label, weights)) is not None]
         met = said + actual > 0
         return {
             **metrics,
-            "auc": _ratio(sum(areas), len(areas)),
+            "auc": ratio(sum(areas), len(areas)),
             "f1": float(np.mean(2 * hits[met] / (said + actual)[met])),
         }
 
@@ -96,12 +106,12 @@ class Classified(Outcomes):
 
     def _auc(self, label: Any, weights: Floats) -> float | None:
         positives, negatives = self.by_score(label, weights)
-        return _ratio(np.sum(negatives * (np.cumsum(positives) - positives / 2)), positives.sum() * negatives.sum())
+        return ratio(np.sum(negatives * (np.cumsum(positives) - positives / 2)), positives.sum() * negatives.sum())
 
     def _average_precision(self, weights: Floats) -> float | None:
         positives, negatives = self.by_score(self.positive, weights)
         precisions = np.cumsum(positives) / np.maximum(np.cumsum(positives + negatives), 1e-300)
-        return _ratio(np.sum(positives * precisions), positives.sum())
+        return ratio(np.sum(positives * precisions), positives.sum())
 
 
 @dataclass
@@ -126,14 +136,11 @@ class Regressed(Outcomes):
         return type(self)(self.truth[rows], self.predicted[rows])
 
 
-def metrics_of(task: str, classes: int) -> Directions:
+def metrics_of(task: str, classes: int, settings: Evaluate) -> Directions:
     """The first is the task's main metric."""
-    names = ["accuracy", "log_loss", "auc", "f1"]
-    if task == "regression":
-        names = ["rmse", "mae", "r2"]
-    elif classes == 2:
-        names = ["auc", "accuracy", "log_loss", "average_precision", "precision", "recall", "f1"]
-    return {name: name in _LOSSES for name in names}
+    names = _METRICS_OF_TWO_CLASSES if classes == 2 else _METRICS[task]
+    of_files = (name for name in ("similarity", "analogies") if getattr(settings, name))
+    return {name: name in _LOSSES for name in (*names, *of_files)}
 
 
 def shown(value: float | None) -> str:
@@ -148,5 +155,5 @@ def _mean(values: npt.NDArray[Any], weights: Floats) -> float:
     return float(np.sum(values * weights) / weights.sum())
 
 
-def _ratio(numerator: Any, denominator: Any) -> float | None:
+def ratio(numerator: Any, denominator: Any) -> float | None:
     return float(numerator / denominator) if denominator else None

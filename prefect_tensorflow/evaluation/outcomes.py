@@ -9,12 +9,16 @@ import pyarrow.compute as pc
 import tensorflow as tf
 
 from prefect_tensorflow.evaluation.metrics import Classified, Floats, Outcomes, Regressed
+from prefect_tensorflow.evaluation.text_metrics import Written
+from prefect_tensorflow.evaluation.word_metrics import Embedded
 from prefect_tensorflow.features.labels import find_label
 from prefect_tensorflow.features.records import Raw
 from prefect_tensorflow.features.schema import Schema
 from prefect_tensorflow.features.statistics import Statistics
 from prefect_tensorflow.serving.candidates import Card
 from prefect_tensorflow.serving.scoring import Outputs, Scorer
+
+_OF_TEXTS = ("translation", "embedding")
 
 
 @dataclass
@@ -27,7 +31,8 @@ class Scored:
 
     @classmethod
     def of(cls, batches: tf.data.Dataset, scorers: list[Scorer], layout: Schema, also: list[str]) -> Self | None:
-        kept: dict[str, list[pa.Array]] = {name: [] for name in (layout.target, layout.weight, *also) if name}
+        sources = (column.name for column in layout.columns if column.type == "sequence" and layout.task in _OF_TEXTS)
+        kept: dict[str, list[pa.Array]] = {name: [] for name in (layout.target, layout.weight, *sources, *also) if name}
         outputs: list[list[Outputs]] = [[] for _ in scorers]
         for raw in batches:
             for name, chunks in kept.items():
@@ -45,12 +50,29 @@ class Scored:
 def judged_outputs(scorer: Scorer, raw: Raw) -> Outputs:
     key = scorer.card.key
     stand_in = {key: tf.fill(tf.shape(next(iter(raw.values())))[:1], "")} if key else {}
+    if scorer.card.task == "embedding":
+        return scorer(raw | stand_in, "loss")
     outputs = scorer(raw | stand_in)
     name = "probabilities" if scorer.card.classes else "prediction"
     return {name: outputs[name]}
 
 
-def outcomes_of(card: Card, truth: pa.Array, outputs: Outputs, positive_label: str | None = None) -> Outcomes:
+def truth_in(columns: dict[str, pa.Array], card: Card) -> pa.Array:
+    """The targets, or the texts for a model without one."""
+    return columns[(card.target or card.columns[0]).name]
+
+
+def outcomes_of(
+    card: Card, columns: dict[str, pa.Array], outputs: Outputs, positive_label: str | None = None
+) -> Outcomes:
+    if not card.target:
+        return Embedded(outputs["loss"].astype(np.float64), outputs["pairs"].astype(np.float64))
+    truth = truth_in(columns, card)
+    if kind := card.target.tokens:
+        predicted = pa.array(outputs["prediction"], pa.string())
+        if card.task == "transcription":
+            return Written.of_transcriptions(truth, predicted, kind)
+        return Written.of_translations(columns[card.columns[0].name], truth, predicted, kind)
     if card.task == "regression":
         return Regressed(truth.to_numpy(), outputs["prediction"])
     indices = pc.index_in(truth, pa.array(card.classes, truth.type)).fill_null(-1).to_numpy().astype(np.int64)
@@ -58,9 +80,13 @@ def outcomes_of(card: Card, truth: pa.Array, outputs: Outputs, positive_label: s
     return Classified(indices, outputs["probabilities"], card.classes.index(positive or card.classes[-1]))
 
 
-def trivial_outputs(card: Card, training: Statistics, rows: int) -> Outputs:
-    """Of a model that knows only the training rows' targets."""
-    assert card.target
+def trivial_outputs(card: Card, training: Statistics, own: Outputs) -> Outputs:
+    """Of a model that ignores its input. For text, that is the model's `own` outputs in another order."""
+    rows = len(next(iter(own.values())))
+    if not card.target:
+        return own | {"loss": np.full(rows, np.log(2))}
+    if card.target.tokens:
+        return {"prediction": np.random.default_rng(0).permutation(own["prediction"])}
     target = training[card.target.name]
     if target.counts:
         shares = np.array([target.counts.top[label] for label in card.classes]) / target.counts.total

@@ -105,7 +105,7 @@ def _check_settings(spec: Spec, dataset: Dataset, classes: list[str], custom_met
             raise InvalidSpecError(
                 f"{key}: no training row has the label {quoted(label)}. {suggestion(label, classes)}"
             )
-    metrics = [*metrics_of(dataset.layout.task, len(classes)), *custom_metrics]
+    metrics = [*metrics_of(dataset.layout.task, len(classes), spec.evaluate), *custom_metrics]
     for index, gate in enumerate(spec.evaluate.gates):
         if gate.metric not in metrics:
             raise InvalidSpecError(

@@ -77,7 +77,7 @@ class Evaluation(Record):
     candidate: str
     scores: Scores
     trivial: dict[str, float | None]
-    """The metrics of always giving the training rows' mean, or their shares of the classes."""
+    """The metrics of a model that ignores its input."""
     skill: float | None
     slices: dict[str, dict[str, Scores]]
     importance: dict[str, float]

@@ -8,6 +8,7 @@ from prefect_tensorflow.evaluation.checks import Inspector
 from prefect_tensorflow.evaluation.gates import obstacle_to_scoring
 from prefect_tensorflow.evaluation.requirements import require_usable
 from prefect_tensorflow.evaluation.results import Validation
+from prefect_tensorflow.evaluation.word_metrics import WordTests
 from prefect_tensorflow.execution.plugins import inspect_plugins
 from prefect_tensorflow.execution.runs import CPU_ONLY, Run, Work
 from prefect_tensorflow.features.plan import FeaturePlan, plan_features
@@ -19,6 +20,8 @@ from prefect_tensorflow.serving import versions
 from prefect_tensorflow.serving.candidates import STATISTICS
 from prefect_tensorflow.serving.versions import Version
 from prefect_tensorflow.storage.entries import DamagedFileError, Entry
+from prefect_tensorflow.storage.records import plain
+from prefect_tensorflow.storage.sources import without_queries
 
 _LABEL_CHECK = Work("prefect_tensorflow.evaluation.label_check:skills", CPU_ONLY)
 _REPORT = Work("prefect_tensorflow.evaluation.report.page:report_on_data")
@@ -27,6 +30,7 @@ _FILES_THAT_SHOW_MOVEMENT = 6
 
 def validate(run: Run, dataset: Dataset) -> Validation:
     """Raises `RejectedError` if a check stops the run. Data that passes settles the schema for later runs."""
+    WordTests.read(run.spec.evaluate, run.workspace.options)  # So that a fault in them is found before the training.
     kept, current = Survey.kept(run.spec, run.workspace), versions.current(run.workspace)
 
     def still_holds(stored: Validation) -> bool:
@@ -53,7 +57,7 @@ def inputs_of(run: Run, dataset: Dataset) -> dict[str, Any]:
         "data": dataset.identity,
         "files": {file.name: file.digest for file in dataset.files},
         "checks": spec.checks,
-        "features": spec.features,
+        "features": without_queries(plain(spec.features)),
         "ignore": sorted(spec.ignore),
         "model": spec.model.type,
         "train": {"class_weights": spec.train.class_weights},

@@ -48,6 +48,9 @@ def plan_features(spec: Spec, schema: Schema, training: Statistics, all_rows: in
 
 
 def _reason_to_leave_out(column: Column, spec: Spec, training: Statistics, all_rows: int) -> str | None:
+    if spec.sequence_task:
+        is_source = column.type == "sequence" or column.line_height
+        return None if is_source else f"is of no use to {spec.model.type}, which learns from one column"
     if spec.data.split.by == "group" and column.name == spec.data.split.column:
         return "groups the split, so no test row has a value that was trained on"
     if column.type == "vector" and column.length is None:

@@ -6,10 +6,11 @@ import unicodedata
 from collections.abc import Iterable
 from typing import Literal
 
+from prefect_tensorflow.features.token_rules import Tokens
 from prefect_tensorflow.spec.data import ColumnType, DateOrder
 from prefect_tensorflow.storage.records import Record
 
-Task = Literal["classification", "regression"]
+Task = Literal["classification", "regression", "embedding", "translation", "transcription"]
 
 USUAL_MISSING_MARKS = (
     *("", "na", "n/a", "n.a.", "nan", "nat", "null", "none"),
@@ -36,8 +37,14 @@ class Column(Record):
     shape: list[int] | None = None
     size_columns: list[str] = []
     """For raw images: the columns with their height and width."""
+    line_height: int | None = None
+    """For images of a line of text: the height that they are scaled to."""
+    tokens: Tokens | None = None
+    max_length: int | None = None
+    vocabulary: list[str] = []
+    """For a sequence: the tokens of its vocabulary file, if it has one."""
     is_spare: bool = False
-    """An ignored column that earlier models may take. It is stored so that they can be scored, and never at fault."""
+    """An unused column that earlier models may take. It is stored so that they can be scored, and never at fault."""
 
     @property
     def is_required(self) -> bool:

@@ -110,7 +110,7 @@ class ColumnStatistics(Record):
     numbers: Numbers | None = None
     """Of numbers; of timestamps, in seconds since 1970; of a vector's elements; of other values' lengths."""
     counts: Counts | None = None
-    """Of categories, or of the members of sets."""
+    """Of categories, of the members of sets, or of the tokens of sequences."""
 
     @classmethod
     def merge(cls, parts: Sequence[Self]) -> Self:

@@ -2,8 +2,9 @@
 
 import tensorflow as tf
 
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}"
-_LETTER = rf"[^\P{{L}}{_UNSPACED}]"
+from prefect_tensorflow.features.token_rules import GLUE, SEPARATOR, UNSPACED, Tokens, rewrites
+
+_LETTER = rf"[^\P{{L}}{UNSPACED}]"
 _WORD_OR_SYMBOL = rf"{_LETTER}(?:{_LETTER}|[\p{{M}}\p{{N}}])*|\p{{N}}+|[^ ]\p{{M}}*"
 
 
@@ -12,3 +13,16 @@ def words_and_symbols(texts: tf.Tensor) -> tf.RaggedTensor:
     texts = tf.strings.lower(tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8"), encoding="utf-8")
     spaced = tf.strings.regex_replace(tf.strings.regex_replace(texts, r"[\p{Z}\p{C}]+", " "), _WORD_OR_SYMBOL, r" \0 ")
     return tf.strings.split(spaced)
+
+
+def split(texts: tf.Tensor, kind: Tokens) -> tf.RaggedTensor:
+    texts = tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8")
+    for pattern, replacement in rewrites(kind):
+        texts = tf.strings.regex_replace(texts, pattern, replacement)
+    tokens = tf.compat.v1.string_split(texts, SEPARATOR, skip_empty=True, result_type="RaggedTensor")
+    return tokens.with_values(tf.strings.lower(tokens.values, encoding="utf-8")) if kind == "terms" else tokens
+
+
+def join(tokens: tf.RaggedTensor, kind: Tokens) -> tf.Tensor:
+    texts = tf.strings.reduce_join(tokens, axis=1, separator="" if kind == "characters" else " ")
+    return tf.strings.regex_replace(texts, f" ?{GLUE} ?", "")

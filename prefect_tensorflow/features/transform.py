@@ -50,11 +50,16 @@ class Transform:
         return f"{kind}_{sum(name.startswith(kind) for name in self.layout)}"
 
 
-def padded(inputs: Any) -> Any:
-    """With ragged tensors padded by zeros to their batch's longest row."""
-    return tf.nest.map_structure(
-        lambda value: value.to_tensor() if isinstance(value, tf.RaggedTensor) else value, inputs
-    )
+def padded(inputs: Any, multiple: int = 1) -> Any:
+    """With ragged tensors padded by zeros to their batch's longest row, and on to a multiple."""
+
+    def pad(rows: tf.RaggedTensor) -> tf.Tensor:
+        dense = rows.to_tensor()
+        if multiple == 1:
+            return dense
+        return tf.pad(dense, [[0, 0], [0, -tf.shape(dense)[1] % multiple], *[[0, 0]] * (dense.shape.rank - 2)])
+
+    return tf.nest.map_structure(lambda value: pad(value) if isinstance(value, tf.RaggedTensor) else value, inputs)
 
 
 def _stack(values: list[Any], parts: list[Part]) -> Any:

@@ -15,7 +15,8 @@ from prefect_tensorflow.storage.workspace import Workspace
 
 _PARTIAL = r"\.[0-9a-f]{32}\.partial"
 _MODEL_FILE = (
-    r"(saved_model\.pb|fingerprint\.pb|variables/variables\.[\w-]+|assets\.extra/(card|statistics|weights)\.json)"
+    r"(saved_model\.pb|fingerprint\.pb|variables/variables\.[\w-]+"
+    r"|assets\.extra/((card|statistics|weights)\.json|vectors\.txt))"
 )
 _ATTEMPT_FILE = (
     r"[\w-]+-\d{5,}\.tfrecord(\.gz)?|(statistics|rejects|probe)\.json|rejects\.csv|(state|best)\.npz|report\.html"

@@ -26,13 +26,18 @@ def spec_for(data: Any, /, *, validation: Any = None, test: Any = None, **settin
         **settings: The spec's other keys. `target` defaults to "y".
     """
 
+    model = settings.get("model")
+    is_word2vec = (model.get("type") if isinstance(model, Mapping) else model) == "word2vec"
+
     def with_files(files: Mapping[str, Any]) -> Spec:
-        return Spec.parse({"target": "y", **settings, "data": {**settings.get("data", {}), **files}}).resolved()
+        return Spec.parse(
+            {"target": None if is_word2vec else "y", **settings, "data": {**settings.get("data", {}), **files}}
+        ).resolved()
 
     spec = with_files({"train": frames.FOLDER})  # So that a mistake is found before any data is stored.
     workspace = open_workspace(spec)
     given = {split: table for split, table in zip(SPLITS, (data, validation, test), strict=True) if table is not None}
-    return with_files({split: frames.store(table, spec.target, workspace) for split, table in given.items()})
+    return with_files({split: frames.store(table, spec.target or "y", workspace) for split, table in given.items()})
 
 
 def load_split(spec: Spec, split: SplitName = "train", batch_size: int = 256) -> Any:

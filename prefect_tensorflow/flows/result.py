@@ -60,7 +60,11 @@ class RunResult(BaseModel):
         if validation := run.outputs.get("validate"):
             for feature in validation.plan.features:
                 result.features.setdefault(feature.type, []).append(feature.column)
-            advice = "List it under features to use it, or under ignore."
+            advice = (
+                "List it under ignore."
+                if run.spec.sequence_task
+                else "List it under features to use it, or under ignore."
+            )
             result.notes += [
                 f"{quoted(n)} is left out: it {why}. {advice}" for n, why in validation.plan.left_out.items()
             ]

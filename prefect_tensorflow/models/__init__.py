@@ -10,6 +10,9 @@ _FAMILIES = {
     "linear": "linear:Linear",
     "dnn": "dnn:Dnn",
     "cnn": "cnn:Cnn",
+    "word2vec": "word2vec:Word2Vec",
+    "seq2seq": "seq2seq:Seq2Seq",
+    "ctc": "ctc:Ctc",
     "custom": "custom:UsersModel",
 }
 

@@ -12,19 +12,28 @@ class Noise:
         self._replica = replica
         self._draws = 0
 
-    def uniform(self, shape: tf.Tensor | list[tf.Tensor | int], shared: bool = False) -> tf.Tensor:
-        """From 0 up to 1. `shape` starts with this device's rows, unless all devices are to share the draw."""
-        self._draws += 1
+    def uniform(self, shape: tf.Tensor | list[tf.Tensor | int]) -> tf.Tensor:
+        """From 0 up to 1. `shape` starts with this device's rows."""
         size = tf.reduce_prod(shape)
-        positions = tf.cast(tf.range(size) + (0 if shared else self._replica * size), tf.uint32)
+        return tf.reshape(self._draw(tf.cast(tf.range(size) + self._replica * size, tf.uint32)), shape)
+
+    def along_rows(self, shape: list[tf.Tensor | int]) -> tf.Tensor:
+        """Like `uniform`, where the second axis is padded: a row's numbers do not depend on how far."""
+        rows = _mix(tf.cast(tf.range(shape[0]) + self._replica * shape[0], tf.uint32) + self._key)
+        return tf.reshape(self._draw(rows[:, None] + tf.cast(tf.range(tf.reduce_prod(shape[1:])), tf.uint32)), shape)
+
+    def _draw(self, positions: tf.Tensor) -> tf.Tensor:
+        self._draws += 1
         bits = _mix(positions * 0x9E3779B1 + _mix(self._key + self._draws))
-        return tf.reshape(tf.cast(tf.bitwise.right_shift(bits, 8), tf.float32) / 2**24, shape)
+        return tf.cast(tf.bitwise.right_shift(bits, 8), tf.float32) / 2**24
 
 
 def dropout(values: tf.Tensor, rate: float, noise: Noise | None) -> tf.Tensor:
+    """A sequence of shape [batch, time, width] loses the same outputs at every time, which padding cannot change."""
     if noise is None or not rate:
         return values
-    return values * (tf.cast(noise.uniform(tf.shape(values)) >= rate, values.dtype) / (1 - rate))
+    shape = [tf.shape(values)[0], 1, values.shape[2]] if values.shape.rank == 3 else tf.shape(values)
+    return values * (tf.cast(noise.uniform(shape) >= rate, values.dtype) / (1 - rate))
 
 
 def _mix(bits: tf.Tensor) -> tf.Tensor:

@@ -45,14 +45,11 @@ class Supervised(Learner):
         return self.has_fixed_shapes and (device_kind == "GPU" or not self.images)
 
     def prepare(self, raw: Raw) -> Batch:
-        batch = {"inputs": self.encode(raw), "targets": self.head.targets(raw[self.target])}
-        if (column := self.problem.schema.weight) and (weights := self.problem.data.statistics[column].numbers):
-            batch["weights"] = tf.cast(raw[column] / weights.mean, tf.float32)
-        return batch
+        return {"inputs": self.encode(raw), "targets": self.head.targets(raw[self.target])}
 
     def losses(self, network: keras.Model, batch: Batch, noise: Noise | None) -> tf.Tensor:
         logits = tf.cast(network(batch["inputs"], noise=noise), tf.float32)
-        return self.head.losses(logits, batch["targets"]) * batch.get("weights", 1.0)
+        return self.head.losses(logits, batch["targets"])
 
     def predict(self, network: keras.Model, raw: Raw) -> dict[str, tf.Tensor]:
         return self.head.outputs(network(padded(self.encode(raw)), noise=None))

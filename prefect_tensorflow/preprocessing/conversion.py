@@ -163,7 +163,8 @@ class Converter:
         if fit.bad:
             bad = parsed.bad[raw.codes]
             fit = fit.but(example=rows.describe(bad.argmax(), column.name, parsed.problem))
-            rows.reject(bad, column.name, parsed.problems or parsed.problem)
+            problems = np.array(parsed.problems, object)[raw.codes].tolist() if parsed.problems else parsed.problem
+            rows.reject(bad, column.name, problems)
         self.fits[column.name] += fit
 
     def _named(self, batch: Batch) -> Rows:

@@ -44,6 +44,13 @@ def infer(blank: Column, samples: list[pa.Array], notation: Notation, max_bad_fr
     )
 
 
+def has_spaces(sample: pa.Array) -> bool:
+    if is_list(sample.type):
+        return False
+    spaced = pc.match_substring(pc.utf8_trim_whitespace(strings.as_text(sample[:2000]).values), " ")
+    return mask(spaced).sum() * 2 > len(spaced) - spaced.null_count
+
+
 def unwrapped(lists: pa.Array) -> pa.Array:
     """Single values in place of lists, if none holds more than one."""
     if not is_list(lists.type) or (list_lengths(lists) > 1).any():

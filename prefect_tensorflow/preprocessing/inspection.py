@@ -45,6 +45,7 @@ class Inspection(Record):
 def inspect(data: Data, head_rows: int = 5) -> tuple[Inspection, Survey]:
     """`data.train` is a list of resolved patterns."""
     files = sources.find(data.train, {}, data.exclude)
+    files = sources.paired(files, data.parallel, {}) if data.parallel else files
     survey = Sampler(files, data, {}, [field.column for field in data.fields]).survey(Survey())
     declared = {field.column: field.type for field in data.fields if field.type}
     while True:
@@ -59,7 +60,7 @@ def inspect(data: Data, head_rows: int = 5) -> tuple[Inspection, Survey]:
 
 
 def _column(inferred: Column, declared: str | None) -> Column:
-    column = inferred.but(type=declared or inferred.type)
+    column = inferred.but(type=inferred.type if declared in (None, "sequence") else declared)
     is_truth = column.type == inferred.type == "category"
     return column.but(spellings=[spelling.lower() for spelling in column.spellings if is_truth])
 

@@ -19,6 +19,7 @@ from prefect_tensorflow.preprocessing.encoding import encode_records
 from prefect_tensorflow.preprocessing.readers import blaming, open_reader
 from prefect_tensorflow.preprocessing.readers.base import Rejection, Span
 from prefect_tensorflow.preprocessing.readers.compression import suffix_of
+from prefect_tensorflow.preprocessing.sequence_columns import reject_unreadable_lines
 from prefect_tensorflow.preprocessing.splits import SplitRule
 from prefect_tensorflow.preprocessing.summaries import summarise
 from prefect_tensorflow.spec.data import SPLITS, Reading, SplitName
@@ -146,7 +147,10 @@ def process(piece: Piece, recipe: Recipe, workspace: Workspace) -> None:
 
 
 def _reject_unusable(rows: Rows, recipe: Recipe, role: SplitName) -> None:
-    if weight := recipe.layout.weight:
+    layout = recipe.layout
+    if layout.task == "transcription" and layout.target:
+        reject_unreadable_lines(rows, next(c for c in layout.columns if c.line_height), layout[layout.target])
+    if weight := layout.weight:
         weights = rows.cells[weight].to_arrow().to_numpy(zero_copy_only=False)
         rows.reject(~(weights >= 0), weight, "is no weight, which is a number of at least 0")
     if recipe.split.by == "time" and role == "train":

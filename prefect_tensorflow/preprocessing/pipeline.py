@@ -13,6 +13,7 @@ from prefect_tensorflow.preprocessing.inference import MAX_NUMBERED_CLASSES
 from prefect_tensorflow.preprocessing.pieces import Piece, PieceResult, Recipe
 from prefect_tensorflow.preprocessing.runners import run_pipeline
 from prefect_tensorflow.preprocessing.sampling import complete_survey
+from prefect_tensorflow.preprocessing.sequence_columns import Vocabularies, with_vocabularies
 from prefect_tensorflow.preprocessing.step import counting_capacity
 from prefect_tensorflow.preprocessing.survey import Survey, declared_type, resolve_schema, resolve_split
 from prefect_tensorflow.spec import Spec
@@ -30,6 +31,7 @@ def preprocess(
     sources: dict[SplitName, list[Source]],
     kept: Survey | None,
     reader_source: str | None,
+    vocabularies: Vocabularies,
     afresh: bool,
 ) -> None:
     workspace = entry.workspace
@@ -37,7 +39,7 @@ def preprocess(
     notes: list[str] = []
     touched: set[str] = set()
     while True:
-        recipe = _recipe(spec, survey, reader_source)
+        recipe = _recipe(spec, survey, reader_source, vocabularies)
         done, uses = _process(spec, recipe, sources, workspace, afresh, touched)
         widened = {} if kept else _contradicted(spec, recipe, done, workspace)
         if not widened:
@@ -48,10 +50,10 @@ def preprocess(
     assemble(entry, survey, recipe, done, notes, len(touched), uses)
 
 
-def _recipe(spec: Spec, survey: Survey, reader_source: str | None) -> Recipe:
+def _recipe(spec: Spec, survey: Survey, reader_source: str | None, vocabularies: Vocabularies) -> Recipe:
     schema = resolve_schema(spec, survey)
     return Recipe(
-        layout=schema,
+        layout=with_vocabularies(schema, spec, vocabularies),
         split=resolve_split(spec, survey, schema),
         reading=spec.data.reading,
         decimal_habits=survey.decimal_habits,

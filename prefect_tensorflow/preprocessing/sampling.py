@@ -12,7 +12,7 @@ from prefect_tensorflow.errors import InvalidDataError, InvalidSpecError, quoted
 from prefect_tensorflow.features.schema import Column, align
 from prefect_tensorflow.preprocessing.cells import Cells, is_text
 from prefect_tensorflow.preprocessing.conversion import Converter, Rows
-from prefect_tensorflow.preprocessing.inference import infer, unwrapped
+from prefect_tensorflow.preprocessing.inference import has_spaces, infer, unwrapped
 from prefect_tensorflow.preprocessing.readers import open_reader
 from prefect_tensorflow.preprocessing.readers.base import Span
 from prefect_tensorflow.preprocessing.splits import as_numbers, hash_rows, period_for
@@ -74,12 +74,13 @@ class Sampler:
         return known.but(
             columns=[*known.columns, *filter(None, inferred.values())],
             unusable=[*known.unusable, *(name for name, column in inferred.items() if not column)],
+            spaced=[*known.spaced, *(name for name in new if has_spaces(values[name][0]))],
             decimal_habits=habits | known.decimal_habits,
         )
 
     def has_few_distinct_rows(self, columns: list[Column]) -> bool:
         """Whether rows repeat because there are few that can be, and not because they were copied."""
-        if any(column.type == "image" for column in columns):
+        if any(column.type in ("image", "sequence") for column in columns):
             return False
         converter, rows = max(self.samples, key=lambda sample: len(sample[1].lines))
         cells = {c.name: Cells(converter.parse(rows, c).values, rows.raw[c.name].codes) for c in columns}
@@ -128,6 +129,8 @@ def complete_survey(spec: Spec, sources: list[Source], options: StorageOptions, 
     if survey.identifying is None:
         apart = {spec.target, spec.train.weight_column, *spec.ignore}
         columns = [column for column in schema.columns if column.name not in apart]
+        if spec.sequence_task:  # Rows with one source stay together, whatever else they hold.
+            columns = [column for column in columns if column.tokens or column.line_height]
         survey = survey.but(identifying=columns, has_few_distinct_rows=sampler.has_few_distinct_rows(columns))
     if timed and timed not in survey.periods:
         survey = survey.but(periods={**survey.periods, timed: sampler.period(schema[timed])})

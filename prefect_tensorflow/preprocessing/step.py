@@ -6,11 +6,13 @@ from prefect_tensorflow.errors import InvalidDataError, InvalidSpecError, quoted
 from prefect_tensorflow.execution.plugins import inspect_plugins
 from prefect_tensorflow.execution.runs import CPU_ONLY, Run, Work
 from prefect_tensorflow.preprocessing.dataset import Dataset, SourceFile
+from prefect_tensorflow.preprocessing.sequence_columns import Vocabularies, read_vocabularies
 from prefect_tensorflow.preprocessing.survey import Survey, declared_type, named_columns
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.spec.data import SPLITS, SplitName
-from prefect_tensorflow.spec.features import VocabularySpec
+from prefect_tensorflow.spec.features import SequenceFeature, VocabularySpec
 from prefect_tensorflow.storage import sources
+from prefect_tensorflow.storage.records import fingerprint_of
 from prefect_tensorflow.storage.sources import Source
 from prefect_tensorflow.storage.workspace import Workspace
 
@@ -35,13 +37,15 @@ def preprocess(run: Run) -> Dataset:
         "ignore": sorted(spec.ignore),
         "vocabulary": counting_capacity(spec),
     }
+    vocabularies = read_vocabularies(spec, run.workspace.options)
+    if spec.sequence_task or any(feature.type == "sequence" for feature in spec.features):
+        inputs["sequences"] = _sequence_inputs(spec, vocabularies)
+    arguments = {"sources": files, "kept": kept, "reader_source": reader_source, "vocabularies": vocabularies}
     dataset = run.obtain(
         "preprocess",
         inputs,
         Dataset,
-        lambda entry: run.call(
-            WORK, spec=spec, entry=entry, sources=files, kept=kept, reader_source=reader_source, afresh=afresh
-        ),
+        lambda entry: run.call(WORK, spec=spec, entry=entry, afresh=afresh, **arguments),
         accept=lambda stored: _is_current(stored, spec, kept),
     )
     _judge_bad_rows(dataset, spec, run.workspace, kept is not None)
@@ -55,6 +59,7 @@ def find_files(spec: Spec, workspace: Workspace) -> dict[SplitName, list[Source]
         if not (patterns := getattr(spec.data, split)):
             continue
         files = sources.find(patterns, workspace.options, spec.data.exclude, outside=workspace.folder)
+        files = sources.paired(files, spec.data.parallel, workspace.options) if spec.data.parallel else files
         if shared := next((source for source in files if source.url in held_out), None):
             roles = f"both data.{split} and data.{held_out[shared.url]}"
             raise InvalidSpecError(f"{shared.name} is named by {roles}. A file can belong to one split only.")
@@ -68,12 +73,23 @@ def find_files(spec: Spec, workspace: Workspace) -> dict[SplitName, list[Source]
 
 def counting_capacity(spec: Spec) -> int:
     """Twice the largest vocabulary, so that a value near its limit is not lost in merging."""
-    limits = (feature.max_vocabulary for feature in spec.features if isinstance(feature, VocabularySpec))
+    limits = [f.max_vocabulary for f in spec.features if isinstance(f, VocabularySpec | SequenceFeature)]
+    if spec.sequence_task:
+        limits.append(getattr(spec.model, "vocab_size", SequenceFeature(column="").max_vocabulary))
     return max([_LEAST_CAPACITY, *(2 * limit for limit in limits)])
 
 
 def retyped_columns(file: SourceFile) -> list[str]:
     return [name for name, fit in file.misfits.items() if fit.bad * 2 > fit.present]
+
+
+def _sequence_inputs(spec: Spec, vocabularies: Vocabularies) -> dict[str, object]:
+    return {
+        "task": spec.sequence_task,
+        "height": getattr(spec.model, "height", None),
+        "features": {f.column: [f.tokens, f.max_length] for f in spec.features if f.type == "sequence"},
+        "vocabularies": {name: fingerprint_of(tokens) for name, tokens in vocabularies.items()},
+    }
 
 
 def _digests_by_name(files: list[Source]) -> dict[str, list[str]]:

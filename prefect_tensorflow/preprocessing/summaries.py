@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from prefect_tensorflow.features.schema import Column
 from prefect_tensorflow.features.statistics import ColumnStatistics, Counts, Numbers, Statistics
 from prefect_tensorflow.preprocessing.cells import Cells, is_list, list_lengths, mask
+from prefect_tensorflow.preprocessing.values import sequences
 from prefect_tensorflow.preprocessing.values.timestamps import to_seconds
 
 _SAMPLED_ELEMENTS = 100_000
@@ -30,6 +31,8 @@ def _summarise_column(column: Column, cells: Cells, capacity: int) -> ColumnStat
     if column.type in ("number", "timestamp"):
         numbers = to_seconds(values) if column.type == "timestamp" else values
         return ColumnStatistics(missing=missing, numbers=Numbers.of(numbers.to_numpy(), counts))
+    if column.tokens:
+        values = sequences.split(values, column.tokens)
     lengths = list_lengths(values) if is_list(values.type) else pc.binary_length(values).to_numpy()
     if column.type == "vector":
         return ColumnStatistics(missing=missing, numbers=_elements(values, np.repeat(counts, lengths)))

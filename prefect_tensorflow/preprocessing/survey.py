@@ -6,6 +6,7 @@ from typing import Self
 
 from prefect_tensorflow.errors import InvalidSpecError, quoted, suggestion
 from prefect_tensorflow.features.schema import Column, Schema, Task, align, exact_key
+from prefect_tensorflow.preprocessing.sequence_columns import as_sequence, as_source, source_column
 from prefect_tensorflow.preprocessing.splits import SplitRule
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.spec.data import ColumnType, Data, DataField, DecimalMark
@@ -13,7 +14,8 @@ from prefect_tensorflow.storage.records import Document
 from prefect_tensorflow.storage.workspace import Workspace
 
 # When two features share a column, it is read as the earlier type, from which the other can be had.
-_PRECEDENCE: tuple[ColumnType, ...] = ("number", "category", "timestamp", "text", "set", "vector", "image")
+_PRECEDENCE: tuple[ColumnType, ...] = ("number", "category", "timestamp", "text", "set", "vector", "image", "sequence")
+_TARGET_TYPES: dict[str | None, ColumnType] = {"classification": "category", "regression": "number"}
 
 
 class Survey(Document):
@@ -21,6 +23,8 @@ class Survey(Document):
     """As inferred, before the spec has its say."""
     unusable: list[str] = []
     """Columns that no type can hold, such as lists of records."""
+    spaced: list[str] = []
+    """Columns in which most values hold a space."""
     decimal_habits: dict[str, DecimalMark] = {}
     identifying: list[Column] | None = None
     """The columns whose values decide a row's split."""
@@ -87,7 +91,7 @@ def declared_type(name: str, spec: Spec) -> ColumnType | None:
         spec.data.split.column if spec.data.split.by == "group" and name in spec.ignore else None: "category",
         spec.key: "category",
         spec.train.weight_column: "number",
-        spec.target: {None: None, "classification": "category", "regression": "number"}[spec.task],
+        spec.target: "sequence" if spec.sequence_task else _TARGET_TYPES.get(spec.task),
     }
     if types and not (field.type == "number" and types == ["category"]):
         return min(types, key=_PRECEDENCE.index)
@@ -105,11 +109,19 @@ def resolve_schema(spec: Spec, survey: Survey) -> Schema:
             problem = "holds nested lists, maps, or bytes that are neither text nor an image of known shape"
             raise InvalidSpecError(f"{place}: column {quoted(name)} {problem}. Convert it, or leave it out.")
     needed = {spec.key, spec.train.weight_column, spec.data.split.column, *spec.evaluate.sliced_columns}
+    inferred = [column.but(name=name) for column, name in zip(survey.columns, names, strict=False)]
+    spaced = align(survey.spaced, named)
     columns = [
-        resolve_column(column.but(name=name), spec)
-        for column, name in zip(survey.columns, names, strict=False)
-        if name not in spec.ignore or name in needed
+        resolve_column(c, spec, c.name in spaced) for c in inferred if c.name not in spec.ignore or c.name in needed
     ]
+    if spec.sequence_task:
+        source = source_column(spec, columns)
+        columns = [
+            as_source(c, spec, source in spaced)
+            if c.name == source and not c.tokens
+            else c.but(is_spare=c.name not in (source, spec.target, *needed))
+            for c in columns
+        ]
     once_used = (
         column for column in survey.identifying or () if column.name in spec.ignore and column.name not in needed
     )
@@ -117,14 +129,16 @@ def resolve_schema(spec: Spec, survey: Survey) -> Schema:
     for column in columns:
         if column.type == "number" and exact_key(column.name) in names:
             raise InvalidSpecError(f"The column name {quoted(exact_key(column.name))} is reserved. Rename the column.")
-    task = _task(spec, next(column for column in columns if column.name == spec.target))
+    task = spec.sequence_task or _task(next(column for column in columns if column.name == spec.target))
     return Schema(columns=columns, task=task, target=spec.target, key=spec.key, weight=spec.train.weight_column)
 
 
-def resolve_column(inferred: Column, spec: Spec) -> Column:
+def resolve_column(inferred: Column, spec: Spec, has_spaces: bool) -> Column:
     column = with_declarations(inferred, spec.data)
     is_target = column.name == spec.target
     kind = declared_type(column.name, spec) or ("category" if is_target and column.spellings else column.type)
+    if kind == "sequence":
+        column = as_sequence(column, spec, has_spaces)
     if column.repeated and kind not in ("vector", "set"):
         raise InvalidSpecError(f"column {quoted(column.name)} holds lists, so it cannot be read as {kind}.")
     keeps_spellings = kind == "category" and column.name != spec.key and (is_target or inferred.type == "category")
@@ -155,7 +169,7 @@ def field_of(name: str, data: Data) -> DataField:
     return next((field for field in data.fields if field.column == name), None) or DataField(column=name)
 
 
-def _task(spec: Spec, target: Column) -> Task:
+def _task(target: Column) -> Task:
     if target.type not in ("category", "number"):
         advice = "Set task: classification to take its values as labels."
         raise InvalidSpecError(f"target: column {quoted(target.name)} is of type {target.type}. {advice}")

@@ -12,6 +12,7 @@ GRAPH = "saved_model.pb"
 CARD = "assets.extra/card.json"
 STATISTICS = "assets.extra/statistics.json"
 WEIGHT_LABELS = "assets.extra/weights.json"
+VECTORS = "assets.extra/vectors.txt"
 
 
 class Origin(Record):
@@ -31,6 +32,7 @@ class Card(Document):
     input_names: dict[str, str]
     """The signature's name for each column."""
     classes: list[str]
+    vector_size: int = 0
     plan: FeaturePlan
     decimal_habits: dict[str, DecimalMark]
     files: list[Origin]

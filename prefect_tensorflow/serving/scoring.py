@@ -19,17 +19,17 @@ Outputs = dict[str, np.ndarray]
 
 class Scorer:
     def __init__(self, card: Card, files: Mapping[str, StoredFile], workspace: Workspace) -> None:
-        self.card = card
+        self.card, self.files = card, files
         with tempfile.TemporaryDirectory() as folder:
             download(workspace, files, Path(folder))
             self.model = tf.saved_model.load(folder)
 
-    def __call__(self, raw: Mapping[str, Any]) -> Outputs:
+    def __call__(self, raw: Mapping[str, Any], signature: str = "serving_default") -> Outputs:
         inputs = {
             name: tf.convert_to_tensor(raw[column.name], raw_spec(column).dtype)
             for column, name in zip(self.card.columns, self.card.input_names.values(), strict=True)
         }
-        return _arrays(self.model.signatures["serving_default"](**inputs))
+        return _arrays(self.model.signatures[signature](**inputs))
 
     def on_examples(self, records: Any) -> Outputs:
         return _arrays(self.model.signatures["examples"](examples_bytes=tf.convert_to_tensor(records)))

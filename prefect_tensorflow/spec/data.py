@@ -11,7 +11,7 @@ from prefect_tensorflow.spec.section import Section
 
 SplitName = Literal["train", "validation", "test"]
 SPLITS: tuple[SplitName, ...] = ("train", "validation", "test")
-ColumnType = Literal["number", "category", "timestamp", "text", "set", "vector", "image"]
+ColumnType = Literal["number", "category", "timestamp", "text", "set", "vector", "image", "sequence"]
 DateOrder = Literal["day_first", "month_first"]
 DecimalMark = Literal[".", ","]
 
@@ -105,6 +105,9 @@ class Reading(Section):
     """Whether the first row holds the column names."""
     columns: list[str] | None = None
     """The column names, for files without a header."""
+    parallel: list[str] | None = Field(None, min_length=2, max_length=2)
+    """For parallel text files: with `[en, fr]`, each line of train.en goes with that of train.fr. The two names are
+    the columns, and the second is the target."""
     sheet: str | None = None
     """The sheet of a workbook."""
     decimal: DecimalMark | None = None

@@ -6,10 +6,14 @@ from pydantic import Field, model_validator
 
 from prefect_tensorflow.errors import quoted, suggestion
 from prefect_tensorflow.spec.custom import Custom
+from prefect_tensorflow.spec.paths import Url
 from prefect_tensorflow.spec.section import Section
 
 Action = Literal["stop", "warn", "ignore"]
-METRICS = ("accuracy", "auc", "log_loss", "average_precision", "precision", "recall", "f1", "rmse", "mae", "r2")
+METRICS = (
+    *("accuracy", "auc", "log_loss", "average_precision", "precision", "recall", "f1", "rmse", "mae", "r2"),
+    *("exact_match", "token_error_rate", "bleu", "cer", "wer", "loss", "similarity", "analogies"),
+)
 
 
 class Checks(Section):
@@ -44,7 +48,8 @@ class Gate(Section):
 
     metric: str
     """For classes: accuracy, auc, log_loss, f1, and for two also average_precision, precision, recall. For numbers:
-    rmse, mae, r2. Or the name of a custom metric."""
+    rmse, mae, r2. For seq2seq: token_error_rate, exact_match, bleu. For ctc: cer, wer, exact_match. For word2vec: loss,
+    similarity, analogies. Or the name of a custom metric."""
     min: float | None = None
     """The lowest value that passes."""
     max: float | None = None
@@ -79,6 +84,10 @@ class Evaluate(Section):
     model."""
     positive_label: str | None = None
     """The label that precision and recall are about, when there are two. By default the last in order."""
+    similarity: Url | None = None
+    """For `word2vec`: a file with two words and a score on each line, such as WordSim-353."""
+    analogies: Url | None = None
+    """For `word2vec`: a file with four words on each line, as in "Athens Greece Oslo Norway"."""
     override: str | None = Field(None, min_length=1)
     """Publish even if a gate fails. The text is the reason, and is recorded with the version."""
 
@@ -104,3 +113,5 @@ class Export(Section):
     """How many of the newest versions stay in `models/`."""
     top_n: int | None = Field(None, ge=1)
     """Add the outputs `top_classes` and `top_probabilities`, for this many classes."""
+    beam_width: int | None = Field(None, ge=1, le=64)
+    """For `seq2seq`: how many outputs the search keeps open. By default 4."""

@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from prefect_tensorflow.spec.paths import Url
 from prefect_tensorflow.spec.section import Section
 
 MAX_VOCABULARY = 1_000_000
@@ -116,7 +117,31 @@ class ImageFeature(FeatureSpec):
     """Zoom into a random part with at least this share of each side, in training only."""
 
 
+class SequenceFeature(FeatureSpec):
+    """Tokens in their order. The target of `seq2seq` and `ctc` is one too, and is listed here to be changed."""
+
+    type: Literal["sequence"] = "sequence"
+    tokens: Literal["characters", "words", "spaced"] | None = None
+    """`words` sets punctuation apart; `spaced` splits at white space alone. By default `words` where most values
+    hold a space, and `characters` otherwise and for `ctc`."""
+    vocabulary: Url | None = None
+    """A file with one token a line, in place of the training rows' tokens. Lists of integers count its lines from 0."""
+    max_vocabulary: int = Field(20_000, ge=1, le=MAX_VOCABULARY)
+    """Only this many of the commonest training tokens are known."""
+    min_count: int | None = Field(None, ge=1)
+    """Rarer training tokens count as unknown. By default 2 among more than 2,000 tokens, else 1."""
+    max_length: int | None = Field(None, ge=1)
+    """A row with more tokens is rejected. By default 512, and for `word2vec` 10,000."""
+
+
 Feature = Annotated[
-    NumberFeature | CategoryFeature | TimestampFeature | TextFeature | SetFeature | VectorFeature | ImageFeature,
+    NumberFeature
+    | CategoryFeature
+    | TimestampFeature
+    | TextFeature
+    | SetFeature
+    | VectorFeature
+    | ImageFeature
+    | SequenceFeature,
     Field(discriminator="type"),
 ]

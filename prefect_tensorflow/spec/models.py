@@ -1,10 +1,11 @@
 """The model families."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
 from prefect_tensorflow.spec.custom import Custom
+from prefect_tensorflow.spec.features import MAX_VOCABULARY
 from prefect_tensorflow.spec.paths import Url
 from prefect_tensorflow.spec.section import Section, type_defaults_to
 
@@ -63,4 +64,77 @@ class CnnModel(DenseLayers):
         return self
 
 
-Model = Annotated[DnnModel | LinearModel | CnnModel | Custom, Field(discriminator="type"), type_defaults_to("dnn")]
+class SequenceModel(Section):
+    """The families that learn from one column, and have a task of their own."""
+
+    task: ClassVar[Literal["embedding", "translation", "transcription"]]
+
+
+class Word2VecModel(SequenceModel):
+    """Word vectors from plain text, by skip-gram with sampled negatives. It takes no target."""
+
+    task = "embedding"
+    type: Literal["word2vec"] = "word2vec"
+    dimension: int = Field(100, ge=1, le=4096)
+    """The width of a vector."""
+    vocab_size: int = Field(50_000, ge=2, le=MAX_VOCABULARY)
+    """Only this many of the commonest words get a vector."""
+    min_count: int = Field(5, ge=1)
+    """Rarer words get no vector."""
+    skip_window: int = Field(5, ge=1, le=100)
+    """How many words to each side are a word's context."""
+    num_skips: int | None = Field(None, ge=1)
+    """How many of those are drawn for each word. By default all count, the nearer the more."""
+    subsample: float = Field(1e-3, ge=0, lt=1)
+    """Words with more than this share of the text are left out at random; 0 keeps all."""
+    negatives: int = Field(5, ge=1, le=1000)
+    """Random words for each true pair, up to one less than the vocabulary."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.num_skips or 0) > 2 * self.skip_window:
+            raise ValueError("num_skips can be at most twice skip_window.")
+        return self
+
+
+class Seq2SeqModel(SequenceModel):
+    """A Transformer that turns one sequence into another."""
+
+    task = "translation"
+    type: Literal["seq2seq"] = "seq2seq"
+    dimension: int = Field(128, ge=2, le=4096)
+    """The width of the embeddings and of each layer."""
+    layers: int = Field(2, ge=1, le=48)
+    """The layers of the encoder, and of the decoder."""
+    heads: int = Field(4, ge=1)
+    """The heads of each attention."""
+    dropout: float = Field(0.05, ge=0, lt=1)
+    """The share of each layer's outputs that is dropped in training."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.dimension % self.heads:
+            raise ValueError("dimension must be a multiple of heads.")
+        return self
+
+
+class CtcModel(SequenceModel):
+    """Reads a line of text from an image of any width."""
+
+    task = "transcription"
+    type: Literal["ctc"] = "ctc"
+    height: int = Field(32, ge=8, le=256)
+    """Images are scaled to this height. Each token then needs 4 pixels of width."""
+    dimension: int = Field(128, ge=1, le=4096)
+    """The width of the layers along the line."""
+    layers: int = Field(3, ge=0, le=48)
+    """The convolutions along the line. Each lets a token see 8 pixels further to each side."""
+    dropout: float = Field(0.1, ge=0, lt=1)
+    """The share of each such layer's outputs that is dropped in training."""
+
+
+Model = Annotated[
+    DnnModel | LinearModel | CnnModel | Word2VecModel | Seq2SeqModel | CtcModel | Custom,
+    Field(discriminator="type"),
+    type_defaults_to("dnn"),
+]

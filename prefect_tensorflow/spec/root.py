@@ -13,14 +13,15 @@ from prefect_tensorflow.spec import loading, paths
 from prefect_tensorflow.spec.custom import Custom
 from prefect_tensorflow.spec.data import SPLITS, Data, DataField
 from prefect_tensorflow.spec.evaluation import Checks, Evaluate, Export
-from prefect_tensorflow.spec.features import Feature
-from prefect_tensorflow.spec.models import Backbone, DnnModel, Model
+from prefect_tensorflow.spec.features import Feature, SequenceFeature
+from prefect_tensorflow.spec.models import Backbone, DnnModel, Model, SequenceModel
 from prefect_tensorflow.spec.runtime import Beam, Steps, Storage
 from prefect_tensorflow.spec.section import Section
 from prefect_tensorflow.spec.training import Train
 
 # One column is one tensor, so two features can share it only if one raw value serves both.
 _SHARING_TYPES = ({"number", "category"}, {"category", "text"})
+_PATHS = {DataField: ["folder"], SequenceFeature: ["vocabulary"], Evaluate: ["similarity", "analogies"]}
 
 
 class Spec(Section):
@@ -29,8 +30,8 @@ class Spec(Section):
     name: str
     """The model's name, and its folder under `root`."""
     data: Data
-    target: str
-    """The column to predict."""
+    target: str | None = None
+    """The column to predict. Only `word2vec` does without one."""
     task: Literal["classification", "regression"] | None = None
     """Inferred from the target when absent."""
     key: str | None = None
@@ -82,6 +83,15 @@ class Spec(Section):
         )
         return _resolve_sections(spec, folder)
 
+    @property
+    def sequence_task(self) -> Literal["embedding", "translation", "transcription"] | None:
+        return self.model.task if isinstance(self.model, SequenceModel) else None
+
+    def sequence(self, column: str) -> SequenceFeature:
+        """The settings of a sequence column, which `features` need not list."""
+        listed = (f for f in self.features if f.column == column and isinstance(f, SequenceFeature))
+        return next(listed, None) or SequenceFeature(column=column)
+
     @field_validator("name")
     @classmethod
     def _check_name(cls, name: str) -> str:
@@ -97,10 +107,29 @@ class Spec(Section):
         return version
 
     @model_validator(mode="after")
+    def _check_task(self) -> Self:
+        is_embedding = self.sequence_task == "embedding"
+        if is_embedding and self.target is not None:
+            raise ValueError("target: word2vec learns from the text alone. Leave the target out.")
+        if not is_embedding and self.target is None:
+            raise ValueError("target: is required. Name the column to predict.")
+        if self.task and self.sequence_task:
+            raise ValueError(f"task: {self.model.type} has a task of its own. Leave the task out.")
+        if not is_embedding and (self.evaluate.similarity or self.evaluate.analogies):
+            raise ValueError("evaluate: similarity and analogies are for word2vec.")
+        if self.export.beam_width and self.sequence_task != "translation":
+            raise ValueError("export.beam_width: is for seq2seq.")
+        if self.data.parallel and self.data.parallel[1] != self.target:
+            raise ValueError("data.parallel: give the source's name first, and then the target's.")
+        return self
+
+    @model_validator(mode="after")
     def _check_roles(self) -> Self:
         types = defaultdict(set)
         for feature in self.features:
             types[feature.column].add(feature.type)
+        if self.sequence_task and self.target and types.pop(self.target, {"sequence"}) != {"sequence"}:
+            raise ValueError(f"features: the target of {self.model.type} must be of type sequence.")
         roles = [("the target", self.target), ("the key", self.key), ("the weight", self.train.weight_column)]
         roles += [("a feature", column) for column in types]
         taken: dict[str, str] = {}
@@ -117,13 +146,13 @@ class Spec(Section):
 
 
 def _resolve_sections(value: Any, folder: Path) -> Any:
-    """Resolves the paths that lie deeper: of plug-ins, of a backbone's file, and of images."""
+    """Resolves the paths that lie deeper: of plug-ins, and of the files and folders that sections name."""
     if isinstance(value, Custom):
         return value.resolved(folder)
     if isinstance(value, Backbone) and value.is_file:
         return value.model_copy(update={"source": paths.resolve(value.source, folder)})
-    if isinstance(value, DataField) and value.folder:
-        return value.model_copy(update={"folder": paths.resolve(value.folder, folder)})
     if isinstance(value, Section):
-        return value.model_copy(update={name: _resolve_sections(setting, folder) for name, setting in value})
+        files = {name: path for name in _PATHS.get(type(value), ()) if (path := getattr(value, name))}
+        resolved = {name: paths.resolve(path, folder) for name, path in files.items()}
+        return value.model_copy(update={name: _resolve_sections(setting, folder) for name, setting in value} | resolved)
     return [_resolve_sections(item, folder) for item in value] if isinstance(value, list) else value

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
 from prefect_tensorflow.spec.custom import Custom
 from prefect_tensorflow.spec.section import Section, type_defaults_to
@@ -74,6 +74,9 @@ class Input(Section):
     """How many records are taken from a shard in one turn."""
     drop_remainder: bool = False
     """Leave out an epoch's smaller last batch. Validation and the test never do."""
+    bucket_boundaries: list[PositiveInt] | None = None
+    """For sequence models, which batch rows of like length: the lengths, in tokens or scaled pixels of the input, at
+    which a new bucket starts. By default at every length; `[]` mixes all."""
     cache_mb: int = Field(256, ge=0)
     """Transformed rows stay in memory if they fit in this. It changes no result."""
 
@@ -100,6 +103,8 @@ class Train(Section):
     """Passes over the training rows; 0 for no limit. By default enough for early stopping to decide."""
     max_steps: int | None = Field(None, ge=1)
     """Stop after this many batches."""
+    max_seconds: float | None = Field(None, gt=0)
+    """Stop after training this long, over all attempts. The result then depends on the machine's speed."""
     batch_size: int | None = Field(None, ge=1)
     """Rows in a step, over all devices. By default it grows with the data."""
     seed: int = Field(0, ge=0, lt=2**31)
@@ -108,8 +113,8 @@ class Train(Section):
     """The optimizer and its settings."""
     early_stopping: bool | None = None
     """Stop when the validation loss no longer falls. By default on, unless `epochs` or `max_steps` sets a length."""
-    patience: int = Field(5, ge=1)
-    """How many validations without a gain end the training."""
+    patience: int | None = Field(None, ge=1)
+    """How many validations without a gain end the training. By default 5, and for `word2vec` 2."""
     weights: Literal["best", "latest"] = "best"
     """Export the weights of the best validation, or of the last step."""
     average_weights: bool = True
@@ -133,13 +138,13 @@ class Train(Section):
     device: Literal["auto", "cpu", "gpu"] = "auto"
     """`auto` uses the GPUs if there are any; `gpu` insists on them."""
     xla: bool | None = None
-    """Compile the training step with XLA. By default on where it is faster."""
+    """Compile the training step with XLA. By default all of it where that is faster, and else the optimizer."""
     mixed_precision: Literal["float16", "bfloat16"] | None = None
     """Compute in 16 bits. The exported model always computes in 32."""
 
     @model_validator(mode="after")
     def _check_that_it_ends(self) -> Self:
-        if self.epochs == 0 and self.max_steps is None and self.early_stopping is False:
+        if self.epochs == 0 and not (self.max_steps or self.max_seconds) and self.early_stopping is False:
             raise ValueError("with epochs: 0 and no early stopping, training never ends. Set max_steps.")
         return self
 

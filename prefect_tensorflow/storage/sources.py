@@ -1,5 +1,6 @@
 """Finds the user's files, identifies them by content, and opens them for reading."""
 
+import codecs
 import contextlib
 import hashlib
 import io
@@ -40,6 +41,8 @@ class Source(Record):
     """Columns that the file's folders give, as in `year=2024/part-0.parquet`."""
     images: list[str] = []
     """If the source is a folder of images: their paths inside it."""
+    partner: "Source | None" = None
+    """For parallel text: the file whose lines are the targets of this one's."""
 
     @property
     def name(self) -> str:
@@ -96,6 +99,30 @@ def find(
     return [found[url] for url in sorted(found, key=_natural_order)]
 
 
+def paired(files: list[Source], names: list[str], options: StorageOptions) -> list[Source]:
+    """With `names` en and fr: each file such as train.en, with train.fr as its partner."""
+    pairs = {}
+    for source in files:
+        folder, _, file = source.url.rpartition("/")
+        parts = file.split(".")
+        if not (places := [index for index, part in enumerate(parts) if part in names]):
+            raise InvalidDataError(f"data.parallel: {source.name} is not named as in train.{names[0]}. Exclude it.")
+        urls = [f"{folder}/{'.'.join([*parts[: places[-1]], name, *parts[places[-1] + 1 :]])}" for name in names]
+        first, second = (find([url], options)[0] for url in urls)
+        pairs[first.url] = first.but(partner=second)
+    return list(pairs.values())
+
+
+def read_lines(url: str, options: StorageOptions) -> list[str]:
+    """Of a small text file that a spec names, such as a vocabulary."""
+    with open_source(find([url], options)[0], options) as file:
+        data = file.read().removeprefix(codecs.BOM_UTF8)
+    try:
+        return [line.decode() for line in data.splitlines()]
+    except UnicodeDecodeError:
+        raise InvalidDataError(f"{without_query(url)}: this is not UTF-8 text. Save it as that.") from None
+
+
 def identify(sources: list[Source], workspace: Workspace) -> list[Source]:
     """Adds each file's digest. A file whose stamp is as it was last time is not read."""
     known = Digests.read(workspace / DIGESTS) or Digests()
@@ -109,11 +136,16 @@ def identify(sources: list[Source], workspace: Workspace) -> list[Source]:
                 digest = hashlib.file_digest(file, "sha256").hexdigest()
         return source.but(digest=digest)
 
-    sources = in_parallel(workspace.locate(sources[0].url), with_digest, sources)
-    current = Digests(by_name=known.by_name | {source.name: (source.stamp, source.digest) for source in sources})
+    files = [*sources, *(source.partner for source in sources if source.partner)]
+    files = in_parallel(workspace.locate(sources[0].url), with_digest, files)
+    current = Digests(by_name=known.by_name | {file.name: (file.stamp, file.digest) for file in files})
     if current != known:
         workspace.commit(DIGESTS, current)
-    return sources
+    digests = {file.url: file.digest for file in files}
+    return [
+        file.but(digest=fingerprint_of([file.digest, digests[file.partner.url]])) if file.partner else file
+        for file in files[: len(sources)]
+    ]
 
 
 @contextlib.contextmanager

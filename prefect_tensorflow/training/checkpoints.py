@@ -23,6 +23,8 @@ class Progress(Record):
     """The part of a training's state that is no tensor. The data's position follows from the step."""
 
     step: int = 0
+    seconds: float = 0
+    """Spent on training, over all attempts."""
     history: list[Point] = []
     first_loss: float | None = None
     """The validation loss before any training."""

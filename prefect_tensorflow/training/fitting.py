@@ -56,10 +56,9 @@ def fit(spec: Spec, dataset: Dataset, entry: Entry, fingerprint: str, afresh: bo
     with shards.reading(), _explaining_lack_of_memory(), plugins.blaming():
         learner = _learner(spec, shards, statistics, warm)
         validates = bool(dataset.rows.validation)
-        schedule = Schedule.of(settings, dataset.rows.train, validates, learner.largest_batch, learner.learning_rate)
+        schedule = Schedule.of(settings, dataset.rows.train, validates, learner)
         training_rows, validation_rows = (
-            Rows(shards, dataset.shards[split], learner, settings.input.cache_mb << 20)
-            for split in ("train", "validation")
+            Rows(shards, dataset.shards[split], learner, settings) for split in ("train", "validation")
         )
         example = training_rows.example()
         trainer = Trainer(learner, settings, schedule, devices, example)
@@ -89,7 +88,7 @@ def fit(spec: Spec, dataset: Dataset, entry: Entry, fingerprint: str, afresh: bo
 
         exported_step, weights = loop.result()
         # A network of its own, in 32 bits and tied to no device.
-        network = build_network(learner, example, settings.seed)
+        network = build_network(learner, example, settings.seed, tf.device("CPU"))
         network.set_weights(weights)
         training = Training(
             steps=loop.progress.step,

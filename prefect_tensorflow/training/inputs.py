@@ -14,6 +14,7 @@ from prefect_tensorflow.training.shards import Shards, record_bytes
 
 _SHUFFLED_BYTES = 128 << 20
 _BUFFER_BYTES_OF_A_RECORD = 200
+_BATCHES_IN_A_POOL = 32
 
 
 class Rows:
@@ -22,13 +23,16 @@ class Rows:
     Both kinds pass through the same shuffles, so the cache changes no result.
     """
 
-    def __init__(self, source: Shards, shards: list[Shard], learner: Learner, cache_bytes: int) -> None:
+    def __init__(self, source: Shards, shards: list[Shard], learner: Learner, settings: Train) -> None:
         self.shards = shards
         self._source, self._learner = source, learner
         layout = source.dataset.layout
         needed = {layout.target, layout.weight, *(column.name for column in learner.inputs)}
         self._columns = [column for column in layout.columns if column.name in needed]
-        self._cache = self._fill_cache(cache_bytes) if shards else None
+        self._cache = self._fill_cache(settings.input.cache_mb << 20) if shards else None
+        # XLA compiles anew for each shape.
+        self._padding = 16 if settings.xla else 1
+        self.has_lengths = learner.has_lengths
 
     def handles(self, shard: tf.Tensor) -> tf.data.Dataset:
         if self._cache is None:
@@ -38,15 +42,20 @@ class Rows:
 
     def load(self, handles: tf.Tensor) -> Batch:
         if self._cache is None:
-            return padded(self._prepare(handles))
-        return padded(tf.nest.map_structure(lambda values: tf.gather(values, handles), self._cache))
+            return padded(self._prepare(handles), self._padding)
+        return padded(tf.nest.map_structure(lambda values: tf.gather(values, handles), self._cache), self._padding)
+
+    def lengths(self, handles: tf.Tensor) -> tf.Tensor:
+        lengths = self._prepare(handles)["length"] if self._cache is None else tf.gather(self._cache["length"], handles)
+        return tf.cast(lengths, tf.float32)
 
     def example(self) -> Batch:
         """A small batch, from which a network takes its shapes."""
         return self.load(next(iter(self.handles(tf.constant(0, tf.int64)).batch(2))))
 
     def _prepare(self, serialized: tf.Tensor) -> Batch:
-        return self._learner.prepare(records.parse(serialized, self._columns))
+        raw = records.parse(serialized, self._columns)
+        return self._learner.prepare(raw) | self._learner.row_weights(raw)
 
     def _fill_cache(self, limit: int) -> Batch | None:
         rows = sum(shard.rows for shard in self.shards)
@@ -67,6 +76,7 @@ def training_batches(rows: Rows, settings: Train, schedule: Schedule, first_step
     """Endless. A resumed run passes over its epoch's earlier batches without parsing them."""
     order = settings.input
     buffer = order.shuffle_records or _SHUFFLED_BYTES // (record_bytes(rows.shards) + _BUFFER_BYTES_OF_A_RECORD) + 1
+    first_epoch, done = divmod(first_step, schedule.steps_per_epoch)
 
     def epoch(number: tf.Tensor) -> tf.data.Dataset:
         seed = (settings.seed << 32) + 2 * number + 1
@@ -74,18 +84,44 @@ def training_batches(rows: Rows, settings: Train, schedule: Schedule, first_step
         # Not in parallel: a staged shard must be open before the next one can push it out.
         handles = shards.interleave(rows.handles, order.cycle_length, order.block_length)
         shuffled = handles.shuffle(min(buffer, schedule.rows), seed + 1, False)
-        return shuffled.batch(schedule.batch_size, order.drop_remainder)
+        skipped = tf.where(number == first_epoch, tf.constant(done, tf.int64), 0)
+        if not rows.has_lengths:
+            return shuffled.batch(schedule.batch_size, order.drop_remainder).skip(skipped)
+        used = shuffled.take(schedule.steps_per_epoch * schedule.batch_size)
+        return _bucketed(used, rows, schedule.batch_size, order.bucket_boundaries, seed, skipped)
 
-    first_epoch, done = divmod(first_step, schedule.steps_per_epoch)
-    batches = tf.data.Dataset.range(first_epoch, 2**31).flat_map(epoch).skip(done)
-    return _loaded(batches, rows.load, schedule.batch_size, devices)
+    return _loaded(tf.data.Dataset.range(first_epoch, 2**31).flat_map(epoch), rows.load, schedule.batch_size, devices)
 
 
 def validation_batches(rows: Rows, settings: Train, batch_size: int) -> tf.data.Dataset:
-    shards = tf.data.Dataset.range(len(rows.shards))
     # Interleaved, so that a limit on the steps still sees many files.
-    batches = shards.interleave(rows.handles, settings.input.cycle_length, 64).batch(batch_size)
-    return _loaded(batches.take(settings.validation.max_steps or -1), rows.load, batch_size, devices=1)
+    handles = tf.data.Dataset.range(len(rows.shards)).interleave(rows.handles, settings.input.cycle_length, 64)
+    handles = handles.take(batch_size * (settings.validation.max_steps or 0) or -1)
+    batches = _bucketed(handles, rows, batch_size, None, 0, 0) if rows.has_lengths else handles.batch(batch_size)
+    return _loaded(batches, rows.load, batch_size, devices=1)
+
+
+def _bucketed(
+    handles: tf.data.Dataset,
+    rows: Rows,
+    batch_size: int,
+    boundaries: list[int] | None,
+    seed: tf.Tensor | int,
+    skipped: tf.Tensor | int,
+) -> tf.data.Dataset:
+    """Sorts a pool of batches at a time. Unlike with a queue for each bucket, an epoch keeps its number of steps."""
+
+    def batches_of(number: tf.Tensor, pool: tf.Tensor) -> tf.data.Dataset:
+        buckets = rows.lengths(pool)
+        if boundaries is not None:
+            buckets = tf.reduce_sum(tf.cast(buckets[:, None] >= tf.constant(boundaries, tf.float32), tf.int32), 1)
+        ordered = tf.gather(pool, tf.argsort(buckets, stable=True))
+        starts = tf.range(0, tf.size(pool), batch_size)
+        starts = tf.random.experimental.stateless_shuffle(starts, tf.stack([tf.cast(seed, tf.int64), number]))
+        return tf.data.Dataset.from_tensor_slices(starts).map(lambda start: ordered[start : start + batch_size])
+
+    pools = handles.batch(batch_size * _BATCHES_IN_A_POOL).enumerate().skip(skipped // _BATCHES_IN_A_POOL)
+    return pools.flat_map(batches_of).skip(skipped % _BATCHES_IN_A_POOL)
 
 
 def _loaded(

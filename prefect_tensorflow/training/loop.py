@@ -47,14 +47,15 @@ class Loop:
         self._validated = -math.inf
         if self.validation is not None and self.progress.first_loss is None:
             self.progress = self.progress.but(first_loss=self.trainer.validate(self.validation))
-        stride = 1
+        stride, earlier_seconds = 1, self.progress.seconds
         with _noting_termination() as terminated:
             while not self.is_finished:
                 began, steps = time.monotonic(), min(stride, self._steps_to_next_event())
                 loss_sum = self.trainer.advance(batches, steps)
                 pace = steps / (time.monotonic() - began)
                 stride = min(math.ceil(pace * _SECONDS_PER_EXECUTION), self.settings.steps_per_execution)
-                self.progress = self.progress.but(step=self.progress.step + steps)
+                seconds = earlier_seconds + time.monotonic() - self._started
+                self.progress = self.progress.but(step=self.progress.step + steps, seconds=seconds)
                 self._after_execution(loss_sum)
                 if terminated.is_set() or self.is_finished or self._is_time_to_save():
                     self.save(self.checkpoint())
@@ -77,11 +78,20 @@ class Loop:
 
     @property
     def is_finished(self) -> bool:
-        return self.progress.step == self.schedule.last_step or self.has_stopped_early
+        return self._is_at_limit or self.has_stopped_early
+
+    @property
+    def _is_at_limit(self) -> bool:
+        return self._share_of_limit >= 1
+
+    @property
+    def _share_of_limit(self) -> float:
+        steps, seconds = self.schedule.last_step or math.inf, self.settings.max_seconds or math.inf
+        return max(self.progress.step / steps, self.progress.seconds / seconds)
 
     @property
     def has_stopped_early(self) -> bool:
-        is_stale = self.schedule.stops_early and self.progress.misses >= self.settings.patience
+        is_stale = self.schedule.stops_early and self.progress.misses >= self.schedule.patience
         return is_stale or self.progress.stopped_by_hook
 
     def _steps_to_next_event(self) -> int:
@@ -98,7 +108,7 @@ class Loop:
         if not math.isfinite(loss_sum):
             raise self._diverged(f"the loss is no longer finite at step {step:,}")
         loss = loss_sum / (step - (history[-1].step if history else 0))
-        is_last = step == self.schedule.last_step
+        is_last = self._is_at_limit
         if is_last or step % self.schedule.validation_steps == 0:
             point = Point(step=step, loss=loss, validation_loss=self._validate() if is_last or self._is_due() else None)
             self.progress = self.progress.but(history=[*history, point])
@@ -108,8 +118,8 @@ class Loop:
         best = self.progress.best_loss
         text = f"epoch {math.ceil(step / self.schedule.steps_per_epoch)}, step {step:,}, loss {loss:.4g}"
         done = [
-            step / (self.schedule.last_step or math.inf),
-            self.schedule.stops_early * self.progress.misses / self.settings.patience,
+            self._share_of_limit,
+            self.schedule.stops_early * self.progress.misses / self.schedule.patience,
         ]
         display.report(max(done), text if best is None else f"{text}, best validation loss {best:.4g}")
 

@@ -38,6 +38,7 @@ def commit_candidate(
         save_model(learner, network, card, Path(folder))
         files = attempt.write_folder("model", Path(folder))
     extras = {
+        **{f"assets.extra/{name}": content for name, content in learner.assets(network).items()},
         candidates.CARD: card.encoded(),
         candidates.STATISTICS: statistics,
         candidates.WEIGHT_LABELS: WeightLabels.of(network, learner.axes(network), learner.problem.data.statistics),
@@ -69,6 +70,7 @@ def _card(learner: Learner, dataset: Dataset) -> Card:
         columns=columns,
         input_names=input_names([c.name for c in columns], as_bytes=[c.name for c in columns if c.type == "image"]),
         classes=learner.classes,
+        vector_size=learner.vector_size,
         plan=learner.problem.plan,
         decimal_habits=dataset.survey.decimal_habits,
         files=[Origin(name=file.name, digest=file.digest, role=file.role) for file in dataset.files],

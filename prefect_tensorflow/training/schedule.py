@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from prefect_tensorflow.errors import InvalidSpecError
+from prefect_tensorflow.models.base import Learner
 from prefect_tensorflow.spec.training import Train
 
 _SMALLEST_BATCH = 32
@@ -25,19 +26,20 @@ class Schedule:
     last_step: int | None
     validation_steps: int
     stops_early: bool
+    patience: int
     learning_rate: float
 
     @classmethod
-    def of(cls, settings: Train, rows: int, validates: bool, largest_batch: int, adam_rate: float) -> Self:
-        usual = min(max(2 ** round(math.log2(rows / _WANTED_STEPS_PER_EPOCH)), _SMALLEST_BATCH), largest_batch)
+    def of(cls, settings: Train, rows: int, validates: bool, learner: Learner | type[Learner]) -> Self:
+        usual = min(max(2 ** round(math.log2(rows / _WANTED_STEPS_PER_EPOCH)), _SMALLEST_BATCH), learner.largest_batch)
         batch_size = min(settings.batch_size or int(usual), rows)
         per_epoch = rows // batch_size if settings.input.drop_remainder else math.ceil(rows / batch_size)
         stops_early = settings.stops_early and validates
         limits = [limit for limit in ((settings.epochs or 0) * per_epoch, settings.max_steps) if limit]
-        if not limits and settings.epochs is None:
+        if not limits and settings.epochs is None and not settings.max_seconds:
             epochs, steps = _WITH_EARLY_STOPPING if stops_early else _WITHOUT_EARLY_STOPPING
             limits = [max(epochs * per_epoch, steps)]
-        if not limits and not stops_early:
+        if not (limits or stops_early or settings.max_seconds):
             raise InvalidSpecError("train.epochs: 0 never ends without validation rows. Set train.max_steps.")
         shortest, longest = _VALIDATION_STEPS
         return cls(
@@ -48,5 +50,7 @@ class Schedule:
             validation_steps=settings.validation.every_steps
             or min(per_epoch * math.ceil(shortest / per_epoch), longest),
             stops_early=stops_early,
-            learning_rate=settings.optimizer.learning_rate or _LEARNING_RATES.get(settings.optimizer.type, adam_rate),
+            patience=settings.patience or learner.patience,
+            learning_rate=settings.optimizer.learning_rate
+            or _LEARNING_RATES.get(settings.optimizer.type, learner.learning_rate),
         )

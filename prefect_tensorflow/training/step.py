@@ -7,6 +7,7 @@ from prefect_tensorflow.execution.runs import CPU_ONLY, Run, Work
 from prefect_tensorflow.preprocessing.dataset import Dataset
 from prefect_tensorflow.serving.candidates import Candidate
 from prefect_tensorflow.spec import Spec
+from prefect_tensorflow.spec.evaluation import Export
 from prefect_tensorflow.spec.training import Train
 from prefect_tensorflow.storage.records import fingerprint_of, plain
 from prefect_tensorflow.storage.sources import find, identify, without_queries
@@ -17,7 +18,7 @@ _WITHOUT_EFFECT = ("steps_per_execution", "checkpoint_every_steps", "checkpoint_
 def train(run: Run, dataset: Dataset) -> Candidate:
     spec, afresh = run.spec, run.starts_afresh("train")
     weights = _weights_inputs(run, dataset)
-    inputs = {**weights, "export": {"top_n": spec.export.top_n}}
+    inputs = {**weights, "export": spec.export.model_copy(update={"keep": Export().keep})}
     return run.obtain(
         "train",
         inputs,
@@ -43,7 +44,7 @@ def _weights_inputs(run: Run, dataset: Dataset) -> dict[str, Any]:
     )
     return {
         "data": dataset.identity,
-        "features": spec.features,
+        "features": without_queries(plain(spec.features)),
         "ignore": sorted(spec.ignore),
         "model": without_queries(plain(spec.model)) if backbone else spec.model,
         "source": sources,

@@ -1,6 +1,7 @@
 """A network, its optimizer, and the compiled functions that change them. One loop serves every strategy."""
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from typing import Any
 
 import keras
@@ -18,13 +19,17 @@ _SLOWEST_DECAY = 0.999
 Arrays = list[np.ndarray]
 
 
-def build_network(learner: Learner, example: Batch, seed: int, mixed_precision: str | None = None) -> keras.Model:
+def build_network(
+    learner: Learner, example: Batch, seed: int, scope: AbstractContextManager[Any], mixed_precision: str | None = None
+) -> keras.Model:
+    """`scope` says where its weights live."""
     # Names and first weights must not depend on what this process built before.
     keras.backend.clear_session(free_memory=False)
     keras.utils.set_random_seed(seed)
     keras.config.set_dtype_policy(f"mixed_{mixed_precision}" if mixed_precision else "float32")
-    network = learner.build_network()
-    learner.losses(network, example, None)
+    with scope:
+        network = learner.build_network()
+        learner.losses(network, example, None)
     tf.random.set_seed(None)  # A global seed would mix into the seeds of the input pipeline.
     return network
 
@@ -33,9 +38,9 @@ class Trainer:
     def __init__(self, learner: Learner, settings: Train, schedule: Schedule, devices: Devices, example: Batch) -> None:
         self._learner, self._settings, self._schedule = learner, settings, schedule
         self._strategy = devices.strategy
+        self.network = build_network(learner, example, settings.seed, self._strategy.scope(), settings.mixed_precision)
         with self._strategy.scope():
-            self.network = build_network(learner, example, settings.seed, settings.mixed_precision)
-            self._optimizer = _optimizer(settings, schedule.learning_rate)
+            self._optimizer = _optimizer(settings, schedule.learning_rate, learner.warmup_steps)
             self._optimizer.build(self.network.trainable_variables)
             self._trained = [variable.value for variable in self.network.trainable_variables]
             self._averages = [
@@ -49,12 +54,16 @@ class Trainer:
             self._step,
             self._loss_sum,
         ]
-        xla = learner.suits_xla(devices.kind) if settings.xla is None else settings.xla
+        xla = learner.suits_xla(devices.kind) if settings.xla is None else settings.xla and learner.can_compile
         # XLA cannot compile the exchange between devices, so with several it gets the gradients only.
         is_alone = self._strategy.num_replicas_in_sync == 1
         compiled = tf.function(jit_compile=True, autograph=False)
         self._compiled_gradients = compiled(self._gradients) if xla and not is_alone else self._gradients
         self._compiled_step = compiled(self._one_step) if xla and is_alone else self._one_step
+        # The weights' shapes are fixed even where a batch's are not.
+        compiles_update = is_alone and not xla and settings.xla is not False
+        self._compiled_update = compiled(self._update) if compiles_update else self._update
+        self._compiled_average = compiled(self._average) if compiles_update else self._average
 
     def advance(self, batches: Iterator[Batch], steps: int) -> float:
         """Trains, and gives the sum of the steps' losses since `forget_losses`."""
@@ -98,6 +107,9 @@ class Trainer:
     def _one_step(self, batch: Batch) -> None:
         loss = self._strategy.reduce("SUM", self._strategy.run(self._step_on_device, (batch,)), axis=None)
         self._loss_sum.assign_add(tf.cast(loss, tf.float64))
+        self._compiled_average()
+
+    def _average(self) -> None:
         step = tf.cast(self._step.assign_add(1), tf.float32)
         # Over about the last tenth of the steps, so that the average keeps up with a short training.
         decay = tf.minimum(step / (step + 9), _SLOWEST_DECAY)
@@ -107,16 +119,22 @@ class Trainer:
     def _step_on_device(self, batch: Batch) -> tf.Tensor:
         replica = tf.distribute.get_replica_context().replica_id_in_sync_group
         loss, gradients = self._compiled_gradients(batch, self._step.read_value(), replica)
-        self._optimizer.apply(gradients, self.network.trainable_variables)
+        self._compiled_update(gradients)
         return loss
+
+    def _update(self, gradients: list[tf.Tensor]) -> None:
+        self._optimizer.apply(gradients, self.network.trainable_variables)
+
+    def _losses(self, batch: Batch, noise: Noise | None) -> tf.Tensor:
+        return self._learner.losses(self.network, batch, noise) * batch["counts"] * batch.get("weights", 1.0)
 
     def _gradients(self, batch: Batch, step: tf.Tensor, replica: tf.Tensor) -> tuple[tf.Tensor, list[Any]]:
         replicas = self._strategy.num_replicas_in_sync
         noise = Noise(self._settings.seed, step, replica)
         with tf.GradientTape() as tape:
-            losses = self._learner.losses(self.network, batch, noise)
+            losses = self._losses(batch, noise)
             penalty = sum(tf.cast(loss, tf.float32) for loss in self.network.losses) / replicas
-            loss = tf.reduce_sum(losses * batch["counts"]) / self._schedule.batch_size + penalty
+            loss = tf.reduce_sum(losses) / self._schedule.batch_size + penalty
             scaled = self._optimizer.scale_loss(loss)
         gradients = tape.gradient(scaled, self.network.trainable_variables, unconnected_gradients="zero")
         return loss, [tf.convert_to_tensor(gradient) for gradient in gradients]
@@ -124,7 +142,7 @@ class Trainer:
     @tf.function(autograph=False)
     def _mean_loss(self, batches: tf.data.Dataset) -> tf.Tensor:
         def add(total: tf.Tensor, batch: Batch) -> tf.Tensor:
-            losses = self._learner.losses(self.network, batch, None) * batch["counts"]
+            losses = self._losses(batch, None)
             return total + tf.cast([tf.reduce_sum(losses), tf.reduce_sum(batch["counts"])], tf.float64)
 
         total = batches.reduce(tf.zeros([2], tf.float64), add)
@@ -138,7 +156,10 @@ class Trainer:
             average.assign(held)
 
 
-def _optimizer(settings: Train, learning_rate: float) -> keras.Optimizer:
-    config = settings.optimizer.model_dump(by_alias=False) | {"learning_rate": learning_rate}
+def _optimizer(settings: Train, rate: float, warmup_steps: int) -> keras.Optimizer:
+    config = settings.optimizer.model_dump(by_alias=False) | {"learning_rate": rate}
+    if warmup_steps:
+        rising = keras.optimizers.schedules.PolynomialDecay(rate / warmup_steps, warmup_steps, rate)
+        config["learning_rate"] = keras.optimizers.schedules.serialize(rising)
     optimizer = keras.optimizers.get({"class_name": config.pop("type"), "config": config})
     return keras.optimizers.LossScaleOptimizer(optimizer) if settings.mixed_precision == "float16" else optimizer

@@ -27,7 +27,9 @@ class Report:
         self.spec, self.dataset, self.workspace = spec, dataset, workspace
         self.validation, self.current = validation, current
 
-    def of_model(self, candidate: Candidate, evaluation: Evaluation, outcomes: list[Outcomes]) -> str:
+    def of_model(
+        self, candidate: Candidate, evaluation: Evaluation, outcomes: list[Outcomes], samples: list[Any]
+    ) -> str:
         """`outcomes` are the candidate's, and then the current model's if it was compared."""
         figures = {"Learning curves": evaluation.learning_curves}
         own = outcomes[0] if outcomes else None
@@ -45,7 +47,7 @@ class Report:
             }
         if evaluation.importance:
             figures["Feature importance"] = charts.importance(evaluation.importance)
-        return self.render(candidate=candidate, evaluation=evaluation, figures=figures)
+        return self.render(candidate=candidate, evaluation=evaluation, figures=figures, samples=samples)
 
     def render(self, **about_model: Any) -> str:
         environment = jinja2.Environment(

@@ -4,6 +4,7 @@ from prefect_tensorflow.features.encoders.base import Encoder
 from prefect_tensorflow.features.encoders.category import CategoryEncoder
 from prefect_tensorflow.features.encoders.image import ImageEncoder
 from prefect_tensorflow.features.encoders.number import NumberEncoder
+from prefect_tensorflow.features.encoders.sequence import SequenceEncoder
 from prefect_tensorflow.features.encoders.sets import SetEncoder
 from prefect_tensorflow.features.encoders.text import TextEncoder
 from prefect_tensorflow.features.encoders.timestamp import TimestampEncoder
@@ -17,4 +18,5 @@ ENCODERS: dict[str, type[Encoder]] = {
     "set": SetEncoder,
     "vector": VectorEncoder,
     "image": ImageEncoder,
+    "sequence": SequenceEncoder,
 }

@@ -21,7 +21,7 @@ class ImageEncoder(Encoder):
             present = data.scan(column).unbatch().filter(lambda image: image != "")
             # From all over the data, which is often sorted by class.
             sample = present.shard(min(max(data.statistics.rows // _SAMPLED_IMAGES, 1), 100), 0).take(_SAMPLED_IMAGES)
-            seen = [(image.shape[:2], np.ptp(image, axis=2).any()) for image in sample.map(_decode).as_numpy_iterator()]
+            seen = [(image.shape[:2], np.ptp(image, axis=2).any()) for image in sample.map(decode).as_numpy_iterator()]
             usual = np.median([shape for shape, _ in seen] or [(1, 1)], axis=0)
             height, width = np.ceil(usual * min(_LONGEST_DEFAULT_SIDE / usual.max(), 1)).astype(int).tolist()
             size, channels = size or (height, width), channels or (3 if any(colour for _, colour in seen) else 1)
@@ -36,13 +36,13 @@ class ImageEncoder(Encoder):
         return [pixels, tf.cast(raw == "", tf.float32)[:, None]]
 
     def _pixels(self, encoded: tf.Tensor) -> tf.Tensor:
-        image = tf.image.resize(_decode(encoded), self.shape[:2], "bilinear", antialias=True)
+        image = tf.image.resize(decode(encoded), self.shape[:2], "bilinear", antialias=True)
         if self.shape[2] == 1:
             image = tf.image.rgb_to_grayscale(image)
         return tf.cast(tf.clip_by_value(tf.round(image), 0, 255), tf.uint8)
 
 
-def _decode(encoded: tf.Tensor) -> tf.Tensor:
+def decode(encoded: tf.Tensor) -> tf.Tensor:
     """Always to RGB, the one conversion that TensorFlow has for every format. WebP has only its own channels."""
     is_webp = tf.strings.substr(encoded, 0, 4) == "RIFF"
     image = tf.cond(

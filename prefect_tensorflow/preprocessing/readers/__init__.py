@@ -13,7 +13,7 @@ from prefect_tensorflow.preprocessing.readers.delimited import DelimitedReader, 
 from prefect_tensorflow.preprocessing.readers.image_folder import ImageFolderReader
 from prefect_tensorflow.preprocessing.readers.json_records import JsonLinesReader, JsonReader
 from prefect_tensorflow.preprocessing.readers.parquet import ParquetReader
-from prefect_tensorflow.preprocessing.readers.text_lines import LinesReader
+from prefect_tensorflow.preprocessing.readers.text_lines import LinesReader, ParallelReader
 from prefect_tensorflow.preprocessing.readers.tfrecord import TfRecordReader, looks_like_tfrecord
 from prefect_tensorflow.preprocessing.readers.workbook import WorkbookReader
 from prefect_tensorflow.spec.data import Reading
@@ -42,6 +42,14 @@ def open_reader(
 ) -> Iterator[Reader]:
     if source.images:
         yield ImageFolderReader(source.images, Request(source.name, "", False, reading, frozenset(wanted)))
+        return
+    if source.partner:
+        as_lines = reading.model_copy(update={"format": "lines"})
+        with (
+            open_reader(source.but(partner=None), options, as_lines) as first,
+            open_reader(source.partner, options, as_lines) as second,
+        ):
+            yield ParallelReader(first, second)  # type: ignore[arg-type]
         return
     with open_source(source, options) as file:
         with blaming(source):
@@ -80,6 +88,8 @@ def _choose(content: IO[bytes], request: Request) -> type[Reader]:
     by_name = (reader for reader in _READERS if request.suffix in reader.suffixes)
     if reader := next(by_content, None) or next(by_name, None):
         return reader
+    if request.reading.parallel:
+        return LinesReader
     if looks_like_tfrecord(head):
         return TfRecordReader
     if head.lstrip().startswith((b'{"', b"[{", b"[\n", b"[\r")):

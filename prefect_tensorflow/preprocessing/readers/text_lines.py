@@ -1,12 +1,15 @@
-"""Plain text: each line that is not blank is a row of one column."""
+"""Plain text, in which a line is a row: of one column, or of two when two files run in parallel."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
 
-from prefect_tensorflow.preprocessing.readers.base import Batch, Span
+from prefect_tensorflow.preprocessing.readers.base import Batch, Reader, Span
 from prefect_tensorflow.preprocessing.readers.text import TextReader, is_utf8
+
+_PAIRS_IN_A_BATCH = 50_000
 
 
 class LinesReader(TextReader):
@@ -14,11 +17,44 @@ class LinesReader(TextReader):
     suffixes = ()
 
     def batches(self, span: Span) -> Iterator[Batch]:
-        name = (self.request.reading.columns or ["text"])[0]
+        reading = self.request.reading
+        names = (reading.parallel or reading.columns or ["text"])[:1]
         for block in self.blocks(span):
-            lines = {n: line for n, line in enumerate(block.data.splitlines(), block.first_line) if line.strip()}
-            bad = [] if is_utf8(block.data) else [n for n, line in lines.items() if not is_utf8(line)]
-            for number in bad:
-                del lines[number]
-            table = pa.table({name: pa.array(lines.values(), pa.string())})
-            yield Batch(table, np.fromiter(lines, np.int64), [self.undecodable(number) for number in bad])
+            yield _batch(enumerate(zip(block.data.splitlines()), block.first_line), names, self)
+
+    def lines(self) -> Iterator[bytes]:
+        return (line for block in self.blocks(Span()) for line in block.data.splitlines())
+
+
+class ParallelReader(Reader):
+    format = "lines"
+    suffixes = ()
+
+    def __init__(self, first: LinesReader, second: LinesReader) -> None:
+        super().__init__(first.file, first.request)
+        self._first, self._second = first, second
+        self.notes = [*first.notes, *second.notes]
+
+    def batches(self, span: Span) -> Iterator[Batch]:
+        numbered = enumerate(self._pairs(), 1)
+        while some := list(itertools.islice(numbered, _PAIRS_IN_A_BATCH)):
+            yield _batch(some, self.request.reading.parallel or [], self._first)
+
+    def _pairs(self) -> Iterator[tuple[bytes, bytes]]:
+        for line, (source, target) in enumerate(itertools.zip_longest(self._first.lines(), self._second.lines()), 1):
+            if source is not None and target is not None:
+                yield source, target
+            elif (source or target or b"").strip():
+                shorter, longer = (self._first, self._second) if source is None else (self._second, self._first)
+                problem = f"{shorter.request.name} has ended before this line, so the two do not run in parallel"
+                raise longer.request.refuse(f"{problem}. Look for a lost line, or a stray line break.", line)
+
+
+def _batch(numbered: Iterable[tuple[int, tuple[bytes, ...]]], names: list[str], reader: TextReader) -> Batch:
+    keeps_blanks = reader.request.keeps_empty_rows
+    rows = {number: cells for number, cells in numbered if keeps_blanks or any(map(bytes.strip, cells))}
+    bad = [number for number, cells in rows.items() if not all(map(is_utf8, cells))]
+    for number in bad:
+        del rows[number]
+    columns = {name: pa.array([cells[n] for cells in rows.values()], pa.string()) for n, name in enumerate(names)}
+    return Batch(pa.table(columns), np.fromiter(rows, np.int64), [reader.undecodable(number) for number in bad])

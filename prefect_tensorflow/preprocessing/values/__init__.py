@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from prefect_tensorflow.features.schema import Column
 from prefect_tensorflow.preprocessing.cells import is_list, list_lengths
-from prefect_tensorflow.preprocessing.values import lists, numbers, strings, timestamps
+from prefect_tensorflow.preprocessing.values import lists, numbers, sequences, strings, timestamps
 from prefect_tensorflow.preprocessing.values.parsed import Notation, Parsed
 
 _PARSERS: dict[str, Callable[[pa.Array, Column, Notation], Parsed]] = {
@@ -18,6 +18,8 @@ _PARSERS: dict[str, Callable[[pa.Array, Column, Notation], Parsed]] = {
 
 
 def parse(values: pa.Array, column: Column, notation: Notation) -> Parsed:
+    if column.type == "sequence":
+        return sequences.parse(values, column, notation)
     if column.repeated:
         return _PARSERS.get(column.type, lists.parse_tokens)(values, column, notation)
     if is_list(values.type):

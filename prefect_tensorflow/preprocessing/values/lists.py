@@ -19,7 +19,9 @@ def parse_vectors(values: pa.Array, column: Column, notation: Notation) -> Parse
     items = numbers.parse(lists.flatten(), column, Notation(".", is_declared=True))
     floats = items.values.cast(pa.float32(), safe=False).fill_null(np.nan)
     parsed = Parsed.good(regroup(floats, lengths))
-    return _of_right_length(parsed.also_bad(_any(items.bad, lengths), "is not a list of numbers"), lengths, column)
+    return _of_right_length(
+        parsed.also_bad(any_in_list(items.bad, lengths), "is not a list of numbers"), lengths, column
+    )
 
 
 def parse_tokens(values: pa.Array, column: Column, notation: Notation) -> Parsed:
@@ -28,7 +30,7 @@ def parse_tokens(values: pa.Array, column: Column, notation: Notation) -> Parsed
     items = strings.parse(lists.flatten(), column, notation)
     kept = np.bincount(_owners(lengths), mask(items.values.is_valid()), len(lengths)).astype(np.int64)
     parsed = Parsed.good(regroup(items.values.drop_null(), kept))
-    return _of_right_length(parsed.also_bad(_any(items.bad, lengths), "is not a list of texts"), lengths, column)
+    return _of_right_length(parsed.also_bad(any_in_list(items.bad, lengths), "is not a list of texts"), lengths, column)
 
 
 def _as_lists(values: pa.Array) -> pa.Array:
@@ -45,6 +47,6 @@ def _owners(lengths: np.ndarray) -> np.ndarray:
     return np.repeat(np.arange(len(lengths)), lengths)
 
 
-def _any(items: Mask, lengths: np.ndarray) -> Mask:
+def any_in_list(items: Mask, lengths: np.ndarray) -> Mask:
     """For each list, whether the mask holds for one of its items."""
     return np.bincount(_owners(lengths)[items], minlength=len(lengths)) > 0 if items.any() else lengths < 0

@@ -1,0 +1,61 @@
+"""Sequences of tokens."""
+
+import tensorflow as tf
+
+from prefect_tensorflow.features import tokens
+from prefect_tensorflow.features.encoders.base import Bag, Encoder, TrainingData
+from prefect_tensorflow.features.encoders.cleaning import clean_texts
+from prefect_tensorflow.features.encoders.vocabulary import RESERVED, Vocabulary
+from prefect_tensorflow.features.schema import Column
+from prefect_tensorflow.spec.features import SequenceFeature
+
+_SMALL_VOCABULARY = 2000
+_RUN_BUCKETS = 1 << 15
+_DIMENSION = 16
+
+
+class TokenIds:
+    """Between a column's texts and ids. No token has the id 0, which is therefore the padding."""
+
+    def __init__(self, feature: SequenceFeature, column: Column, data: TrainingData) -> None:
+        counted = data.statistics[column.name].counts
+        assert column.tokens
+        self.column, self.kind, self.counts = column, column.tokens, counted.top if counted else {}
+        least = feature.min_count or (1 if len(self.counts) <= _SMALL_VOCABULARY else 2)
+        common = [token for token, count in self.counts.items() if count >= least][: feature.max_vocabulary]
+        self.known = list(dict.fromkeys(column.vocabulary)) or common
+        self.vocabulary = Vocabulary(self.known)
+        self.labels = self.vocabulary.labels
+
+    def encode(self, raw: tf.Tensor) -> tf.RaggedTensor:
+        split = tokens.split(clean_texts(raw, self.column), self.kind)
+        return split.with_values(self.vocabulary(split.values))
+
+    def tokens_of(self, ids: tf.Tensor) -> tf.Tensor:
+        return tf.gather([*[""] * RESERVED, *self.known], ids)
+
+    def decode(self, ids: tf.Tensor) -> tf.Tensor:
+        """The text of each row, in which reserved ids stand for nothing."""
+        kept = tf.ragged.boolean_mask(ids, ids >= RESERVED)
+        return tokens.join(kept.with_values(self.tokens_of(kept.values)), self.kind)
+
+
+class SequenceEncoder(Encoder):
+    """For the families that take features side by side: its tokens, and its hashed runs of two and three."""
+
+    def __init__(self, feature: SequenceFeature, column: Column, data: TrainingData) -> None:
+        super().__init__(feature, column, data)
+        self.ids = TokenIds(feature, column, data)
+        self.runs = Vocabulary(buckets=_RUN_BUCKETS)
+        self.resources = self.ids.vocabulary.resources
+        self.parts = [Bag(self.ids.labels, _DIMENSION), Bag(self.runs.labels, _DIMENSION)]
+
+    def __call__(self, raw: tf.Tensor) -> list[tf.Tensor]:
+        ids = self.ids.encode(raw)
+        runs = tf.strings.ngrams(ids.with_values(self.ids.tokens_of(ids.values)), [2, 3], "\n", ("\n", "\n"), 1)
+        return [_pooled(ids), _pooled(runs.with_values(self.runs(runs.values)))]
+
+
+def _pooled(ids: tf.RaggedTensor) -> tuple[tf.RaggedTensor, tf.RaggedTensor]:
+    weights = tf.math.rsqrt(tf.cast(ids.row_lengths(), tf.float32))
+    return ids, ids.with_values(tf.gather(weights, ids.value_rowids()))

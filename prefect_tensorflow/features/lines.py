@@ -1,0 +1,14 @@
+"""The geometry of an image of a line of text, which preprocessing and the model must agree on."""
+
+from typing import Any
+
+PIXELS_IN_A_FRAME = 4
+
+
+def scaled_width(width: Any, height: Any, line_height: int) -> Any:
+    """Of integers or of tensors, as `frames_in` is."""
+    return (width * line_height + height - 1) // height
+
+
+def frames_in(width: Any) -> Any:
+    return (width + PIXELS_IN_A_FRAME - 1) // PIXELS_IN_A_FRAME

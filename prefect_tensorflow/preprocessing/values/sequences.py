@@ -1,0 +1,64 @@
+"""Sequences. They are stored as text, so that a record holds what the exported model takes."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from prefect_tensorflow.features.schema import Column
+from prefect_tensorflow.features.token_rules import SEPARATOR, Tokens, rewrites
+from prefect_tensorflow.preprocessing.cells import is_list, list_lengths, mask, nulled, regroup
+from prefect_tensorflow.preprocessing.values import strings
+from prefect_tensorflow.preprocessing.values.lists import any_in_list
+from prefect_tensorflow.preprocessing.values.parsed import Notation, Parsed
+
+
+def parse(values: pa.Array, column: Column, notation: Notation) -> Parsed:
+    assert column.tokens
+    joined = _joined(values, column) if is_list(values.type) else strings.as_text(values)
+    texts = strings.parse(joined.values, column, notation).values
+    texts = texts if column.default is None else texts.fill_null(column.default)
+    lengths = list_lengths(_split(texts, column.tokens))
+    # A line of a book may hold nothing but punctuation.
+    is_empty = mask(texts.is_null()) if column.tokens == "terms" else lengths == 0
+    too_long = f"has more than {column.max_length:,} tokens, the max_length of its feature"
+    problems = np.select(
+        [joined.bad, is_empty, lengths > (column.max_length or np.inf)],
+        [np.array(problem, object) for problem in (joined.problem, "is empty", too_long)],
+        "",
+    )
+    bad = problems != ""
+    return Parsed(nulled(texts, bad), bad, next(iter(problems[bad]), ""), problems.tolist())
+
+
+def split(texts: pa.Array, kind: Tokens) -> pa.Array:
+    """The same tokens as `features.tokens.split` gives; null for none."""
+    lists = _split(texts, kind)
+    if kind != "terms":
+        return lists
+    # Python's lower case is TensorFlow's, and Arrow's is not.
+    distinct = pc.dictionary_encode(lists.flatten())
+    lowered = pa.array([token.lower() for token in distinct.dictionary.to_pylist()], pa.string())
+    return regroup(lowered.take(distinct.indices), list_lengths(lists))
+
+
+def rewritten(texts: pa.Array, rules: list[tuple[str, str]]) -> pa.Array:
+    for pattern, replacement in rules:
+        texts = pc.replace_substring_regex(texts, pattern, replacement)
+    return texts
+
+
+def _split(texts: pa.Array, kind: Tokens) -> pa.Array:
+    texts = rewritten(texts, rewrites(kind))
+    return pc.split_pattern(nulled(texts, mask(pc.equal(texts, ""))), SEPARATOR)
+
+
+def _joined(lists: pa.Array, column: Column) -> Parsed:
+    items, lengths = lists.flatten(), list_lengths(lists)
+    if column.vocabulary and pa.types.is_integer(items.type):
+        unknown = ~mask(pc.and_(pc.greater_equal(items, 0), pc.less(items, len(column.vocabulary))))
+        problem = f"holds a number that is no line of its vocabulary, from 0 to {len(column.vocabulary) - 1:,}"
+        tokens = Parsed(pa.array(column.vocabulary).take(nulled(items, unknown)), unknown, problem)
+    else:
+        tokens = strings.as_text(items)
+    texts = pc.binary_join(regroup(tokens.values.fill_null(""), lengths), "" if column.tokens == "characters" else " ")
+    return Parsed(texts, any_in_list(tokens.bad, lengths), tokens.problem)
