@@ -56,6 +56,17 @@ deployments:
         gpus: 1
         env: *heartbeat
 
+  # For a spec that runs on a CPU pool, and sets steps: {train: {deployment: train-step/gpu}}.
+  - name: gpu
+    entrypoint: prefect_tensorflow.flows.training_step:training_step_flow
+    tags: [prefect-tensorflow]
+    work_pool:
+      name: training-gpu
+      job_variables:
+        image: "{{ $TRAINING_IMAGE }}"
+        gpus: 1
+        env: *heartbeat
+
   - name: predict
     entrypoint: prefect_tensorflow.flows.prediction:prediction_flow
     tags: [prefect-tensorflow]

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from prefect_tensorflow.flows.prediction import prediction_flow as prediction_flow
     from prefect_tensorflow.flows.result import RunResult as RunResult
     from prefect_tensorflow.flows.training import training_flow as training_flow
+    from prefect_tensorflow.flows.training_step import training_step_flow as training_step_flow
     from prefect_tensorflow.plugins import CustomMetric as CustomMetric
     from prefect_tensorflow.plugins import CustomModel as CustomModel
     from prefect_tensorflow.plugins import CustomReader as CustomReader
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "Spec": "spec",
     "training_flow": "flows.training",
+    "training_step_flow": "flows.training_step",
     "prediction_flow": "flows.prediction",
     "RunResult": "flows.result",
     "from_feature_spec": "flows.data",

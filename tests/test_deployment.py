@@ -149,3 +149,44 @@ def test_a_run_whose_worker_died_ends_as_crashed_and_the_next_resumes_across_a_s
         server.start()
         wait_for(lambda: ended(server, deployment, "Published"), 300, pause=2)
     assert [path.name for path in (folder / "runs" / "zombie" / "models").iterdir()] == ["1"]
+
+
+@pytest.mark.slow
+def test_training_queues_for_a_slot_and_runs_on_a_pool_of_its_own(prefect_server, folder):
+    from prefect.workers.process import ProcessWorker
+
+    server, entrypoints = prefect_server, {"cpu": "training:training_flow", "gpu": "training_step:training_step_flow"}
+    steps = {"train": {"deployment": "train-step/on-gpu", "concurrency_limit": "gpu"}}
+    spec = Spec.load(spec_file(folder, name="pools", steps=steps))
+    deployments = []
+    for pool, entrypoint in entrypoints.items():
+        template = ProcessWorker.get_default_base_job_template()
+        server.api("work_pools/", name=pool, type="process", base_job_template=template)
+        entrypoint = f"prefect_tensorflow.flows.{entrypoint}"
+        deployments.append({"name": f"on-{pool}", "entrypoint": entrypoint, "work_pool": {"name": pool}})
+    (folder / "prefect.yaml").write_text(json.dumps({"pull": [], "deployments": deployments}))
+    env = server.env | {"PREFECT_WORKER_QUERY_SECONDS": "1", "PREFECT_CLI_PROMPT": "false"}
+    with running([*PREFECT, "deploy", "--all"], folder / "log", env, cwd=folder) as deploy:
+        assert deploy.wait(120) == 0, (folder / "log").read_text()
+    whole, step = deployment_named(server, "train-model", "on-cpu"), deployment_named(server, "train-step", "on-gpu")
+    server.api("v2/concurrency_limits/", name="gpu", limit=1, active_slots=1, avg_slot_occupancy_seconds=1)
+
+    def messages(run):
+        return "\n".join(line["message"] for line in server.of_run("logs", run["id"]))
+
+    with (
+        running([*PREFECT, "worker", "start", "--pool", "cpu"], folder / "log", env, cwd=folder),
+        running([*PREFECT, "worker", "start", "--pool", "gpu"], folder / "log", env, cwd=folder),
+    ):
+        run = server.api(
+            f"deployments/{whole['id']}/create_flow_run", parameters={"spec": spec.model_dump(mode="json")}
+        )
+        wait_for(lambda: "Waiting for a slot" in messages(run), 180, pause=1)
+        assert not server.runs_of(step["id"])
+        server.api("v2/concurrency_limits/gpu", "PATCH", active_slots=0)
+        (run,) = wait_for(lambda: ended(server, whole, "Published") or ended(server, whole, "Failed"), 240, pause=1)
+    assert run["state_name"] == "Published", run["state"]["message"]
+    (training,) = server.runs_of(step["id"])
+    assert (run["work_pool_name"], training["work_pool_name"]) == ("cpu", "gpu")
+    assert ("epoch 1" in messages(training), "epoch 1" in messages(run)) == (True, False)
+    assert "evaluate: running" in messages(run)

@@ -16,6 +16,7 @@ from prefect_tensorflow.preprocessing.runners import run_pipeline
 from prefect_tensorflow.spec.data import SPLITS
 from prefect_tensorflow.spec.runtime import Beam
 from prefect_tensorflow.storage import sources
+from prefect_tensorflow.storage.workspace import Workspace
 
 
 def values_by_split(spec, column):
@@ -239,11 +240,12 @@ def test_two_workers_write_the_same_shards_and_listen_on_loopback_only(tmp_path,
     assert listeners <= {"127.0.0.1", "::ffff:127.0.0.1"}
 
 
+def fail(kind):
+    raise kind("line 7 is «odd»")
+
+
 @pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(("raised", "seen"), [(InvalidDataError, InvalidDataError), (KeyError, StepFailedError)])
 def test_an_error_in_a_transform_arrives_as_it_was_raised(workers, raised, seen):
-    def fail(element):
-        raise raised("line 7 is «odd»")
-
     with pytest.raises(seen, match="line 7 is «odd»"):
-        run_pipeline("Fail", fail, [1, 2], Beam(workers=workers), 0)
+        run_pipeline("Fail", fail, [raised, raised], Beam(workers=workers), 0, Workspace(url="unused"))

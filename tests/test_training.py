@@ -14,8 +14,8 @@ from support import (
     write_csv,
 )
 
-from prefect_tensorflow.spec.training import Train
 from prefect_tensorflow.models.base import Learner
+from prefect_tensorflow.spec.training import Train
 from prefect_tensorflow.training import inputs
 from prefect_tensorflow.training.checkpoints import Checkpoints
 from prefect_tensorflow.training.schedule import Schedule
@@ -168,7 +168,7 @@ def test_each_epoch_has_every_row_once_in_an_order_of_its_own(tmp_path, by_lengt
         settings = Train(batch_size=8, input=order)
         rows = inputs.Rows(Shards(dataset, run.workspace), dataset.shards["train"], Ages(), settings)
         schedule = Schedule.of(settings, 30, False, Learner)
-        batches = inputs.training_batches(rows, settings, schedule, 0, devices=1).take(2 * schedule.steps_per_epoch)
+        batches = inputs.training_batches(rows, settings, schedule, 0).take(2 * schedule.steps_per_epoch)
         return np.concatenate([batch["age"][batch["counts"] > 0] for batch in batches]).reshape(2, -1).tolist()
 
     first, second = epochs()

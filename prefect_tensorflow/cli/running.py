@@ -12,6 +12,7 @@ from prefect_tensorflow.errors import PrefectTensorFlowError, StepFailedError, l
 from prefect_tensorflow.evaluation.metrics import shown
 from prefect_tensorflow.flows.result import RunResult
 from prefect_tensorflow.spec import Spec
+from prefect_tensorflow.training.cluster import Member
 
 _HEADLINES = {
     "published": "Published version {version}.",
@@ -25,6 +26,8 @@ _HEADLINES = {
 def run(arguments: argparse.Namespace) -> Outcome:
     try:
         spec = Spec.load(arguments.spec, arguments.set)
+        if (member := Member.here()) and member.rank:
+            return _follow(spec, member)
         _start_prefect()
         from prefect_tensorflow.flows.training import training_flow
 
@@ -51,6 +54,16 @@ def serve(arguments: argparse.Namespace) -> Outcome:
     _require_server()
     deployment.serve(spec, arguments.cron)
     return {}, ""
+
+
+def _follow(spec: Spec, member: Member) -> Outcome:
+    from prefect_tensorflow.tasks.session import new_run
+    from prefect_tensorflow.training.following import follow
+
+    console.show_messages()
+    part = "took part in the training" if follow(new_run(spec), member) else "was not needed"
+    result = RunResult(status="skipped", reason=f"Machine {member.rank} {part}. The chief has the run's result.")
+    return result.model_dump(mode="json"), result.reason or ""
 
 
 def _start_prefect() -> None:

@@ -26,6 +26,7 @@ from prefect_tensorflow.errors import StepFailedError, error_named
 
 GRACE_SECONDS = 10
 """How long a child that is told to stop may take to save a checkpoint."""
+OUT_OF_TIME = "It ran out of time. If it needs longer, raise its timeout_seconds under steps."
 
 _MAIN = "prefect_tensorflow.execution.child_main"
 _SCRATCH_PREFIX = "prefect-tf-"
@@ -96,7 +97,7 @@ class Child:
                     return
                 *lines, unfinished = (unfinished + data).split(b"\n")
                 yield from map(json.loads, lines)
-        raise StepFailedError("It ran out of time. If it needs longer, raise its timeout_seconds under steps.")
+        raise StepFailedError(OUT_OF_TIME)
 
     def _describe_death(self) -> str:
         status = self._process.wait()

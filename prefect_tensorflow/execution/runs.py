@@ -57,8 +57,9 @@ class Run:
     statuses: dict[StepName, StepStatus] = field(default_factory=lambda: dict.fromkeys(STEPS, "not_run"))
     outputs: dict[str, Any] = field(default_factory=dict)
     """What the steps gave so far, which tells how far a failed run got."""
+    deadline: float | None = None
+    """When the current attempt times out, by `time.monotonic`."""
     _attempted: set[str] = field(default_factory=set)
-    _deadline: float | None = None
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
@@ -69,9 +70,7 @@ class Run:
 
     @contextlib.contextmanager
     def attempting(self, step: str) -> Iterator[None]:
-        """Starts the clock for an attempt at a step."""
-        timeout = self.spec.steps.of(step).timeout_seconds
-        self._deadline = time.monotonic() + timeout if timeout else None
+        self.start_clock(step)
         try:
             yield
         except Exception as error:
@@ -80,6 +79,10 @@ class Run:
             raise
         finally:
             self._attempted.add(step)
+
+    def start_clock(self, step: str) -> None:
+        timeout = self.spec.steps.of(step).timeout_seconds
+        self.deadline = time.monotonic() + timeout if timeout else None
 
     def is_forced(self, step: StepName) -> bool:
         return self.force is not None and STEPS.index(step) >= STEPS.index(self.force)
@@ -120,7 +123,7 @@ class Run:
         """Calls a heavy function, and gives its result as JSON data."""
         if self.in_process:
             return to_jsonable_python(pkgutil.resolve_name(work.function)(**arguments))
-        return Child(work.function, work.environment).call(arguments, self._deadline)
+        return Child(work.function, work.environment).call(arguments, self.deadline)
 
     def _reason(self, step: StepName, entry: Entry, latest: Latest | None) -> str:
         if self.is_forced(step):

@@ -10,7 +10,6 @@ from prefect_tensorflow.preprocessing import frames
 from prefect_tensorflow.preprocessing.dataset import Dataset
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.spec.data import SPLITS, SplitName
-from prefect_tensorflow.storage.entries import MANIFEST, Manifest
 from prefect_tensorflow.storage.workspace import Workspace
 from prefect_tensorflow.tasks.session import open_workspace
 
@@ -66,6 +65,6 @@ def from_feature_spec(features: Mapping[str, Any]) -> list[dict[str, Any]]:
 def _latest_dataset(spec: Spec) -> tuple[Dataset, Workspace]:
     workspace = open_workspace(spec.resolved())
     latest = Latest.read(workspace / latest_path("preprocess"))
-    if not (manifest := latest and Manifest.read(workspace / latest.entry / MANIFEST)):
+    if not (dataset := latest and Dataset.stored_in(latest.entry, workspace)):
         raise InvalidDataError(f'{workspace.url} holds no records yet. Run training_flow(spec, until="preprocess").')
-    return Dataset.model_validate(manifest.result), workspace
+    return dataset, workspace

@@ -9,7 +9,7 @@ from prefect_tensorflow.preprocessing.conversion import Fit
 from prefect_tensorflow.preprocessing.splits import SplitRule
 from prefect_tensorflow.preprocessing.survey import Survey
 from prefect_tensorflow.spec.data import SplitName
-from prefect_tensorflow.storage.entries import StoredFile
+from prefect_tensorflow.storage.entries import MANIFEST, Manifest, StoredFile
 from prefect_tensorflow.storage.records import Record
 from prefect_tensorflow.storage.workspace import Workspace
 
@@ -76,6 +76,11 @@ class Dataset(Record):
     notes: list[str]
     files_processed: int
     """By the run that made it. The others' records were there already."""
+
+    @classmethod
+    def stored_in(cls, entry: str, workspace: Workspace) -> Self | None:
+        manifest = Manifest.read(workspace / entry / MANIFEST)
+        return cls.model_validate(manifest.result) if manifest else None
 
     @property
     def rows(self) -> RowCounts:

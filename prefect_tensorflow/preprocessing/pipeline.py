@@ -92,7 +92,7 @@ def _process(
     if pending:
         size = sum(source.size or 0 for source in {p.source.url: p.source for p in pending.values()}.values())
         work = functools.partial(pieces.process, recipe=recipe, workspace=workspace)
-        run_pipeline("Preprocess", work, list(pending.values()), spec.beam, size)
+        run_pipeline("Preprocess", work, list(pending.values()), spec.beam, size, workspace)
     results = in_parallel(workspace.folder, lambda index: results[index] or load(entries[index]), range(len(entries)))
     done = [Processed(*done) for done in zip(planned, entries, results, strict=True) if done[2]]  # type: ignore[arg-type]
     if len(done) < len(planned):

@@ -48,7 +48,7 @@ def predict_files(
     spans = [(source, span) for source in files for span in divide(source, reading, wanted, workspace)]
     jobs = [Job(number=number, source=source, span=span) for number, (source, span) in enumerate(spans)]
     work = functools.partial(_score_piece, reading=reading, version=version, workspace=workspace, parts=parts)
-    run_pipeline("Predict", work, jobs, spec.beam, sum(source.size or 0 for source in files))
+    run_pipeline("Predict", work, jobs, spec.beam, sum(source.size or 0 for source in files), workspace)
     rows = rejected = 0
 
     def batches() -> Iterator[pa.RecordBatch]:

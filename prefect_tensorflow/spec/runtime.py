@@ -50,12 +50,21 @@ class Attempts(Section):
         return [self.retry_delay_seconds * self.backoff**retry for retry in range(self.retries)]
 
 
+class TrainAttempts(Attempts):
+    """How often, how long and where the training is tried."""
+
+    deployment: str | None = Field(None, pattern=r"^[^/]+/[^/]+$")
+    """Train in this deployment of `training_step_flow`, as in `train-step/gpu`, and so on its work pool."""
+    concurrency_limit: str | None = None
+    """The name of a global concurrency limit in Prefect. The training waits for a slot of it."""
+
+
 class Steps(Section):
     """Retries and timeouts of each step."""
 
     preprocess: Attempts = Attempts()
     validate_: Attempts = Field(Attempts(), alias="validate")
-    train: Attempts = Attempts()
+    train: TrainAttempts = TrainAttempts()
     evaluate: Attempts = Attempts()
     export: Attempts = Attempts()
     predict: Attempts = Attempts()

@@ -74,6 +74,11 @@ _abandoned: set[str] = set()
 """Leases that this process gave up, in case storage was down when it tried to say so."""
 
 
+def newest(folder: Location) -> tuple[int, Holder | None]:
+    number = max(_numbers(folder), default=0)
+    return number, Holder.read(_file(folder, number))
+
+
 def check(folder: Location, number: int) -> None:
     highest = max(_numbers(folder), default=0)
     if highest > number:

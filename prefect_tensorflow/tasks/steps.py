@@ -1,6 +1,7 @@
 """One Prefect task for each step. They add retries, logs and artifacts to plain functions."""
 
 import contextlib
+import functools
 import logging
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -24,6 +25,7 @@ from prefect_tensorflow.serving.versions import Version
 from prefect_tensorflow.spec import Spec, paths
 from prefect_tensorflow.spec.runtime import Attempts
 from prefect_tensorflow.tasks import artifacts, reporting, session
+from prefect_tensorflow.tasks.placement import place_training
 from prefect_tensorflow.training import step as train_step
 
 P = ParamSpec("P")
@@ -71,7 +73,7 @@ def validate(spec: Spec, dataset: Dataset) -> Validation:
 def train(spec: Spec, dataset: Dataset) -> Candidate:
     """Trains a model, from a checkpoint if there is one."""
     with _attempt("train", session.joined(spec)) as run:
-        return train_step.train(run, dataset)
+        return train_step.train(run, dataset, functools.partial(place_training, run, dataset))
 
 
 @_step

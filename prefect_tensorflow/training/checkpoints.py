@@ -68,14 +68,19 @@ class Checkpoints:
     def newest(self) -> Checkpoint | None:
         for step in self._steps():
             try:
-                if stored := self.entry(step).load(_Stored):
-                    state, best = (unpack(file.read(self._workspace)) for file in (stored.state, stored.best_weights))
-                    return Checkpoint(stored.progress, state, best)
+                if checkpoint := self.load(step):
+                    return checkpoint
             except entries.DamagedFileError as damage:
                 log.warning("%s.", damage)
             log.warning("The checkpoint of step %d is damaged or unfinished. Falling back to the one before.", step)
             (self._workspace / self.entry(step).path).remove()
         return None
+
+    def load(self, step: int) -> Checkpoint | None:
+        if not (stored := self.entry(step).load(_Stored)):
+            return None
+        state, best = (unpack(file.read(self._workspace)) for file in (stored.state, stored.best_weights))
+        return Checkpoint(stored.progress, state, best)
 
     def clear(self) -> None:
         self._workspace.check_lease()

@@ -1,20 +1,47 @@
 """Chooses the devices to train on."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import tensorflow as tf
 
 from prefect_tensorflow.errors import InvalidSpecError
+from prefect_tensorflow.models.base import Batch
+from prefect_tensorflow.training.cluster import Member
 
 
 @dataclass(frozen=True)
 class Devices:
     strategy: tf.distribute.Strategy
     kind: str
+    machines: int
 
     def __str__(self) -> str:
-        count = self.strategy.num_replicas_in_sync
-        return self.kind if count == 1 else f"{count} {self.kind}s"
+        devices = self.kind if self.count == 1 else f"{self.count} {self.kind}s"
+        return devices if self.machines == 1 else f"{devices} of {self.machines} machines"
+
+    @property
+    def count(self) -> int:
+        return self.strategy.num_replicas_in_sync
+
+    def feed(self, batches_for: Callable[[range], tf.data.Dataset]) -> Iterator[Batch]:
+        """`batches_for` is given the numbers of this machine's devices, and has a share for each of them in turn."""
+
+        def on_machine(context: tf.distribute.InputContext) -> tf.data.Dataset:
+            own = self.count // self.machines
+            batches = batches_for(range(context.input_pipeline_id * own, (context.input_pipeline_id + 1) * own))
+            # With several devices, the strategy sees to this.
+            is_lone_gpu = self.kind == "GPU" and self.count == 1
+            return batches.apply(tf.data.experimental.prefetch_to_device("GPU:0", 2)) if is_lone_gpu else batches
+
+        return iter(self.strategy.distribute_datasets_from_function(on_machine))
+
+    def agree_on(self, number: int) -> int:
+        """The largest of the numbers that the machines give. All wait here for each other."""
+        if self.machines == 1:
+            return number
+        own = self.strategy.experimental_distribute_values_from_function(lambda _: tf.constant([number], tf.int64))
+        return int(self.strategy.gather(own, axis=0).numpy().max())
 
 
 def choose_devices(wanted: str) -> Devices:
@@ -28,5 +55,7 @@ def choose_devices(wanted: str) -> Devices:
     for gpu in gpus:
         tf.config.experimental.set_memory_growth(gpu, True)
     kind = "GPU" if gpus else "CPU"
+    if member := Member.here():
+        return Devices(tf.distribute.MultiWorkerMirroredStrategy(), kind, member.size)
     names = [device.name for device in tf.config.list_logical_devices(kind)]
-    return Devices(tf.distribute.MirroredStrategy(names) if len(names) > 1 else tf.distribute.get_strategy(), kind)
+    return Devices(tf.distribute.MirroredStrategy(names) if len(names) > 1 else tf.distribute.get_strategy(), kind, 1)

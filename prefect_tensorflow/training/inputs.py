@@ -72,8 +72,13 @@ class Rows:
         return tf.nest.map_structure(lambda *values: tf.concat(values, axis=0), *batches) if batches else None
 
 
-def training_batches(rows: Rows, settings: Train, schedule: Schedule, first_step: int, devices: int) -> tf.data.Dataset:
-    """Endless. A resumed run passes over its epoch's earlier batches without parsing them."""
+def training_batches(
+    rows: Rows, settings: Train, schedule: Schedule, first_step: int, own: range = range(1), devices: int = 1
+) -> tf.data.Dataset:
+    """Endless. A resumed run passes over its epoch's earlier batches without parsing them.
+
+    Every machine finds the same batches, and parses the shares of its `own` among all devices.
+    """
     order = settings.input
     buffer = order.shuffle_records or _SHUFFLED_BYTES // (record_bytes(rows.shards) + _BUFFER_BYTES_OF_A_RECORD) + 1
     first_epoch, done = divmod(first_step, schedule.steps_per_epoch)
@@ -90,7 +95,9 @@ def training_batches(rows: Rows, settings: Train, schedule: Schedule, first_step
         used = shuffled.take(schedule.steps_per_epoch * schedule.batch_size)
         return _bucketed(used, rows, schedule.batch_size, order.bucket_boundaries, seed, skipped)
 
-    return _loaded(tf.data.Dataset.range(first_epoch, 2**31).flat_map(epoch), rows.load, schedule.batch_size, devices)
+    return _loaded(
+        tf.data.Dataset.range(first_epoch, 2**31).flat_map(epoch), rows.load, schedule.batch_size, own, devices
+    )
 
 
 def validation_batches(rows: Rows, settings: Train, batch_size: int) -> tf.data.Dataset:
@@ -98,7 +105,7 @@ def validation_batches(rows: Rows, settings: Train, batch_size: int) -> tf.data.
     handles = tf.data.Dataset.range(len(rows.shards)).interleave(rows.handles, settings.input.cycle_length, 64)
     handles = handles.take(batch_size * (settings.validation.max_steps or 0) or -1)
     batches = _bucketed(handles, rows, batch_size, None, 0, 0) if rows.has_lengths else handles.batch(batch_size)
-    return _loaded(batches, rows.load, batch_size, devices=1)
+    return _loaded(batches, rows.load, batch_size, range(1), devices=1)
 
 
 def _bucketed(
@@ -125,7 +132,7 @@ def _bucketed(
 
 
 def _loaded(
-    batches: tf.data.Dataset, load: Callable[[tf.Tensor], Batch], batch_size: int, devices: int
+    batches: tf.data.Dataset, load: Callable[[tf.Tensor], Batch], batch_size: int, own: range, devices: int
 ) -> tf.data.Dataset:
     """Each device gets an equal share of every batch, filled up with rows that do not count."""
     share = -(-batch_size // devices)
@@ -136,8 +143,8 @@ def _loaded(
         return batch | {"counts": tf.cast(positions < tf.size(handles), tf.float32)}
 
     if devices > 1:
-        own = tf.data.Dataset.range(devices, output_type=tf.int32)
-        batches = batches.flat_map(lambda handles: own.map(lambda device: (handles, device)))
+        numbers = tf.data.Dataset.range(own.start, own.stop, output_type=tf.int32)
+        batches = batches.flat_map(lambda handles: numbers.map(lambda device: (handles, device)))
     options = tf.data.Options()
     options.autotune.enabled = False
     return batches.map(load_share, num_parallel_calls=2, deterministic=True).prefetch(4).with_options(options)

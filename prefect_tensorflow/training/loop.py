@@ -6,7 +6,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import tensorflow as tf
 
@@ -38,8 +38,8 @@ class Loop:
     validation: tf.data.Dataset | None
     save: Callable[[Checkpoint], None]
     hooks: list[TrainingHook]
-    progress: Progress = field(default_factory=Progress)
-    best_weights: Arrays = field(default_factory=list)
+    progress: Progress
+    best_weights: Arrays
 
     def run(self, batches: Iterator[Batch]) -> None:
         """Trains to the end, and saves a last checkpoint."""

@@ -4,6 +4,7 @@ import tempfile
 from pathlib import Path
 
 import keras
+import tensorflow as tf
 
 from prefect_tensorflow.features import records
 from prefect_tensorflow.features.schema import input_names
@@ -45,7 +46,8 @@ def commit_candidate(
     }
     files |= {path: attempt.write(f"model/{path}", content) for path, content in extras.items()}  # type: ignore[arg-type]
     probed = next(iter(shards.records(dataset.shards["test"] or dataset.shards["train"]).batch(_PROBED_ROWS)))
-    probe = Probe.of(probed, learner.predict(network, records.parse(probed, card.columns)))
+    with tf.device("CPU"):  # As in `evaluate`: a search could take another turn by a GPU's rounding.
+        probe = Probe.of(probed, learner.predict(network, records.parse(probed, card.columns)))
     candidate = Candidate(
         entry=entry.path,
         identity=fingerprint_of([entry.fingerprint, [digest_of(weight.tobytes()) for weight in network.get_weights()]]),

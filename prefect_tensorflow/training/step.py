@@ -1,5 +1,7 @@
 """The step `train`."""
 
+import operator
+from collections.abc import Callable
 from typing import Any
 
 from prefect_tensorflow.execution.plugins import inspect_plugins
@@ -9,31 +11,31 @@ from prefect_tensorflow.serving.candidates import Candidate
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.spec.evaluation import Export
 from prefect_tensorflow.spec.training import Train
+from prefect_tensorflow.storage.entries import Entry
 from prefect_tensorflow.storage.records import fingerprint_of, plain
 from prefect_tensorflow.storage.sources import find, identify, without_queries
 
 _WITHOUT_EFFECT = ("steps_per_execution", "checkpoint_every_steps", "checkpoint_every_seconds", "device")
 
 
-def train(run: Run, dataset: Dataset) -> Candidate:
+def train(run: Run, dataset: Dataset, place: Callable[[Callable[[], None]], None] = operator.call) -> Candidate:
+    """`place` is given the function that trains on this machine. It calls that, or has another machine do so."""
     spec, afresh = run.spec, run.starts_afresh("train")
-    weights = _weights_inputs(run, dataset)
+    weights = weights_inputs(run, dataset)
     inputs = {**weights, "export": spec.export.model_copy(update={"keep": Export().keep})}
-    return run.obtain(
-        "train",
-        inputs,
-        Candidate,
-        lambda entry: run.call(
-            work(spec), spec=spec, dataset=dataset, entry=entry, fingerprint=fingerprint_of(weights), afresh=afresh
-        ),
-    )
+
+    def fit(entry: Entry) -> None:
+        arguments = {"dataset": dataset, "entry": entry, "fingerprint": fingerprint_of(weights), "afresh": afresh}
+        place(lambda: run.call(work(spec), spec=spec, **arguments))
+
+    return run.obtain("train", inputs, Candidate, fit)
 
 
 def work(spec: Spec) -> Work:
     return Work("prefect_tensorflow.training.fitting:fit", CPU_ONLY if spec.train.device == "cpu" else {})
 
 
-def _weights_inputs(run: Run, dataset: Dataset) -> dict[str, Any]:
+def weights_inputs(run: Run, dataset: Dataset) -> dict[str, Any]:
     """All that the weights depend on."""
     spec, defaults, sources = run.spec, Train(), inspect_plugins(run).sources_under("model", "train")
     if (backbone := getattr(spec.model, "backbone", None)) and backbone.is_file:

@@ -37,7 +37,7 @@ def build_network(
 class Trainer:
     def __init__(self, learner: Learner, settings: Train, schedule: Schedule, devices: Devices, example: Batch) -> None:
         self._learner, self._settings, self._schedule = learner, settings, schedule
-        self._strategy = devices.strategy
+        self._devices, self._strategy = devices, devices.strategy
         self.network = build_network(learner, example, settings.seed, self._strategy.scope(), settings.mixed_precision)
         with self._strategy.scope():
             self._optimizer = _optimizer(settings, schedule.learning_rate, learner.warmup_steps)
@@ -67,7 +67,15 @@ class Trainer:
 
     def advance(self, batches: Iterator[Batch], steps: int) -> float:
         """Trains, and gives the sum of the steps' losses since `forget_losses`."""
-        return float(self._advance(batches, tf.constant(steps)))
+        return float(self._advance(batches, tf.constant(self._devices.agree_on(steps))))
+
+    def assist(self, batches: Iterator[Batch]) -> None:
+        """Takes each step that the chief takes, until it dismisses this machine."""
+        while steps := self._devices.agree_on(0):
+            self._advance(batches, tf.constant(steps))
+
+    def dismiss(self) -> None:
+        self._devices.agree_on(0)
 
     def forget_losses(self) -> None:
         self._loss_sum.assign(0)

@@ -1,0 +1,37 @@
+"""The step `train` as a flow of its own, so that it can run on another work pool than the rest."""
+
+from typing import Any
+
+from prefect import flow
+from prefect.states import Failed
+
+from prefect_tensorflow.errors import PrefectTensorFlowError, StepFailedError
+from prefect_tensorflow.flows.ending import name_of_run
+from prefect_tensorflow.preprocessing.dataset import Dataset
+from prefect_tensorflow.spec import Spec
+from prefect_tensorflow.tasks import reporting, session
+from prefect_tensorflow.training.step import train
+
+
+@flow(name="train-step", flow_run_name=name_of_run, persist_result=False)
+def training_step_flow(spec: Spec, dataset: str, lease: int, afresh: bool = False) -> Any:
+    """Trains for a run of `training_flow` whose spec sets `steps.train.deployment`. That run gives the parameters.
+
+    Args:
+        spec: That run's spec.
+        dataset: Where its records are, under the root.
+        lease: Its right to write.
+        afresh: Whether to drop earlier checkpoints.
+    """
+    try:
+        run = session.new_run(spec, "train" if afresh else None)
+        run.workspace = run.workspace.but(lease_number=lease)
+        run.workspace.check_lease()
+        if not (records := Dataset.stored_in(dataset, run.workspace)):
+            raise StepFailedError(f"{run.workspace.url} has no records at {dataset}.")
+        reporting.start_progress()
+        train(run, records)
+        reporting.finish_progress()
+    except PrefectTensorFlowError as error:
+        # The name tells the waiting run whether a retry can help.
+        return Failed(name=type(error).__name__, message=str(error), data=error)

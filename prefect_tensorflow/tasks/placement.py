@@ -1,0 +1,81 @@
+"""Where and when a training runs: after a wait for a slot, and here or on another work pool."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from prefect.client.orchestration import get_client
+from prefect.concurrency.sync import concurrency
+from prefect.deployments import run_deployment
+from prefect.exceptions import ObjectNotFound
+from prefect.states import Cancelled, Cancelling
+
+from prefect_tensorflow.errors import InvalidSpecError, StepFailedError, error_named, quoted
+from prefect_tensorflow.execution.children import OUT_OF_TIME
+from prefect_tensorflow.execution.runs import Run
+from prefect_tensorflow.preprocessing.dataset import Dataset
+from prefect_tensorflow.tasks.artifacts import optional
+
+_POLL_SECONDS = 2
+_SLOT_LEASE_SECONDS = 60
+"""A slot whose holder has died is free again after this. Prefect allows no less."""
+
+log = logging.getLogger(__name__)
+
+
+def place_training(run: Run, dataset: Dataset, train_here: Callable[[], None]) -> None:
+    settings = run.spec.steps.train
+    with _slot(settings.concurrency_limit) if settings.concurrency_limit else contextlib.nullcontext():
+        run.start_clock("train")
+        if settings.deployment:
+            _train_in(settings.deployment, run, dataset)
+        else:
+            train_here()
+
+
+@contextlib.contextmanager
+def _slot(limit: str) -> Iterator[None]:
+    try:
+        with get_client(sync_client=True) as client:
+            client.read_global_concurrency_limit_by_name(limit)
+    except ObjectNotFound:
+        advice = "Create it with `prefect gcl create NAME --limit 1`."
+        raise InvalidSpecError(
+            f"steps.train.concurrency_limit: Prefect has no limit {quoted(limit)}. {advice}"
+        ) from None
+    log.info("Waiting for a slot of %s.", quoted(limit))
+    # A server that is away for a moment must not cost a training.
+    with concurrency(limit, lease_duration=_SLOT_LEASE_SECONDS, raise_on_lease_renewal_failure=False):
+        yield
+
+
+def _train_in(deployment: str, run: Run, dataset: Dataset) -> None:
+    parameters = {
+        "spec": run.spec.model_dump(mode="json"),
+        "dataset": dataset.entry,
+        "lease": run.workspace.lease_number,
+        "afresh": run.starts_afresh("train"),
+    }
+    try:
+        started: Any = run_deployment(deployment, parameters=parameters, timeout=0)
+    except ObjectNotFound:
+        advice = "Deploy training_step_flow, as deploy/prefect.yaml does."
+        raise InvalidSpecError(f"steps.train.deployment: Prefect has no {quoted(deployment)}. {advice}") from None
+    log.info("Training in %s.", quoted(deployment))
+    state = started.state
+    with get_client(sync_client=True) as client:
+        try:
+            while not state.is_final():
+                if run.deadline and time.monotonic() > run.deadline:
+                    raise StepFailedError(OUT_OF_TIME)
+                time.sleep(_POLL_SECONDS)
+                with optional("question for the training's state"):
+                    state = client.read_flow_run(started.id).state
+        finally:
+            if not state.is_final():
+                with optional("cancellation"):
+                    client.set_flow_run_state(started.id, Cancelled() if state.is_scheduled() else Cancelling())
+    if not state.is_completed():
+        raise error_named(state.name, state.message or f"Its run in {deployment} ended as {state.name}.")
