@@ -24,8 +24,7 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 bench: $(READY)  ## DATA is the folder of public data sets: see docs/benchmarks.md.
-	$(BIN)/python benchmarks/preprocessing.py
-	$(BIN)/python benchmarks/quality.py $(DATA)
+	for name in speed preprocessing quality sequences; do $(BIN)/python benchmarks/$$name.py $(DATA) || exit; done
 
 docs: $(READY)  ## Write the spec's reference from its models.
 	$(BIN)/python docs/write_reference.py > docs/spec.md

@@ -18,6 +18,8 @@ from prefect_tensorflow.preprocessing.step import preprocess
 from prefect_tensorflow.storage.workspace import Workspace
 from prefect_tensorflow.training.step import train
 
+PEERS = Path(__file__).parent / "peers"
+
 
 def spec_of(root: Path, name: str, **settings) -> Spec:
     return Spec.parse({"name": name, "root": root, **settings}).resolved()

@@ -1,68 +1,65 @@
-"""The CPU time of preprocessing, against pyarrow's bare parse of the same generated CSV file."""
+"""The speed of preprocessing, on generated CSV files."""
 
-import argparse
-import tempfile
+import os
+import subprocess
 import time
-from pathlib import Path
 
-import numpy as np
-import pyarrow as pa
-from harness import spec_of
+import tables
+from harness import PEERS, run_cases, spec_of
 from pyarrow import csv
 
-import prefect_tensorflow.preprocessing.pipeline  # noqa: F401  Imported ahead, since start-up is not measured.
+import prefect_tensorflow.preprocessing.pipeline  # noqa: F401  Imported ahead, for the case that leaves start-up out.
 from prefect_tensorflow.execution.runs import Run
 from prefect_tensorflow.preprocessing.step import preprocess
 from prefect_tensorflow.storage.workspace import Workspace
 
-
-def census(rows, random):
-    """Shaped like Adult: six columns of whole numbers, one of them nearly unique, and nine of categories."""
-    ranges, sizes = (90, 1_500_000, 16, 120, 100, 99), (9, 16, 7, 15, 6, 5, 2, 42)
-    numbers = {f"number_{n}": random.integers(0, top, rows) for n, top in enumerate(ranges)}
-    words = {
-        f"category_{n}": pa.array(f"value-{v}" for v in range(size)).take(random.integers(0, size, rows))
-        for n, size in enumerate(sizes)
-    }
-    return numbers | words
+ROWS, TFX_ROWS, REPEATS = 5_000_000, 100_000, 3
 
 
-def decimals(rows, random):
-    """The worst case: no value repeats, and none fits a 32-bit float."""
-    return {f"number_{n}": random.normal(size=rows).round(6) for n in range(14)}
-
-
-def cpu_seconds(function):
-    started = time.process_time()
+def seconds(clock, function):
+    started = clock()
     function()
-    return time.process_time() - started
+    return clock() - started
 
 
-def measure(table, rows, repeats, folder):
-    random, path = np.random.default_rng(0), folder / "data.csv"
-    columns = table(rows, random) | {"label": pa.array(["no", "yes"]).take(random.integers(0, 2, rows))}
-    csv.write_csv(pa.table(columns), path, csv.WriteOptions(quoting_style="none"))
-    bare, ours = [], []
-    for repeat in range(repeats):
-        spec = spec_of(folder, f"run{repeat}", data={"train": path}, target="label", beam={"workers": 1})
-        run = Run(spec, Workspace.of(spec), in_process=True)
-        bare.append(cpu_seconds(lambda: csv.read_csv(path, csv.ReadOptions(use_threads=False))))
-        bare.append(cpu_seconds(lambda: sum(map(len, csv.open_csv(path, csv.ReadOptions(use_threads=False))))))
-        ours.append(cpu_seconds(lambda run=run: preprocess(run)))
-        assert run.outputs["preprocess"].rows.read == rows
-    # The best of each, and of pyarrow's two ways to read.
-    bare, ours = min(bare), min(ours)
-    print(
-        f"{table.__name__}: pyarrow {bare:.2f} s, preprocess {ours:.2f} s, which is {ours / bare:.1f} times as long "
-        f"and {rows / ours:,.0f} rows a second"
-    )
+def preprocessing(folder, workers, in_process=False):
+    spec = spec_of(folder.parent, "model", data={"train": folder}, target="label", beam={"workers": workers})
+    Workspace.of(spec).folder.remove()
+    return lambda: preprocess(Run(spec, Workspace.of(spec), in_process=in_process))
+
+
+def per_cpu_second(data, root):
+    """The best of three, and of pyarrow's two ways to read."""
+    rates = {}
+    for table in (tables.census, tables.decimals):
+        folder, options = tables.write(table, ROWS, root / table.__name__), csv.ReadOptions(use_threads=False)
+        bare, ours, path = [], [], folder / "0.csv"
+        for _ in range(REPEATS):
+            bare.append(seconds(time.process_time, lambda: csv.read_csv(path, options)))  # noqa: B023
+            bare.append(seconds(time.process_time, lambda: sum(map(len, csv.open_csv(path, options)))))  # noqa: B023
+            ours.append(seconds(time.process_time, preprocessing(folder, 1, in_process=True)))
+        rates[table] = ROWS / min(ours)
+        print(
+            f"{table.__name__}: {rates[table]:,.0f} rows, pyarrow {ROWS / min(bare):,.0f}: {min(ours) / min(bare):.1f}x"
+        )
+    if python := os.environ.get("TFX_PYTHON"):
+        command = [python, PEERS / "tfx_records.py", tables.write(tables.census, TFX_ROWS, root / "few"), root / "tfx"]
+        rate = TFX_ROWS / float(subprocess.check_output(command, stderr=subprocess.DEVNULL).split()[-1])
+        print(f"census: TFX {rate:,.0f} rows; ours is {rates[tables.census] / rate:.0f}x as fast")
+
+
+def workers(data, root):
+    """The whole step, with the start of its processes."""
+    folder = tables.write(tables.census, ROWS, root / "data")
+    one, two = (min(seconds(time.perf_counter, preprocessing(folder, n)) for _ in range(2)) for n in (1, 2))
+    print(f"workers: one {one:.1f} s, two {two:.1f} s: {one / two:.2f}x as fast")
+
+
+def small_files(data, root):
+    folders = (tables.write(tables.census, ROWS, root / f"{files}", files) for files in (1, 1000))
+    one, many = (seconds(time.perf_counter, preprocessing(folder, None)) for folder in folders)
+    print(f"small files: one {one:.1f} s, a thousand {many:.1f} s: {many / one:.1f}x as long")
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=2_000_000)
-    parser.add_argument("--repeats", type=int, default=3)
-    arguments = parser.parse_args()
-    for table in (census, decimals):
-        with tempfile.TemporaryDirectory() as folder:
-            measure(table, arguments.rows, arguments.repeats, Path(folder))
+    run_cases(__doc__, [per_cpu_second, workers, small_files])

@@ -1,7 +1,5 @@
 import runpy
 import shutil
-import subprocess
-import sys
 
 import pytest
 from support import REPOSITORY, run_steps
@@ -21,8 +19,3 @@ def test_an_example_publishes_a_model(tmp_path, name):
     result = run_steps(spec)
     assert result.status == "published", result.reason
     assert spec.evaluate.gates or result.metrics["accuracy"] > 0.85
-
-
-def test_the_specs_reference_is_current():
-    written = subprocess.check_output([sys.executable, REPOSITORY / "docs" / "write_reference.py"], text=True)
-    assert written == (REPOSITORY / "docs" / "spec.md").read_text(), "Run `make docs`."

@@ -11,7 +11,7 @@ from prefect_tensorflow.features import records
 from prefect_tensorflow.features.schema import Column, input_names
 from prefect_tensorflow.features.statistics import POINTS, Merger
 from prefect_tensorflow.preprocessing.cells import Cells
-from prefect_tensorflow.preprocessing.encoding import encode_records
+from prefect_tensorflow.preprocessing.encoding import Encoded
 from prefect_tensorflow.preprocessing.summaries import summarise
 
 TEXT = st.text(min_size=1, max_size=5) | st.integers(120, 20_000).map("x".__mul__)
@@ -37,7 +37,7 @@ def test_tensorflow_reads_exactly_what_was_encoded(tmp_path_factory, rows, name)
         c.name: Cells.of(pa.array(values, kind)) for c, values, kind in zip(columns, by_column, kinds, strict=True)
     }
     path = tmp_path_factory.mktemp("records") / "shard"
-    path.write_bytes(b"".join(chunk.tobytes() for chunk in encode_records(cells)))
+    path.write_bytes(b"".join(chunk.tobytes() for chunk in Encoded(cells).records(np.arange(len(by_column[0])))))
 
     (serialized,) = tf.data.TFRecordDataset(str(path)).batch(100)
     parsed = [values.numpy() for values in records.parse(serialized, columns).values()]

@@ -3,15 +3,16 @@
 from prefect_tensorflow.evaluation import validate_step
 from prefect_tensorflow.evaluation.results import Evaluation, Validation
 from prefect_tensorflow.evaluation.word_metrics import WordTests
+from prefect_tensorflow.execution.children import Work
 from prefect_tensorflow.execution.plugins import inspect_plugins
-from prefect_tensorflow.execution.runs import CPU_ONLY, Run, Work
+from prefect_tensorflow.execution.runs import Run
 from prefect_tensorflow.preprocessing.dataset import Dataset
 from prefect_tensorflow.serving import versions
 from prefect_tensorflow.serving.candidates import Candidate
 from prefect_tensorflow.storage.entries import Entry
 from prefect_tensorflow.storage.records import fingerprint_of
 
-WORK = Work("prefect_tensorflow.evaluation.assessment:assess", CPU_ONLY)
+WORK = Work("prefect_tensorflow.evaluation.assessment:assess")
 
 
 def evaluate(run: Run, dataset: Dataset, candidate: Candidate) -> Evaluation:

@@ -51,7 +51,7 @@ class Written(Outcomes):
     def of_transcriptions(cls, truth: pa.Array, predicted: pa.Array, kind: Tokens) -> Self:
         """`cer` counts the target's tokens, which are characters unless the spec says otherwise."""
         references = [[row] for row in range(len(truth))]
-        tokens, words = (_edits(truth, predicted, unit, references) for unit in (kind, "spaced"))  # type: ignore[arg-type]
+        tokens, words = (_edits(truth, predicted, unit, references) for unit in (kind, "spaced"))
         return cls(np.ones(len(truth)), {"cer": tokens, "wer": words, "exact_match": _matches(tokens)})
 
     def metrics(self, weights: Floats) -> Metrics:

@@ -9,8 +9,9 @@ from prefect_tensorflow.evaluation.gates import obstacle_to_scoring
 from prefect_tensorflow.evaluation.requirements import require_usable
 from prefect_tensorflow.evaluation.results import Validation
 from prefect_tensorflow.evaluation.word_metrics import WordTests
+from prefect_tensorflow.execution.children import Work
 from prefect_tensorflow.execution.plugins import inspect_plugins
-from prefect_tensorflow.execution.runs import CPU_ONLY, Run, Work
+from prefect_tensorflow.execution.runs import Run
 from prefect_tensorflow.features.plan import FeaturePlan, plan_features
 from prefect_tensorflow.features.statistics import Statistics
 from prefect_tensorflow.preprocessing.dataset import Dataset
@@ -23,7 +24,7 @@ from prefect_tensorflow.storage.entries import DamagedFileError, Entry
 from prefect_tensorflow.storage.records import plain
 from prefect_tensorflow.storage.sources import without_queries
 
-_LABEL_CHECK = Work("prefect_tensorflow.evaluation.label_check:skills", CPU_ONLY)
+_LABEL_CHECK = Work("prefect_tensorflow.evaluation.label_check:skills")
 _REPORT = Work("prefect_tensorflow.evaluation.report.page:report_on_data")
 _FILES_THAT_SHOW_MOVEMENT = 6
 

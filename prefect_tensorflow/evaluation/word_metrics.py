@@ -1,6 +1,7 @@
 """Metrics of word vectors: the loss on held-out text, and scores on lists of word pairs and analogies."""
 
 import logging
+import statistics
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -98,8 +99,8 @@ def _entries(url: str | None, options: StorageOptions, words: int, form: str) ->
 
 def _spearman(pairs: Floats, vectors: npt.NDArray[np.float32]) -> float | None:
     first, second = pairs[:, :2].astype(int).T
-    ranks = [_ranks(values) for values in (pairs[:, 2], (vectors[first] * vectors[second]).sum(axis=1))]
-    return float(np.corrcoef(ranks)[0, 1]) if np.ptp(ranks, axis=1).all() else None
+    ranks = [_ranks(values).tolist() for values in (pairs[:, 2], (vectors[first] * vectors[second]).sum(axis=1))]
+    return statistics.correlation(*ranks) if np.ptp(ranks, axis=1).all() else None
 
 
 def _ranks(values: Floats) -> Floats:

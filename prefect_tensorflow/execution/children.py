@@ -16,6 +16,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -33,20 +34,49 @@ _SCRATCH_PREFIX = "prefect-tf-"
 _ENVIRONMENT = {"KERAS_BACKEND": "tensorflow", "TF_CPP_MIN_LOG_LEVEL": "2", "MPLBACKEND": "agg", "PYTHONUTF8": "1"}
 
 
+@dataclass(frozen=True)
+class Work:
+    """A function that is named and not imported, so that this process stays free of TensorFlow and Beam."""
+
+    function: str
+    uses_gpu: bool = False
+
+
+_waiting: dict[Work, "Child"] = {}
+
+
+def start_ahead(*works: Work) -> None:
+    """Imports take seconds, and can pass while this process does something else."""
+    for work in works:
+        if work not in _waiting:
+            _waiting[work] = Child(work)
+
+
+def child_for(work: Work) -> "Child":
+    return _waiting.pop(work, None) or Child(work)
+
+
+def dismiss_waiting() -> None:
+    with contextlib.suppress(KeyError):
+        while True:
+            _waiting.popitem()[1].end()
+
+
 class Child:
     """A process that imports its function at once, and calls it when asked."""
 
-    def __init__(self, function: str, environment: Mapping[str, str]) -> None:
+    def __init__(self, work: Work) -> None:
         _remove_orphaned_scratch()
         self._scratch = Path(tempfile.mkdtemp(prefix=f"{_SCRATCH_PREFIX}{os.getpid()}-"))
         self._events, writing_end = os.pipe()
         # The child must find the user's modules wherever this process does.
         import_path = os.pathsep.join(os.path.abspath(folder) for folder in sys.path)
         own = {"TMPDIR": str(self._scratch), "PYTHONPATH": import_path}
+        own |= {} if work.uses_gpu else {"CUDA_VISIBLE_DEVICES": "-1"}
         with open(self._scratch / "output", "wb") as output:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", _MAIN, function, str(writing_end), self._scratch],
-                env={**os.environ, **_ENVIRONMENT, **environment, **own},
+                [sys.executable, "-P", "-m", _MAIN, work.function, str(writing_end), self._scratch],
+                env={**os.environ, **_ENVIRONMENT, **own},
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,

@@ -15,7 +15,8 @@ from typing import Any
 
 from prefect_tensorflow import plugins
 from prefect_tensorflow.errors import InvalidSpecError, PrefectTensorFlowError, quoted, suggestion
-from prefect_tensorflow.execution.runs import CPU_ONLY, Run, Work
+from prefect_tensorflow.execution.children import Work
+from prefect_tensorflow.execution.runs import Run
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.spec.custom import Custom
 from prefect_tensorflow.spec.evaluation import METRICS
@@ -23,7 +24,7 @@ from prefect_tensorflow.storage.entries import Entry
 from prefect_tensorflow.storage.locations import stamp_of
 from prefect_tensorflow.storage.records import Record, digest_of, fingerprint_of
 
-_CHECK = Work("prefect_tensorflow.execution.plugins:check", CPU_ONLY)
+_CHECK = Work("prefect_tensorflow.execution.plugins:check")
 
 _IMPORT = re.compile(r"^\s*(?:from|import)\s+(\w[\w.]*)", re.MULTILINE)
 

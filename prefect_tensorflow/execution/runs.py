@@ -1,11 +1,12 @@
 """One run of the steps: it holds the lease, reuses stored work, and does the rest in child processes."""
 
 import contextlib
+import itertools
 import logging
 import pkgutil
 import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Literal, TypeVar
@@ -13,7 +14,8 @@ from typing import Any, Literal, TypeVar
 from pydantic_core import to_jsonable_python
 
 from prefect_tensorflow.errors import RejectedError, StepFailedError, listed
-from prefect_tensorflow.execution.children import Child
+from prefect_tensorflow.execution import children
+from prefect_tensorflow.execution.children import Work
 from prefect_tensorflow.spec import STEPS, Spec, StepName
 from prefect_tensorflow.storage import entries, lease
 from prefect_tensorflow.storage.entries import Entry, Manifest
@@ -21,7 +23,6 @@ from prefect_tensorflow.storage.records import Document, Record
 from prefect_tensorflow.storage.workspace import Workspace
 
 StepStatus = Literal["ran", "reused", "failed", "not_run"]
-CPU_ONLY = {"CUDA_VISIBLE_DEVICES": "-1"}
 
 R = TypeVar("R", bound=Record)
 log = logging.getLogger(__name__)
@@ -37,14 +38,6 @@ def latest_path(step: str) -> str:
     return f"{entries.FOLDER}/{step}/latest.json"
 
 
-@dataclass(frozen=True)
-class Work:
-    """A function that is named and not imported, so that this process stays free of TensorFlow and Beam."""
-
-    function: str
-    environment: Mapping[str, str] = field(default_factory=dict)
-
-
 @dataclass
 class Run:
     spec: Spec
@@ -53,6 +46,8 @@ class Run:
     """This step and those after it are done again, even if their results are stored."""
     in_process: bool = False
     """For tests and profiles: no child processes."""
+    plan: Sequence[Work] = ()
+    """Works in their order. When one is called, the process of the next is started."""
     id: str = field(default_factory=lambda: f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}-{uuid.uuid4().hex[:4]}")
     statuses: dict[StepName, StepStatus] = field(default_factory=lambda: dict.fromkeys(STEPS, "not_run"))
     outputs: dict[str, Any] = field(default_factory=dict)
@@ -66,7 +61,10 @@ class Run:
         """Holds the workspace's lease."""
         with lease.hold(self.workspace / lease.FOLDER) as number:
             self.workspace = self.workspace.but(lease_number=number)
-            yield
+            try:
+                yield
+            finally:
+                children.dismiss_waiting()
 
     @contextlib.contextmanager
     def attempting(self, step: str) -> Iterator[None]:
@@ -123,7 +121,9 @@ class Run:
         """Calls a heavy function, and gives its result as JSON data."""
         if self.in_process:
             return to_jsonable_python(pkgutil.resolve_name(work.function)(**arguments))
-        return Child(work.function, work.environment).call(arguments, self.deadline)
+        child = children.child_for(work)
+        children.start_ahead(*(later for earlier, later in itertools.pairwise(self.plan) if earlier == work))
+        return child.call(arguments, self.deadline)
 
     def _reason(self, step: StepName, entry: Entry, latest: Latest | None) -> str:
         if self.is_forced(step):

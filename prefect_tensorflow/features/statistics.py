@@ -62,7 +62,7 @@ class Numbers(Record):
         bounds = {"minimum": points[0], "maximum": points[-1], "whole": bool((points == np.floor(points)).all())}
         if len(points) > POINTS:
             chosen = _quantiles(points, weights, (np.arange(POINTS) + 0.5) / POINTS)
-            points, repeats = np.unique(chosen, return_counts=True)
+            points, repeats = _run_lengths(chosen)
             weights = repeats * count / POINTS
         shape = {"mean": mean, "deviation": deviation, "points": points.tolist(), "weights": weights.tolist()}
         return cls(count=count, distinct=distinct, **bounds, **shape)
@@ -179,7 +179,7 @@ def _add_up(values: Floats, weights: npt.NDArray[np.number]) -> tuple[Floats, Fl
 
 def _run_lengths(ordered: Floats) -> tuple[Floats, Floats]:
     starts = _run_starts(ordered)
-    return ordered[starts], np.diff(starts, append=len(ordered)).astype(np.float64)
+    return ordered[starts], (np.append(starts[1:], len(ordered)) - starts).astype(np.float64)
 
 
 def _run_starts(ordered: Floats) -> npt.NDArray[np.intp]:
@@ -189,8 +189,8 @@ def _run_starts(ordered: Floats) -> npt.NDArray[np.intp]:
 def _moments(means: Floats, weights: Floats, deviations: Floats | float) -> tuple[float, float]:
     """The mean and standard deviation of a mixture. Scaled first, so that no square overflows."""
     scale = 2.0 ** (math.frexp(max(np.abs(means).max(), np.max(deviations)))[1] - 1)
-    mean = np.average(means / scale, weights=weights)
-    variance = np.average((means / scale - mean) ** 2 + (deviations / scale) ** 2, weights=weights)
+    mean = (means / scale * weights).sum() / weights.sum()
+    variance = (((means / scale - mean) ** 2 + (deviations / scale) ** 2) * weights).sum() / weights.sum()
     return float(mean * scale), math.sqrt(variance) * scale
 
 

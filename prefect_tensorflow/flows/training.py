@@ -4,6 +4,7 @@ from prefect import flow
 
 from prefect_tensorflow.errors import PrefectTensorFlowError
 from prefect_tensorflow.flows.ending import conclude, name_of_run
+from prefect_tensorflow.flows.plan import plan_for
 from prefect_tensorflow.flows.result import RunResult
 from prefect_tensorflow.spec import Spec, StepName
 from prefect_tensorflow.tasks import session
@@ -22,6 +23,7 @@ def training_flow(spec: Spec, until: StepName | None = None, force: StepName | N
     run = None
     try:
         run = session.new_run(spec, force)
+        run.plan = plan_for(spec, until)
         with session.writing(run):
             _chain(run.spec, until)
     except PrefectTensorFlowError as error:

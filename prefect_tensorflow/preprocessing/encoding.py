@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from prefect_tensorflow.features.schema import exact_key
 from prefect_tensorflow.preprocessing import framing
-from prefect_tensorflow.preprocessing.cells import Cells, is_list, list_lengths, offsets_and_bytes
+from prefect_tensorflow.preprocessing.cells import Cells, Indices, is_list, list_lengths, offsets_and_bytes
 from prefect_tensorflow.preprocessing.values.timestamps import to_iso
 
 _BYTES = pa.large_binary()
@@ -27,21 +27,26 @@ _BYTES_LIST, _FLOAT_LIST = _FIRST_FIELD, _SECOND_FIELD
 Lengths = npt.NDArray[np.int64]
 
 
-def encode_records(columns: Mapping[str, Cells]) -> Iterator[npt.NDArray[np.uint8]]:
-    """The bytes of a TFRecord file with one record for each row, in chunks."""
-    encoded = [_encode_column(name, cells.compacted()) for name, cells in columns.items()]
-    pool = pa.concat_arrays([entries.values for entries in encoded])
-    starts = np.cumsum([0, *(len(entries.values) for entries in encoded)])
-    # Picking each row's entries from one pool lays them end to end, which is all that joining them takes.
-    picks = np.stack([entries.codes + start for entries, start in zip(encoded, starts, strict=False)])
-    step = max(_CHUNK_CELLS // len(encoded), 1)
-    for start in range(0, picks.shape[1], step):
-        offsets, data = offsets_and_bytes(pool.take(picks[:, start : start + step].T.ravel()))
-        features = _from_buffer(offsets[:: len(encoded)], data)
-        examples = _length_prefixed(features)
-        checksums = framing.checksums(examples.to_numpy(zero_copy_only=False).tolist())
-        trailers = _from_buffer(np.arange(len(examples) + 1) * 4, checksums)
-        yield offsets_and_bytes(_join(_by_length(_lengths(examples), framing.header), examples, trailers))[1]
+class Encoded:
+    """A batch in which each distinct value is encoded once, whichever splits its rows go to."""
+
+    def __init__(self, columns: Mapping[str, Cells]) -> None:
+        encoded = [_encode_column(name, cells.compacted()) for name, cells in columns.items()]
+        self._pool = pa.concat_arrays([entries.values for entries in encoded])
+        starts = np.cumsum([0, *(len(entries.values) for entries in encoded)])
+        self._picks = np.stack([entries.codes + start for entries, start in zip(encoded, starts, strict=False)])
+
+    def records(self, rows: Indices) -> Iterator[npt.NDArray[np.uint8]]:
+        """The bytes of a TFRecord file with one record for each of these rows, in chunks."""
+        width = len(self._picks)
+        step = max(_CHUNK_CELLS // width, 1)
+        for start in range(0, len(rows), step):
+            # Picking each row's entries from one pool lays them end to end, which is all that joining them takes.
+            offsets, data = offsets_and_bytes(self._pool.take(self._picks.T[rows[start : start + step]].ravel()))
+            examples = _length_prefixed(_from_buffer(offsets[::width], data))
+            checksums = framing.checksums(examples.to_numpy(zero_copy_only=False).tolist())
+            trailers = _from_buffer(np.arange(len(examples) + 1) * 4, checksums)
+            yield offsets_and_bytes(_join(_by_length(_lengths(examples), framing.header), examples, trailers))[1]
 
 
 def _encode_column(name: str, cells: Cells) -> Cells:

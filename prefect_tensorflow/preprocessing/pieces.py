@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
@@ -15,7 +16,7 @@ from prefect_tensorflow.features.statistics import Merger, StatisticsByPart
 from prefect_tensorflow.preprocessing.cells import Cells
 from prefect_tensorflow.preprocessing.conversion import Converter, DecimalHabits, Fit, Rows
 from prefect_tensorflow.preprocessing.dataset import Shard
-from prefect_tensorflow.preprocessing.encoding import encode_records
+from prefect_tensorflow.preprocessing.encoding import Encoded
 from prefect_tensorflow.preprocessing.readers import blaming, open_reader
 from prefect_tensorflow.preprocessing.readers.base import Rejection, Span
 from prefect_tensorflow.preprocessing.readers.compression import suffix_of
@@ -126,8 +127,7 @@ def process(piece: Piece, recipe: Recipe, workspace: Workspace) -> None:
             unlabelled += int((~labelled & ~rows.rejected).sum())
             rejections += sorted(rows.rejections)
             kept = np.flatnonzero(labelled & ~rows.rejected)
-            for label, members in _parts(rows, kept, position, piece.role, recipe, converter):
-                writer.add(label, {name: cells.take(members) for name, cells in rows.cells.items()})
+            writer.add(rows.cells, _parts(rows, kept, position, piece.role, recipe, converter))
             position += len(rows.lines)
     writer.flush()
     statistics = StatisticsByPart(parts={label: merger.total() for label, merger in writer.statistics.items()})
@@ -195,15 +195,20 @@ class _ShardWriter:
         self._open: dict[str, _OpenShard] = {}
         self._buffered = 0
 
-    def add(self, label: str, columns: dict[str, Cells]) -> None:
-        statistics = summarise(self._recipe.layout.columns, columns, self._recipe.capacity)
-        self.statistics[label].add(statistics)
+    def add(self, columns: dict[str, Cells], parts: list[tuple[str, np.ndarray]]) -> None:
+        encoded = Encoded(columns)
+        for label, members in parts:
+            own = {name: cells.take(members) for name, cells in columns.items()}
+            self.statistics[label].add(summarise(self._recipe.layout.columns, own, self._recipe.capacity))
+            self._append(label, len(members), encoded.records(members))
+
+    def _append(self, label: str, rows: int, records: Iterable[np.ndarray]) -> None:
         if label not in self._open:
             is_gzip = self._recipe.compression == "gzip"
             self._open[label] = _OpenShard(isal_zlib.compressobj(1, wbits=_GZIP_WINDOW) if is_gzip else None)
         shard = self._open[label]
-        shard.rows += statistics.rows
-        for data in encode_records(columns):
+        shard.rows += rows
+        for data in records:
             shard.chunks.append(shard.compressor.compress(data) if shard.compressor else data.tobytes())
             shard.unpacked_bytes += len(data)
             self._buffered += len(shard.chunks[-1])

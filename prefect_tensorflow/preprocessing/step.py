@@ -3,8 +3,9 @@
 import itertools
 
 from prefect_tensorflow.errors import InvalidDataError, InvalidSpecError, quoted
+from prefect_tensorflow.execution.children import Work
 from prefect_tensorflow.execution.plugins import inspect_plugins
-from prefect_tensorflow.execution.runs import CPU_ONLY, Run, Work
+from prefect_tensorflow.execution.runs import Run
 from prefect_tensorflow.preprocessing.dataset import Dataset, SourceFile
 from prefect_tensorflow.preprocessing.sequence_columns import Vocabularies, read_vocabularies
 from prefect_tensorflow.preprocessing.survey import Survey, declared_type, named_columns
@@ -16,7 +17,7 @@ from prefect_tensorflow.storage.records import fingerprint_of
 from prefect_tensorflow.storage.sources import Source
 from prefect_tensorflow.storage.workspace import Workspace
 
-WORK = Work("prefect_tensorflow.preprocessing.pipeline:preprocess", CPU_ONLY)
+WORK = Work("prefect_tensorflow.preprocessing.pipeline:preprocess")
 _LEAST_CAPACITY = 20_000
 
 

@@ -1,5 +1,6 @@
 """Statistics of one batch of rows."""
 
+from collections import Counter
 from collections.abc import Mapping
 
 import numpy as np
@@ -13,6 +14,8 @@ from prefect_tensorflow.preprocessing.values import sequences
 from prefect_tensorflow.preprocessing.values.timestamps import to_seconds
 
 _SAMPLED_ELEMENTS = 100_000
+_FEW_VALUES = 100
+"""Python counts these before Arrow has started."""
 
 
 def summarise(columns: list[Column], rows: Mapping[str, Cells], capacity: int) -> Statistics:
@@ -23,8 +26,10 @@ def summarise(columns: list[Column], rows: Mapping[str, Cells], capacity: int) -
 
 def _summarise_column(column: Column, cells: Cells, capacity: int) -> ColumnStatistics:
     counts = cells.counts()
-    present = (counts > 0) & mask(cells.values.is_valid())
-    values, counts = cells.values.filter(present), counts[present]
+    values = cells.values
+    if values.null_count or not counts.all():
+        present = (counts > 0) & mask(values.is_valid())
+        values, counts = values.filter(present), counts[present]
     missing = len(cells.codes) - int(counts.sum())
     if column.type == "category":
         return ColumnStatistics(missing=missing, counts=_count(values, counts, capacity))
@@ -41,13 +46,17 @@ def _summarise_column(column: Column, cells: Cells, capacity: int) -> ColumnStat
 
 
 def _count(values: pa.Array, counts: np.ndarray, capacity: int) -> Counts:
-    distinct = pc.dictionary_encode(values)
-    totals = np.bincount(distinct.indices.to_numpy(), counts, len(distinct.dictionary)).astype(np.int64)
-    table = pa.table({"value": distinct.dictionary, "count": totals})
-    if len(table) > capacity:
-        table = table.take(pc.select_k_unstable(table, capacity, [("count", "descending"), ("value", "ascending")]))
-    top = dict(zip(table["value"].to_pylist(), table["count"].to_pylist(), strict=True))
-    return Counts.of(top, int(counts.sum()), capacity)
+    if len(values) > _FEW_VALUES:
+        distinct = pc.dictionary_encode(values)
+        totals = np.bincount(distinct.indices.to_numpy(), counts, len(distinct.dictionary)).astype(np.int64)
+        table = pa.table({"value": distinct.dictionary, "count": totals})
+        if len(table) > capacity:
+            table = table.take(pc.select_k_unstable(table, capacity, [("count", "descending"), ("value", "ascending")]))
+        return Counts.of(dict(zip(*table.to_pydict().values(), strict=True)), int(counts.sum()), capacity)
+    top: Counter[str] = Counter()
+    for value, count in zip(values.to_pylist(), counts.tolist(), strict=True):
+        top[value] += count
+    return Counts.of(top, top.total(), capacity)
 
 
 def _elements(vectors: pa.Array, counts: np.ndarray) -> Numbers | None:

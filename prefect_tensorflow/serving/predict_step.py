@@ -1,14 +1,15 @@
 """Scores files with the current model. It only reads the model, so it needs no lease and runs beside a training."""
 
 from prefect_tensorflow.errors import InvalidDataError, InvalidSpecError
-from prefect_tensorflow.execution.runs import CPU_ONLY, Run, Work
+from prefect_tensorflow.execution.children import Work
+from prefect_tensorflow.execution.runs import Run
 from prefect_tensorflow.serving import versions
 from prefect_tensorflow.serving.tables import writer_for
 from prefect_tensorflow.storage import sources
 from prefect_tensorflow.storage.records import Record
 
 FOLDER = "predicting"
-_WORK = Work("prefect_tensorflow.serving.prediction:predict_files", CPU_ONLY)
+_WORK = Work("prefect_tensorflow.serving.prediction:predict_files")
 
 
 class PredictionResult(Record):

@@ -23,7 +23,7 @@ def save_model(learner: Learner, network: keras.Model, card: Card, folder: Path)
 
         return tf.function(from_columns, autograph=False).get_concrete_function(specs)
 
-    functions = {"serving_default": functools.partial(learner.predict, network), **learner.signatures(network)}
+    functions = learner.signatures(network) | {"serving_default": functools.partial(learner.predict, network)}
     signatures = {name: traced(function) for name, function in functions.items()}
 
     def from_examples(examples_bytes: tf.Tensor) -> Outputs:

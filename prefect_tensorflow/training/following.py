@@ -4,7 +4,8 @@ import logging
 import time
 
 from prefect_tensorflow.errors import InvalidSpecError, PrefectTensorFlowError, StepFailedError
-from prefect_tensorflow.execution.runs import Run, Work
+from prefect_tensorflow.execution.children import Work
+from prefect_tensorflow.execution.runs import Run
 from prefect_tensorflow.preprocessing.dataset import Dataset
 from prefect_tensorflow.storage import lease
 from prefect_tensorflow.storage.records import fingerprint_of
@@ -17,7 +18,8 @@ log = logging.getLogger(__name__)
 def follow(run: Run, member: Member) -> bool:
     """Joins each attempt at training until the chief's run ends. False if that run had no need of one."""
     log.info("Machine %d of %d is waiting for the chief.", member.rank, member.size)
-    workspace, tried = run.workspace, set()
+    workspace = run.workspace
+    tried: set[str] = set()
     failure: StepFailedError | None = None
     seen, last_sign = lease.newest(workspace / lease.FOLDER), time.monotonic()
     while time.monotonic() - last_sign < cluster.PATIENCE_SECONDS:
@@ -50,5 +52,5 @@ def _join(run: Run, member: Member, job: Job) -> None:
         raise InvalidSpecError("This machine's spec or plug-ins are not the chief's. Give all machines the same.")
     if not job.join(member, run.workspace):
         raise StepFailedError("This machine was restarted in the middle of it.")
-    work = Work("prefect_tensorflow.training.fitting:assist", step.work(run.spec).environment)
+    work = Work("prefect_tensorflow.training.fitting:assist", step.work(run.spec).uses_gpu)
     run.call(work, spec=run.spec, dataset=dataset, workspace=run.workspace, job=job)

@@ -4,8 +4,9 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from prefect_tensorflow.execution.children import Work
 from prefect_tensorflow.execution.plugins import inspect_plugins
-from prefect_tensorflow.execution.runs import CPU_ONLY, Run, Work
+from prefect_tensorflow.execution.runs import Run
 from prefect_tensorflow.preprocessing.dataset import Dataset
 from prefect_tensorflow.serving.candidates import Candidate
 from prefect_tensorflow.spec import Spec
@@ -32,7 +33,7 @@ def train(run: Run, dataset: Dataset, place: Callable[[Callable[[], None]], None
 
 
 def work(spec: Spec) -> Work:
-    return Work("prefect_tensorflow.training.fitting:fit", CPU_ONLY if spec.train.device == "cpu" else {})
+    return Work("prefect_tensorflow.training.fitting:fit", uses_gpu=spec.train.device != "cpu")
 
 
 def weights_inputs(run: Run, dataset: Dataset) -> dict[str, Any]:

@@ -50,7 +50,7 @@ class DelimitedReader(TextReader):
         self.names = header.names
         self.notes += header.notes
         self._types = {str(index): _DISTINCT_TEXT for index in range(len(self.names))}
-        start = sum(map(len, sample.splitlines(keepends=True)[: header.line - 1]))
+        start = sum(map(len, sample.splitlines(keepends=True)[: header.line - 1])) if header.line > 1 else 0
         if header.is_in_file:
             start += len(next(self.grammar.rows(sample[start:])).data)
         self._first_row = Span(start=start, first_line=count_lines(sample[:start]) + 1)
@@ -213,7 +213,7 @@ def _first_rows(sample: bytes, grammar: Grammar, request: Request) -> Rows:
     for row in itertools.islice(grammar.rows(sample), _SNIFFED_ROWS + (request.reading.skip_rows or 0)):
         if line > (request.reading.skip_rows or 0) and not _EXCEL_HINT.match(row.data):
             rows[line] = grammar.texts(row.data) if row.is_well_quoted else [row.data.decode(errors="replace").strip()]
-        line += count_lines(row.data)
+        line += len(row.data.splitlines())
     return rows
 
 

@@ -58,7 +58,7 @@ class Grammar:
     def rows(self, data: bytes) -> Iterator[Row]:
         """`data` ends with a line end."""
         if not self.has_quotes(data):
-            yield from (Row(line, True) for line in data.splitlines(keepends=True))
+            yield from (Row(line[0], True) for line in _LINE.finditer(data))
             return
         position = 0
         while position < len(data):
@@ -75,6 +75,8 @@ class Grammar:
         return [cell.strip(b" ") if cell.lstrip(b" ").startswith(self._quote) else cell for cell in cells]
 
     def texts(self, row: bytes) -> list[str]:
+        if not self.has_quotes(row):
+            return list(map(str.strip, row.decode(errors="replace").split(self.delimiter.decode())))
         mark = self._quote
         unquoted = (c[1:-1].replace(mark * 2, mark) if c.startswith(mark) else c for c in self.cells(row))
         return [cell.decode(errors="replace").strip() for cell in unquoted]

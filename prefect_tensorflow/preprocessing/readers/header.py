@@ -67,6 +67,8 @@ def _first_table_row(rows: Rows, request: Request) -> int:
     candidates = [line for line in top if is_table_row(line)] or top
     if request.reading.columns:
         return candidates[0]
+    if request.wanted and request.wanted.issubset(rows[candidates[0]]):
+        return candidates[0]
     named = max(candidates, key=lambda line: _known_names(rows[line], request))
     if _known_names(rows[named], request):
         return named
