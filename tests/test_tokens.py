@@ -67,7 +67,7 @@ def test_empty_and_long_sequences_are_rejected_and_counted(tmp_path):
 
 def test_rows_with_one_source_share_a_split(tmp_path):
     write_csv(tmp_path / "data.csv", {"from": [f"w{n // 4}" for n in range(800)], "to": ["x"] * 800, "n": range(800)})
-    dataset = output_of("preprocess", translating(tmp_path, data__split={}))
+    dataset = output_of("preprocess", translating(tmp_path, data__split={}, key="n"))
     assert dataset.rows.test > 0
     assert dataset.rows.test % 4 == dataset.rows.validation % 4 == 0
 
@@ -99,6 +99,13 @@ def test_a_vocabulary_file_spells_integer_labels_and_its_change_is_noticed(tmp_p
     for letters, labels in (("x\ny\n \n", ["x y", "y"]), ("p\nq\nr\ns\n", ["prq", "q", "sp"])):
         (tmp_path / "letters.txt").write_text(letters)
         assert stored(spec, "to") == labels
+
+
+def test_a_vocabulary_file_keeps_tokens_of_several_letters_and_tells_what_it_lacks(tmp_path):
+    write_csv(tmp_path / "data.csv", {"from": ["chike", "cat"], "to": ["tʃ aɪ k", "k æ t"]})
+    (tmp_path / "phones.txt").write_text("k\nt\ns\ntʃ\naɪ\n")
+    spec = translating(tmp_path, features=[{"column": "to", "type": "sequence", "vocabulary": "phones.txt"}])
+    assert 'has 1 of 6 that its vocabulary lacks, such as "æ"' in run_steps(spec, "validate").notes[-1]
 
 
 def test_a_label_that_needs_more_frames_than_its_image_has_is_rejected(tmp_path):

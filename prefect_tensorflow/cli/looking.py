@@ -12,9 +12,11 @@ from prefect_tensorflow.errors import quoted
 from prefect_tensorflow.preprocessing import inspection
 from prefect_tensorflow.preprocessing.survey import resolve_schema
 from prefect_tensorflow.spec import Spec, loading
+from prefect_tensorflow.spec.models import DnnModel
 from prefect_tensorflow.storage.records import plain
 from prefect_tensorflow.storage.sources import without_query
 
+_GATES = {"regression": "{metric: r2, min: 0.5}", "classification": "{metric: accuracy, min: 0.8}"}
 _ADVICE = """
 # All that follows is optional.
 # key: id                  # passed through to predictions, never a feature
@@ -59,9 +61,14 @@ def init(arguments: argparse.Namespace) -> Outcome:
         "data:",
         *(f"  {key}: {_yaml(value)}" for key, value in plain(spec.data).items()),
         f"target: {_yaml(spec.target)}",
-        f"task: {schema.task}",
-        _ADVICE % ("{metric: r2, min: 0.5}" if schema.task == "regression" else "{metric: accuracy, min: 0.8}"),
-        *(f"#   - {{column: {_yaml(c.name)}, type: {c.type}}}" for c in schema.columns if c.name != spec.target),
+        *([] if spec.sequence_task else [f"task: {schema.task}"]),
+        *([f"model: {_yaml(plain(spec.model))}"] if spec.model != DnnModel() else []),
+        _ADVICE % _GATES.get(schema.task, "{metric: exact_match, min: 0.5}"),
+        *(
+            f"#   - {{column: {_yaml(c.name)}, type: {c.type}}}"
+            for c in schema.columns
+            if c.name != spec.target and not c.is_spare
+        ),
     ]
     return {}, "\n".join(lines)
 

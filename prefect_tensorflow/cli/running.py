@@ -11,7 +11,7 @@ from prefect_tensorflow.cli.arguments import Outcome
 from prefect_tensorflow.errors import PrefectTensorFlowError, StepFailedError, listed
 from prefect_tensorflow.evaluation.metrics import shown
 from prefect_tensorflow.execution import children
-from prefect_tensorflow.flows.plan import plan_for
+from prefect_tensorflow.execution.importing import quick_imports
 from prefect_tensorflow.flows.result import RunResult
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.training.cluster import Member
@@ -30,10 +30,12 @@ def run(arguments: argparse.Namespace) -> Outcome:
         spec = Spec.load(arguments.spec, arguments.set)
         if (member := Member.here()) and member.rank:
             return _follow(spec, member)
-        # Prefect's import leaves a core idle for as long as one child takes, and its temporary server for another.
-        children.start_ahead(*plan_for(spec, arguments.until)[: 1 if os.environ.get("PREFECT_API_URL") else 2])
-        _start_prefect()
-        from prefect_tensorflow.flows.training import training_flow
+        from prefect_tensorflow.flows.plan import plan_for
+
+        children.start_ahead(*plan_for(spec, arguments.until)[:2])  # They import while Prefect starts.
+        with quick_imports():
+            _start_prefect()
+            from prefect_tensorflow.flows.training import training_flow
 
         result = training_flow(spec, arguments.until, arguments.force)
     except PrefectTensorFlowError as error:

@@ -34,11 +34,13 @@ from prefect_tensorflow.serving.versions import Version
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.spec.evaluation import Evaluate
 from prefect_tensorflow.storage.entries import DamagedFileError, Entry
+from prefect_tensorflow.storage.records import plain
 from prefect_tensorflow.storage.workspace import Workspace
 from prefect_tensorflow.training.shards import Shards
 
 _SHUFFLED_ROWS = 2000
 _MOST_SHUFFLED_COLUMNS = 100
+_WHAT_DECIDES_PAIRS = ("vocab_size", "min_count", "skip_window", "num_skips", "subsample")
 
 
 @dataclass
@@ -63,7 +65,7 @@ def assess(
     workspace, layout, settings = entry.workspace, dataset.layout, spec.evaluate
     scorer = Scorer(candidate.card, candidate.files, workspace)
     candidate.probe.load(workspace, Probe).check(scorer)
-    rival, comparison = _rival(current, dataset, workspace)
+    rival, comparison = _rival(current, spec, dataset, workspace)
     scorers = [scorer, rival] if rival else [scorer]
     shards = Shards(dataset, workspace)
     with shards.reading(), plugins.blaming():
@@ -121,12 +123,13 @@ def _measure(
     truth, weights = truth_in(scored.columns, cards[0]), scored.weights
     guesses = trivial_outputs(cards[0], dataset.load_statistics(workspace)["train"], scored.outputs[0])
     models = list(zip([cards[0], *cards], [guesses, *scored.outputs], strict=True))
-    plain = [outcomes_of(card, scored.columns, outputs, settings.positive_label) for card, outputs in models]
-    for outcomes, metrics in zip(plain[1:], of_vectors, strict=False):
+    built_in = [outcomes_of(card, scored.columns, outputs, settings.positive_label) for card, outputs in models]
+    for outcomes, metrics in zip(built_in[1:], of_vectors, strict=False):
         assert isinstance(outcomes, Embedded)
         outcomes.of_vectors = metrics
     trivial, own, *rival = (
-        WithCustomMetrics.of(o, custom, card, truth, outputs) for o, (card, outputs) in zip(plain, models, strict=True)
+        WithCustomMetrics.of(o, custom, card, truth, outputs)
+        for o, (card, outputs) in zip(built_in, models, strict=True)
     )
 
     def score(rows: np.ndarray) -> Scores:
@@ -138,15 +141,18 @@ def _measure(
         slices[name] = {value: score(rows) for value, rows in by_value.items()}
     skill = skill_of(own, trivial, weights)
     return _Measured(
-        score(np.arange(len(weights))), slices, trivial.metrics(weights), skill[0] if skill else None, plain[1:]
+        score(np.arange(len(weights))), slices, trivial.metrics(weights), skill[0] if skill else None, built_in[1:]
     )
 
 
-def _rival(current: Version | None, dataset: Dataset, workspace: Workspace) -> tuple[Scorer | None, str]:
+def _rival(current: Version | None, spec: Spec, dataset: Dataset, workspace: Workspace) -> tuple[Scorer | None, str]:
     """The current model, if it can be compared with the candidate, and a sentence that says how things stand."""
     if current is None:
         return None, "There is no current model to compare with."
     obstacle = gates.obstacle_to_comparing(current.card, dataset) if dataset.rows.test else "there are no test rows"
+    before, now = current.spec.get("model", {}), plain(spec.model)
+    if not obstacle and not spec.target and any(before.get(key) != now.get(key) for key in _WHAT_DECIDES_PAIRS):
+        obstacle = "its loss is over other pairs of words, as the model's settings have changed"
     if obstacle is None:
         try:
             return Scorer(

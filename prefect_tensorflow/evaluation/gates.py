@@ -77,6 +77,8 @@ def obstacle_to_scoring(current: Card, dataset: Dataset) -> str | None:
     layout = dataset.layout
     if (current.task, current.target and current.target.name) != (layout.task, layout.target):
         return "it has another target or task"
+    if current.target and current.target.tokens != layout[current.target.name].tokens:
+        return "its errors are counted in other tokens"
     for column in (column for column in current.columns if column.name != current.key):
         if column.name not in layout:
             return f"it needs the column {quoted(column.name)}, which this run does not read"

@@ -35,7 +35,7 @@ def require_usable(
     if layout.weight and not ((weights := training[layout.weight].numbers) and weights.mean):
         raise InvalidDataError(f"train.weight_column: every training row has the weight 0 in {quoted(layout.weight)}.")
     _check_settings(spec, dataset, classes, custom_metrics)
-    return classes, [*warnings, *_mixed_columns(spec, dataset, training)]
+    return classes, [*warnings, *_mixed_columns(spec, dataset, training), *_unknown_tokens(dataset, training)]
 
 
 def _check_sizes(spec: Spec, dataset: Dataset) -> list[str]:
@@ -65,6 +65,17 @@ def _mixed_columns(spec: Spec, dataset: Dataset, training: Statistics) -> Iterat
                 yield (
                     f"Column {quoted(name)} is mostly numbers, but a category because of {listed(words, limit=3)}. "
                     "To settle it, give its type in data.fields."
+                )
+
+
+def _unknown_tokens(dataset: Dataset, training: Statistics) -> Iterator[str]:
+    for column in dataset.layout.columns:
+        if (known := set(column.vocabulary)) and column.tokens != "terms" and (counts := training[column.name].counts):
+            unknown = {token: count for token, count in counts.top.items() if token not in known}
+            if unknown:
+                yield (
+                    f"Column {quoted(column.name)}, split into {column.tokens} tokens, has {sum(unknown.values()):,} of "
+                    f"{counts.total:,} that its vocabulary lacks, such as {listed(unknown, limit=3)}."
                 )
 
 

@@ -1,6 +1,7 @@
 """Metrics of models that write text."""
 
-from collections import defaultdict
+import itertools
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -31,27 +32,25 @@ class Written(Outcomes):
     @classmethod
     def of_translations(cls, sources: pa.Array, truth: pa.Array, predicted: pa.Array, kind: Tokens) -> Self:
         """All targets of a source are its references, of which the nearest counts."""
-        rows_with = defaultdict(list)
-        for row, source in enumerate(keys := _plain(sources)):
-            rows_with[source].append(row)
-        references = [rows_with[source] for source in keys]
-        edits = _edits(truth, predicted, kind, references)
-        bleu, wanted = BLEU(tokenize=_BLEU_TOKENISERS[kind], effective_order=True), _plain(truth)
-        scores = (
-            bleu.sentence_score(text, [wanted[row] for row in rows])
-            for text, rows in zip(_plain(predicted), references, strict=True)
-        )
-        return cls(
-            np.array([1 / len(rows) for rows in references]),
-            {"token_error_rate": edits, "exact_match": _matches(edits)},
-            np.array([[*score.counts, *score.totals, score.sys_len, score.ref_len] for score in scores], np.float64),
-        )
+        keys = _plain(sources)
+        repeats, targets = Counter(keys), defaultdict(set)
+        for source, target in zip(keys, _plain(truth), strict=True):
+            targets[source].add(target)
+        cases = list(zip(keys, _plain(predicted), strict=True))
+        distinct = {case: number for number, case in enumerate(dict.fromkeys(cases))}
+        rows = [distinct[case] for case in cases]
+        written, references = [text for _, text in distinct], [sorted(targets[source]) for source, _ in distinct]
+        edits = _edits(written, references, kind)[rows]
+        scores = map(BLEU(tokenize=_BLEU_TOKENISERS[kind], effective_order=True).sentence_score, written, references)
+        terms = np.array([[*score.counts, *score.totals, score.sys_len, score.ref_len] for score in scores], np.float64)
+        ratios = {"token_error_rate": edits, "exact_match": _matches(edits)}
+        return cls(np.array([1 / repeats[source] for source in keys]), ratios, terms[rows])
 
     @classmethod
     def of_transcriptions(cls, truth: pa.Array, predicted: pa.Array, kind: Tokens) -> Self:
         """`cer` counts the target's tokens, which are characters unless the spec says otherwise."""
-        references = [[row] for row in range(len(truth))]
-        tokens, words = (_edits(truth, predicted, unit, references) for unit in (kind, "spaced"))
+        written, references = _plain(predicted), [[text] for text in _plain(truth)]
+        tokens, words = _edits(written, references, kind), _edits(written, references, "spaced")
         return cls(np.ones(len(truth)), {"cer": tokens, "wer": words, "exact_match": _matches(tokens)})
 
     def metrics(self, weights: Floats) -> Metrics:
@@ -76,12 +75,13 @@ def _plain(texts: pa.Array) -> list[str]:
     return rewritten(texts, ONE_SPACE).to_pylist()
 
 
-def _edits(truth: pa.Array, predicted: pa.Array, kind: Tokens, references: list[list[int]]) -> Floats:
-    """For each row, the edits to its nearest reference, and that reference's length."""
-    wanted, written = ([tokens or [] for tokens in split(texts, kind).to_pylist()] for texts in (truth, predicted))
+def _edits(written: list[str], references: list[list[str]], kind: Tokens) -> Floats:
+    """For each text, the edits to its nearest reference, and that reference's length."""
+    texts = list({*written, *itertools.chain.from_iterable(references)})
+    tokens = {text: found or [] for text, found in zip(texts, split(pa.array(texts), kind).to_pylist(), strict=True)}
     nearest = (
-        min((Levenshtein.distance(tokens, wanted[row]), len(wanted[row])) for row in rows)
-        for tokens, rows in zip(written, references, strict=True)
+        min((Levenshtein.distance(tokens[text], tokens[other]), len(tokens[other])) for other in others)
+        for text, others in zip(written, references, strict=True)
     )
     return np.array(list(nearest), np.float64)
 

@@ -21,8 +21,6 @@ from prefect_tensorflow.serving import versions
 from prefect_tensorflow.serving.candidates import STATISTICS
 from prefect_tensorflow.serving.versions import Version
 from prefect_tensorflow.storage.entries import DamagedFileError, Entry
-from prefect_tensorflow.storage.records import plain
-from prefect_tensorflow.storage.sources import without_queries
 
 _LABEL_CHECK = Work("prefect_tensorflow.evaluation.label_check:skills")
 _REPORT = Work("prefect_tensorflow.evaluation.report.page:report_on_data")
@@ -58,13 +56,14 @@ def inputs_of(run: Run, dataset: Dataset) -> dict[str, Any]:
         "data": dataset.identity,
         "files": {file.name: file.digest for file in dataset.files},
         "checks": spec.checks,
-        "features": without_queries(plain(spec.features)),
+        "features": spec.features_without_paths,
         "ignore": sorted(spec.ignore),
         "model": spec.model.type,
         "train": {"class_weights": spec.train.class_weights},
         "evaluate": {
             "metrics": [gate.metric for gate in spec.evaluate.gates],
             "custom_metrics": inspect_plugins(run).metrics,
+            "word_tests": [bool(spec.evaluate.similarity), bool(spec.evaluate.analogies)],
             "slices": spec.evaluate.sliced_columns,
             "positive_label": spec.evaluate.positive_label,
         },

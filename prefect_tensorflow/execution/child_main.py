@@ -17,6 +17,7 @@ from pydantic_core import to_jsonable_python
 
 from prefect_tensorflow.errors import PrefectTensorFlowError
 from prefect_tensorflow.execution import progress
+from prefect_tensorflow.execution.importing import quick_imports
 
 
 class Events(logging.Handler):
@@ -57,7 +58,8 @@ def main(function_name: str, descriptor: str, scratch: str) -> NoReturn:
     log.setLevel(logging.DEBUG)
     log.propagate = False
     try:
-        function = validate_call(pkgutil.resolve_name(function_name))
+        with quick_imports():
+            function = validate_call(pkgutil.resolve_name(function_name))
         result = function(**json.loads(requests.get()))
     except PrefectTensorFlowError as error:
         events.finish(error=type(error).__name__, message=str(error))

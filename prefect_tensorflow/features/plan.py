@@ -31,7 +31,7 @@ def plan_features(spec: Spec, schema: Schema, training: Statistics, all_rows: in
     has_role = {schema.target, schema.key, schema.weight, *spec.ignore}
     has_role.update(name for column in schema.columns for name in column.size_columns)
     for column in (column for column in schema.columns if column.name not in has_role):
-        if chosen := [feature for feature in spec.features if feature.column == column.name]:
+        if chosen := [feature for feature in spec.features_without_paths if feature.column == column.name]:
             if column.type == "vector" and column.length is None:
                 raise InvalidSpecError(f"features: give the length of vector {quoted(column.name)} in data.fields.")
             features += chosen

@@ -17,10 +17,14 @@ class Noise:
         size = tf.reduce_prod(shape)
         return tf.reshape(self._draw(tf.cast(tf.range(size) + self._replica * size, tf.uint32)), shape)
 
-    def along_rows(self, shape: list[tf.Tensor | int]) -> tf.Tensor:
-        """Like `uniform`, where the second axis is padded: a row's numbers do not depend on how far."""
-        rows = _mix(tf.cast(tf.range(shape[0]) + self._replica * shape[0], tf.uint32) + self._key)
-        return tf.reshape(self._draw(rows[:, None] + tf.cast(tf.range(tf.reduce_prod(shape[1:])), tf.uint32)), shape)
+    def along_rows(
+        self, batch_rows: tf.Tensor, rows: tf.Tensor, places: tf.Tensor | int, size: tf.Tensor | int
+    ) -> tf.Tensor:
+        """`size` numbers for each of some places in this device's rows. How far rows are padded changes none."""
+        starts = _mix(tf.cast(rows + self._replica * batch_rows, tf.uint32) + self._key) + tf.cast(
+            places * size, tf.uint32
+        )
+        return self._draw(starts[:, None] + tf.cast(tf.range(size), tf.uint32))
 
     def _draw(self, positions: tf.Tensor) -> tf.Tensor:
         self._draws += 1

@@ -4,7 +4,9 @@ A line is cut into stretches. Each is scored against its context and a few negat
 many times faster than looking vectors up pair by pair.
 """
 
+import functools
 import math
+from collections.abc import Callable
 
 import keras
 import numpy as np
@@ -46,58 +48,58 @@ class SkipGram:
         Scores are shifted by the odds against a true pair, so a product of vectors estimates the pair's pointwise
         mutual information whatever the number of negatives.
         """
-        window = self.settings.skip_window
-        words, contexts = self._stretches(self._subsampled(ids, noise))
-        rows, stretches, size = tf.unstack(tf.shape(words))
-        draws = noise.along_rows([rows, stretches, _DRAWS_FOR_A_NEGATIVE * self.negatives])
-        sampled = RESERVED + tf.reshape(tf.searchsorted(self._drawn_below, tf.reshape(draws, [-1])), tf.shape(draws))
-        scores = tf.matmul(
-            tf.cast(tf.gather(tf.convert_to_tensor(network.words), words), network.compute_dtype),
-            tf.cast(
-                tf.gather(tf.convert_to_tensor(network.contexts), tf.concat([contexts, sampled], 2)),
-                network.compute_dtype,
-            ),
-            transpose_b=True,
+        window, lines = self.settings.skip_window, tf.shape(ids)[0]
+        contexts, line, place = self._stretches(self._subsampled(ids, noise))
+        words, size = contexts[:, window:-window], tf.shape(contexts)[1] - 2 * window
+        draw = functools.partial(noise.along_rows, lines, line, place)
+        draws = _DRAWS_FOR_A_NEGATIVE * self.negatives
+        sampled = RESERVED + tf.reshape(tf.searchsorted(self._drawn_below, tf.reshape(draw(draws), [-1])), [-1, draws])
+        vectors = (
+            tf.cast(tf.gather(tf.convert_to_tensor(table), rows), network.compute_dtype)
+            for table, rows in ((network.words, words), (network.contexts, tf.concat([contexts, sampled], 1)))
         )
-        near, far = tf.split(tf.cast(scores, tf.float32) - math.log(negatives), [size + 2 * window, -1], 3)
-        neighbours = tf.gather(contexts, tf.range(size)[:, None] + tf.range(2 * window + 1), axis=2)
-        weights = self._pair_weights((words != 0)[..., None] & (neighbours != 0), noise)
+        scores = tf.cast(tf.matmul(*vectors, transpose_b=True), tf.float32) - math.log(negatives)
+        near, far = tf.split(scores, [size + 2 * window, draws], 2)
+        neighbours = tf.gather(contexts, tf.range(size)[:, None] + tf.range(2 * window + 1), axis=1)
+        weights = self._pair_weights((words != 0)[..., None] & (neighbours != 0), draw)
         # A draw is no negative for a pair whose true word it is.
-        is_miss = tf.cast(neighbours[..., None, :] != sampled[:, :, None, :, None], tf.float32)
-        against = tf.reduce_sum(is_miss * weights[..., None, :], 4) * (
-            negatives / (_DRAWS_FOR_A_NEGATIVE * self.negatives)
+        is_miss = tf.cast(neighbours[:, :, None] != sampled[:, None, :, None], tf.float32)
+        against = tf.reduce_sum(is_miss * weights[:, :, None], 3) * (negatives / draws)
+        parts = weights * tf.nn.softplus(-_band(near, 2 * window + 1)), against * tf.nn.softplus(far), weights
+        of_pairs, of_draws, pairs = (tf.math.unsorted_segment_sum(tf.reduce_sum(p, [1, 2]), line, lines) for p in parts)
+        return of_pairs + of_draws, pairs
+
+    def _subsampled(self, ids: tf.Tensor, noise: Noise) -> tf.RaggedTensor:
+        """Without padding and some of the common words. Those that remain move together."""
+        lines, length = tf.unstack(tf.shape(ids))
+        return tf.ragged.boolean_mask(
+            ids, noise.along_rows(lines, tf.range(lines), 0, length) < tf.gather(self._kept, ids)
         )
-        losses = [weights * tf.nn.softplus(-_band(near, 2 * window + 1)), against * tf.nn.softplus(far)]
-        return sum(tf.reduce_sum(part, [1, 2, 3]) for part in losses), tf.reduce_sum(weights, [1, 2, 3])
 
-    def _subsampled(self, ids: tf.Tensor, noise: Noise) -> tf.Tensor:
-        """Without unknown words and some of the common ones. Those that remain move together."""
-        is_dropped = noise.along_rows(tf.unstack(tf.shape(ids))) >= tf.gather(self._kept, ids)
-        order = tf.argsort(tf.cast(is_dropped, tf.int32) * tf.shape(ids)[1] + tf.range(tf.shape(ids)[1]))
-        return tf.gather(tf.where(is_dropped, 0, ids), order, batch_dims=1)
+    def _stretches(self, lines: tf.RaggedTensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """Each with a window more on both sides; its line; and its place in that line."""
+        lengths, window = tf.cast(lines.row_lengths(), tf.int32), self.settings.skip_window
+        size = tf.clip_by_value(tf.reduce_max(lengths), 1, _STRETCH)
+        places = tf.ragged.range((lengths + size - 1) // size, row_splits_dtype=tf.int32)
+        line, place = places.value_rowids(), places.values
+        positions = (place * size - window)[:, None] + tf.range(size + 2 * window)
+        is_inside = (positions >= 0) & (positions < tf.gather(lengths, line)[:, None])
+        starts = tf.gather(tf.cast(lines.row_starts(), tf.int32), line)[:, None]
+        return tf.gather(tf.pad(lines.values, [[1, 0]]), tf.where(is_inside, 1 + starts + positions, 0)), line, place
 
-    def _stretches(self, ids: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """As [lines, stretches, words], and the same with a window more on each side."""
-        length, window = tf.shape(ids)[1], self.settings.skip_window
-        size = tf.clip_by_value(length, 1, _STRETCH)
-        ids = tf.pad(ids, [[0, 0], [window, window + size]])
-        contexts = tf.gather(
-            ids, tf.range(0, tf.maximum(length, 1), size)[:, None] + tf.range(size + 2 * window), axis=1
-        )
-        return contexts[:, :, window:-window], contexts
-
-    def _pair_weights(self, is_pair: tf.Tensor, noise: Noise) -> tf.Tensor:
+    def _pair_weights(self, is_pair: tf.Tensor, draw: Callable[[int], tf.Tensor]) -> tf.Tensor:
         window, skips = self.settings.skip_window, self.settings.num_skips
         distances = np.abs(np.arange(-window, window + 1, dtype=np.float32))
         is_pair &= distances > 0
         if skips is None:
             return tf.cast(is_pair, tf.float32) * ((window + 1 - distances) / window)
-        lots = tf.where(is_pair, noise.along_rows(tf.unstack(tf.shape(is_pair))), -1)
+        lots = tf.reshape(draw(_STRETCH * len(distances)), [-1, _STRETCH, len(distances)])[:, : tf.shape(is_pair)[1]]
+        lots = tf.where(is_pair, lots, -1)
         return tf.cast(is_pair & (lots >= tf.math.top_k(lots, skips).values[..., -1:]), tf.float32)
 
 
 def _band(scores: tf.Tensor, width: int) -> tf.Tensor:
     """From row i the columns i to i + width. Reading the matrix with rows one longer moves each into place."""
-    lines, stretches, rows, columns = tf.unstack(tf.shape(scores))
-    flat = tf.pad(tf.reshape(scores, [lines, stretches, rows * columns]), [[0, 0], [0, 0], [0, rows]])
-    return tf.reshape(flat, [lines, stretches, rows, columns + 1])[..., :width]
+    stretches, rows, columns = tf.unstack(tf.shape(scores))
+    flat = tf.pad(tf.reshape(scores, [stretches, rows * columns]), [[0, 0], [0, rows]])
+    return tf.reshape(flat, [stretches, rows, columns + 1])[..., :width]

@@ -24,7 +24,7 @@ _LINES_AT_ONCE = 128
 
 
 class Word2Vec(Learner):
-    has_lengths, has_fixed_shapes = True, False
+    has_lengths, has_fixed_shapes, can_compile = True, False, False
     learning_rate = 0.01
     patience = 2  # A loss over so many pairs hardly wavers.
 

@@ -131,6 +131,7 @@ def complete_survey(spec: Spec, sources: list[Source], options: StorageOptions, 
         columns = [column for column in schema.columns if column.name not in apart]
         if spec.sequence_task:  # Rows with one source stay together, whatever else they hold.
             columns = [column for column in columns if column.tokens or column.line_height]
+        columns = [column.but(max_length=None) for column in columns]  # A later run may admit longer rows.
         survey = survey.but(identifying=columns, has_few_distinct_rows=sampler.has_few_distinct_rows(columns))
     if timed and timed not in survey.periods:
         survey = survey.but(periods={**survey.periods, timed: sampler.period(schema[timed])})

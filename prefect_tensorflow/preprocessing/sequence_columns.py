@@ -37,6 +37,7 @@ def source_column(spec: Spec, columns: list[Column]) -> str:
     if len(names) != 1 or any(feature.type != kind for feature in features):
         found = f"It could be {listed(names)}." if len(names) > 1 else f"There is no {kind} column."
         advice = f"Name it, and no other, as in features: [{{column: NAME, type: {kind}}}]."
+        advice += " If the file is plain text, set data.format: lines." * (spec.sequence_task == "embedding")
         raise InvalidSpecError(f"model: {spec.model.type} learns from one {kind} column. {found} {advice}")
     if kind == "image" and features not in ([], [ImageFeature(column=names[0])]):
         raise InvalidSpecError("features: ctc reads grey lines of any width, and takes no settings but model.height.")
@@ -81,7 +82,8 @@ def with_vocabularies(schema: Schema, spec: Spec, vocabularies: Vocabularies) ->
             return column
         kind = column.tokens
         if not spec.sequence(column.name).tokens and kind != "terms":
-            kind = "characters" if sum(len(token) == 1 for token in vocabulary) * 2 > len(vocabulary) else "spaced"
+            are_letters = kind == "spaced" and all(len(token) == 1 for token in vocabulary)
+            kind = "characters" if are_letters or " " in vocabulary else kind
         # Nobody's file has the marks with which `words` sets punctuation apart.
         return column.but(vocabulary=vocabulary, tokens="spaced" if kind == "words" else kind)
 

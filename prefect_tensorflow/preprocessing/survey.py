@@ -157,7 +157,7 @@ def resolve_split(spec: Spec, survey: Survey, schema: Schema) -> SplitRule:
     if split.by == "time":
         assert split.column
         return SplitRule(by="time", columns=[schema[split.column]], period=survey.periods[split.column], **shares)
-    if name := split.column or spec.key:
+    if name := split.column or (None if spec.sequence_task else spec.key):
         return SplitRule(by="hash", columns=[Column(name=name, type="category")], seed=split.seed, **shares)
     identifying = survey.identifying or []
     names = align((column.name for column in identifying), named_columns(spec))

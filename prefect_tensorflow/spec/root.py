@@ -87,6 +87,11 @@ class Spec(Section):
     def sequence_task(self) -> Literal["embedding", "translation", "transcription"] | None:
         return self.model.task if isinstance(self.model, SequenceModel) else None
 
+    @property
+    def features_without_paths(self) -> list[Feature]:
+        """For the steps after `preprocess`, whose schema has what a vocabulary's file held."""
+        return [f.model_copy(update={"vocabulary": None}) if f.type == "sequence" else f for f in self.features]
+
     def sequence(self, column: str) -> SequenceFeature:
         """The settings of a sequence column, which `features` need not list."""
         listed = (f for f in self.features if f.column == column and isinstance(f, SequenceFeature))
@@ -117,6 +122,11 @@ class Spec(Section):
             raise ValueError(f"task: {self.model.type} has a task of its own. Leave the task out.")
         if not is_embedding and (self.evaluate.similarity or self.evaluate.analogies):
             raise ValueError("evaluate: similarity and analogies are for word2vec.")
+        usual = SequenceFeature(column="").max_vocabulary
+        if is_embedding and any(
+            f.type == "sequence" and (f.min_count or f.max_vocabulary != usual) for f in self.features
+        ):
+            raise ValueError("features: word2vec takes its limits from model.vocab_size and model.min_count.")
         if self.export.beam_width and self.sequence_task != "translation":
             raise ValueError("export.beam_width: is for seq2seq.")
         if self.data.parallel and self.data.parallel[1] != self.target:

@@ -19,6 +19,7 @@ from prefect_tensorflow.preprocessing.dataset import Dataset
 from prefect_tensorflow.tasks.artifacts import optional
 
 _POLL_SECONDS = 2
+_SECONDS_TO_CANCEL = 120
 _SLOT_LEASE_SECONDS = 60
 """A slot whose holder has died is free again after this. Prefect allows no less."""
 
@@ -65,17 +66,26 @@ def _train_in(deployment: str, run: Run, dataset: Dataset) -> None:
         raise InvalidSpecError(f"steps.train.deployment: Prefect has no {quoted(deployment)}. {advice}") from None
     log.info("Training in %s.", quoted(deployment))
     state = started.state
-    with get_client(sync_client=True) as client:
-        try:
-            while not state.is_final():
-                if run.deadline and time.monotonic() > run.deadline:
-                    raise StepFailedError(OUT_OF_TIME)
-                time.sleep(_POLL_SECONDS)
-                with optional("question for the training's state"):
-                    state = client.read_flow_run(started.id).state
-        finally:
-            if not state.is_final():
-                with optional("cancellation"):
-                    client.set_flow_run_state(started.id, Cancelled() if state.is_scheduled() else Cancelling())
+    try:
+        state = _state_by(run.deadline, started)
+    finally:
+        if not state.is_final():
+            with optional("cancellation"), get_client(sync_client=True) as client:
+                is_waiting = client.read_flow_run(started.id).state.is_scheduled()  # type: ignore[union-attr]
+                client.set_flow_run_state(started.id, Cancelled() if is_waiting else Cancelling())
+    if not state.is_final():
+        _state_by(time.monotonic() + _SECONDS_TO_CANCEL, started)  # So that a retry does not train beside it.
+        raise StepFailedError(OUT_OF_TIME)
     if not state.is_completed():
         raise error_named(state.name, state.message or f"Its run in {deployment} ended as {state.name}.")
+
+
+def _state_by(deadline: float | None, flow_run: Any) -> Any:
+    """The run's final state, or the one that it has at the deadline."""
+    state = flow_run.state
+    with get_client(sync_client=True) as client:
+        while not state.is_final() and (deadline is None or time.monotonic() < deadline):
+            time.sleep(_POLL_SECONDS)
+            with optional("question for the training's state"):
+                state = client.read_flow_run(flow_run.id).state
+    return state

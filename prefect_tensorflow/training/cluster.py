@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from prefect_tensorflow.errors import InvalidSpecError, StepFailedError
+from prefect_tensorflow.storage import lease
 from prefect_tensorflow.storage.records import Document
 from prefect_tensorflow.storage.workspace import Workspace
 
@@ -70,6 +71,10 @@ class Job(Document):
     def call_off(self, member: Member, workspace: Workspace) -> None:
         (workspace / _FOLDER / self.token / "off").write(f"Machine {member.rank} of the cluster failed.".encode())
 
+    def _has_lost_its_run(self, workspace: Workspace) -> bool:
+        number, holder = lease.newest(workspace / lease.FOLDER)
+        return self.lease is not None and (number != self.lease or bool(holder and holder.released))
+
     @contextlib.contextmanager
     def watched(self, workspace: Workspace) -> Iterator[None]:
         """Ends this process if the job is called off: TensorFlow may wait for a lost machine for ever."""
@@ -80,7 +85,9 @@ class Job(Document):
                 with contextlib.suppress(Exception):  # Storage may be away for a moment.
                     off = workspace / _FOLDER / self.token / "off"
                     reason = off.read().decode() if off.exists() else None
-                    if (reason or self.posted(workspace) != self) and not done.is_set():
+                    if (
+                        reason or self.posted(workspace) != self or self._has_lost_its_run(workspace)
+                    ) and not done.is_set():
                         print(reason or "The chief has given this attempt up.", file=sys.stderr, flush=True)
                         os._exit(1)
 

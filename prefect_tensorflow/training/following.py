@@ -36,7 +36,7 @@ def follow(run: Run, member: Member) -> bool:
             tried.add(job.token)
             try:
                 _join(run, member, job)
-                return True
+                failure = None  # It stays: should the chief fail to save the model, its retry needs this machine.
             except PrefectTensorFlowError as error:
                 job.call_off(member, workspace)
                 if not isinstance(error, StepFailedError):

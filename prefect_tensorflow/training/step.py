@@ -47,7 +47,7 @@ def weights_inputs(run: Run, dataset: Dataset) -> dict[str, Any]:
     )
     return {
         "data": dataset.identity,
-        "features": without_queries(plain(spec.features)),
+        "features": spec.features_without_paths,
         "ignore": sorted(spec.ignore),
         "model": without_queries(plain(spec.model)) if backbone else spec.model,
         "source": sources,

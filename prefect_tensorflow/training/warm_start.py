@@ -39,10 +39,11 @@ class WarmStart:
     def with_earlier_scales(self, statistics: Statistics) -> Statistics:
         """The weights mean the same only if numbers are scaled and binned as before. Vocabularies are new."""
         columns = {
-            name: column.but(numbers=column.numbers and (self._labels.scales[name].numbers or column.numbers))
+            name: column.but(numbers=self._labels.scales[name].numbers or column.numbers)
             for name, column in statistics.columns.items()
+            if column.numbers and not column.counts  # With counts, the numbers are only lengths.
         }
-        return statistics.but(columns=columns)
+        return statistics.but(columns=statistics.columns | columns)
 
     def weights_for(self, network: keras.Model, axes: Axes) -> list[np.ndarray]:
         saved = Scorer(self.version.card, self.version.files, self._workspace).model.weights

@@ -20,7 +20,7 @@ def parse(values: pa.Array, column: Column, notation: Notation) -> Parsed:
     lengths = list_lengths(_split(texts, column.tokens))
     # A line of a book may hold nothing but punctuation.
     is_empty = mask(texts.is_null()) if column.tokens == "terms" else lengths == 0
-    too_long = f"has more than {column.max_length:,} tokens, the max_length of its feature"
+    too_long = f"has more than {column.max_length} tokens, the max_length of its feature"
     problems = np.select(
         [joined.bad, is_empty, lengths > (column.max_length or np.inf)],
         [np.array(problem, object) for problem in (joined.problem, "is empty", too_long)],
@@ -55,8 +55,9 @@ def _split(texts: pa.Array, kind: Tokens) -> pa.Array:
 def _joined(lists: pa.Array, column: Column) -> Parsed:
     items, lengths = lists.flatten(), list_lengths(lists)
     if column.vocabulary and pa.types.is_integer(items.type):
-        unknown = ~mask(pc.and_(pc.greater_equal(items, 0), pc.less(items, len(column.vocabulary))))
-        problem = f"holds a number that is no line of its vocabulary, from 0 to {len(column.vocabulary) - 1:,}"
+        fitting = [n for n, token in enumerate(column.vocabulary) if column.tokens != "characters" or len(token) == 1]
+        unknown = ~mask(pc.is_in(items.cast(pa.int64()), pa.array(fitting, pa.int64())))
+        problem = "holds a number that is not that of a line with one token in its vocabulary, counted from 0"
         tokens = Parsed(pa.array(column.vocabulary).take(nulled(items, unknown)), unknown, problem)
     else:
         tokens = strings.as_text(items)
