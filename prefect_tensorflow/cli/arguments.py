@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from prefect_tensorflow.errors import BusyError, InvalidInputError, PrefectTensorFlowError
+from prefect_tensorflow.execution.importing import quick_imports
 
 EXIT_STATUSES = {"failed": 1, "invalid": 2, "rejected": 3}
 _STEPS = ("preprocess", "validate", "train", "evaluate", "export")
@@ -20,7 +21,8 @@ Outcome = tuple[dict[str, Any], str]
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
-    command = pkgutil.resolve_name(f"prefect_tensorflow.cli.{arguments.command}")
+    with quick_imports():
+        command = pkgutil.resolve_name(f"prefect_tensorflow.cli.{arguments.command}")
     try:
         # Standard output is for the outcome alone.
         with contextlib.redirect_stdout(sys.stderr):

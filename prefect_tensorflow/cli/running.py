@@ -9,7 +9,6 @@ import textwrap
 from prefect_tensorflow.cli import console
 from prefect_tensorflow.cli.arguments import Outcome
 from prefect_tensorflow.errors import PrefectTensorFlowError, StepFailedError, listed
-from prefect_tensorflow.evaluation.metrics import shown
 from prefect_tensorflow.execution import children
 from prefect_tensorflow.execution.importing import quick_imports
 from prefect_tensorflow.flows.result import RunResult
@@ -30,10 +29,12 @@ def run(arguments: argparse.Namespace) -> Outcome:
         spec = Spec.load(arguments.spec, arguments.set)
         if (member := Member.here()) and member.rank:
             return _follow(spec, member)
-        from prefect_tensorflow.flows.plan import plan_for
-
-        children.start_ahead(*plan_for(spec, arguments.until)[:2])  # They import while Prefect starts.
         with quick_imports():
+            from prefect_tensorflow.flows.plan import plan_for
+
+            # A temporary server takes long enough to start to hide their imports, even if they are then not needed.
+            if not os.environ.get("PREFECT_API_URL"):
+                children.start_ahead(*plan_for(spec, arguments.until)[:2])
             _start_prefect()
             from prefect_tensorflow.flows.training import training_flow
 
@@ -98,6 +99,8 @@ def _require_server() -> None:
 def _summary(result: RunResult) -> str:
     if result.status not in _HEADLINES:
         return result.reason or ""
+    from prefect_tensorflow.evaluation.metrics import shown
+
     rows = result.rows
     lines = [f"\n{_HEADLINES[result.status].format(version=result.version)} {result.reason or ''}".rstrip(), ""]
     facts = {

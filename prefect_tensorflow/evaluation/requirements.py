@@ -74,7 +74,7 @@ def _unknown_tokens(dataset: Dataset, training: Statistics) -> Iterator[str]:
             unknown = {token: count for token, count in counts.top.items() if token not in known}
             if unknown:
                 yield (
-                    f"Column {quoted(column.name)}, split into {column.tokens} tokens, has {sum(unknown.values()):,} of "
+                    f"Column {quoted(column.name)}, split into {column.tokens}, has {sum(unknown.values()):,} of "
                     f"{counts.total:,} that its vocabulary lacks, such as {listed(unknown, limit=3)}."
                 )
 

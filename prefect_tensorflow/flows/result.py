@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from prefect_tensorflow.errors import BusyError, InvalidInputError, RejectedError, listed, quoted
 from prefect_tensorflow.execution.runs import Run, StepStatus
-from prefect_tensorflow.preprocessing.dataset import RowCounts
+from prefect_tensorflow.preprocessing.row_counts import RowCounts
 from prefect_tensorflow.spec import STEPS, StepName
 from prefect_tensorflow.storage.records import Document
 from prefect_tensorflow.storage.workspace import Workspace

@@ -10,8 +10,9 @@ from typing import NamedTuple
 from prefect_tensorflow.features.schema import align
 from prefect_tensorflow.features.statistics import Merger, StatisticsByPart
 from prefect_tensorflow.preprocessing.conversion import Fit
-from prefect_tensorflow.preprocessing.dataset import Dataset, RowCounts, Shard, SourceFile
+from prefect_tensorflow.preprocessing.dataset import Dataset, Shard, SourceFile
 from prefect_tensorflow.preprocessing.pieces import Piece, PieceResult, Recipe
+from prefect_tensorflow.preprocessing.row_counts import RowCounts
 from prefect_tensorflow.preprocessing.survey import Survey
 from prefect_tensorflow.spec.data import SPLITS, SplitName
 from prefect_tensorflow.storage.entries import Entry

@@ -1,11 +1,11 @@
 """What `preprocess` gives to the later steps."""
 
-from collections.abc import Iterable
 from typing import Literal, Self
 
 from prefect_tensorflow.features.schema import Schema
 from prefect_tensorflow.features.statistics import Merger, Statistics, StatisticsByPart
 from prefect_tensorflow.preprocessing.conversion import Fit
+from prefect_tensorflow.preprocessing.row_counts import RowCounts
 from prefect_tensorflow.preprocessing.splits import SplitRule
 from prefect_tensorflow.preprocessing.survey import Survey
 from prefect_tensorflow.spec.data import SplitName
@@ -22,22 +22,6 @@ class Shard(Record):
     unpacked_bytes: int
     source: int = 0
     """The index of its file in `Dataset.files`."""
-
-
-class RowCounts(Record):
-    """`read` is the sum of the others."""
-
-    read: int = 0
-    rejected: int = 0
-    unlabelled: int = 0
-    train: int = 0
-    validation: int = 0
-    test: int = 0
-
-    @classmethod
-    def total(cls, counts: Iterable[Self]) -> Self:
-        counts = list(counts)
-        return cls(**{name: sum(getattr(count, name) for count in counts) for name in cls.model_fields})
 
 
 class SourceFile(Record):

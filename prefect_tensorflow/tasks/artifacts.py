@@ -10,7 +10,8 @@ from prefect.artifacts import create_markdown_artifact
 from prefect_tensorflow.evaluation.metrics import shown
 from prefect_tensorflow.evaluation.results import Estimate, Evaluation, Validation
 from prefect_tensorflow.execution.runs import Run
-from prefect_tensorflow.preprocessing.dataset import Dataset, RowCounts
+from prefect_tensorflow.preprocessing.dataset import Dataset
+from prefect_tensorflow.preprocessing.row_counts import RowCounts
 
 _MOST_ROWS = 200
 _PLAIN = re.compile(r"""(?!.*www\.)(?:[^\W_]|(?<=[^\W_])_(?=[^\W_])|[ .,;%()'"+-])*""")
