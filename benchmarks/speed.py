@@ -145,26 +145,26 @@ def training(data, root):
     features = to_feature_spec(spec)
 
     def parse(records):
-        columns = tf.io.parse_example(records, features)
-        return columns, tf.cast(columns.pop("income") == ">50K", tf.int32)
+        columns = {name: values[:, None] for name, values in tf.io.parse_example(records, features).items()}
+        return columns, tf.cast(columns.pop("income")[:, 0] == ">50K", tf.int32)
 
     files = [(Workspace.of(spec) / shard.file.path).path for shard in dataset.shards["train"]]
     batches = tf.data.TFRecordDataset(files, "GZIP").shuffle(40_000).batch(256).map(parse).prefetch(tf.data.AUTOTUNE)
-    inputs = {name: keras.Input([], dtype=f.dtype, name=name) for name, f in features.items() if name != "income"}
+    inputs = {name: keras.Input([1], dtype=f.dtype, name=name) for name, f in features.items() if name != "income"}
     parts = []
     for name, given in inputs.items():
         layer = keras.layers.Normalization(axis=None) if name in numbers else keras.layers.StringLookup()
         layer.adapt(batches.take(8).map(lambda columns, _, name=name: columns[name]))
-        embed = keras.layers.Reshape([1]) if name in numbers else keras.layers.Embedding(layer.vocabulary_size(), 16)
-        parts.append(embed(layer(given)))
+        embed = keras.layers.Identity() if name in numbers else keras.layers.Embedding(layer.vocabulary_size(), 16)
+        parts.append(keras.layers.Flatten()(embed(layer(given))))
     values = keras.layers.concatenate(parts)
     for units in (128, 64):
         values = keras.layers.Dropout(0.1)(keras.layers.Dense(units, "relu")(values))
     model = keras.Model(inputs, keras.layers.Dense(2)(values))
     model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
-    model.fit(batches.repeat(), steps_per_epoch=10, verbose=0)
+    model.fit(batches.repeat(), steps_per_epoch=10, shuffle=False, verbose=0)
     started = time.perf_counter()
-    model.fit(batches.repeat(), steps_per_epoch=3000, verbose=0)
+    model.fit(batches.repeat(), steps_per_epoch=3000, shuffle=False, verbose=0)
     plain, rate = 3000 * 256 / (time.perf_counter() - started), 20_000 * 256 / (long - short)
     print(f"training: {rate:,.0f} rows a second, plain Keras {plain:,.0f}: {rate / plain:.1f}x as fast")
 
