@@ -113,9 +113,15 @@ def test_the_form_keeps_the_deployed_values_and_takes_an_edit(prefect_server, fo
 
         def submit(state, edit=lambda: None):
             page.goto(f"{server.url}/deployments/deployment/{deployment['id']}/run")
+            expect(page.get_by_text("The model's name")).to_be_visible(timeout=60_000)
             edit()
-            page.get_by_role("button", name="Submit").click()
-            (run,) = wait_for(lambda: ended(server, deployment, state), 180, pause=1)
+            page.wait_for_timeout(3000)  # The form passes its values on after a pause.
+            with page.expect_response("**/create_flow_run") as created:
+                page.get_by_role("button", name="Submit").click()
+            address = f"flow_runs/{created.value.json()['id']}"
+            wait_for(lambda: server.api(address, "GET")["end_time"], 180, pause=1)
+            run = server.api(address, "GET")
+            assert run["state_name"] == state, run["state"]["message"]
             return run
 
         assert Spec.parse(submit("Unchanged")["parameters"]["spec"]) == deployed

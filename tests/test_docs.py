@@ -38,7 +38,7 @@ def test_the_readmes_commands_run(tmp_path, prefect_server):
 def test_a_pages_specs_are_valid_and_its_links_lead_somewhere(page):
     for block in blocks(page, "yaml"):
         Spec.parse({"name": "m", "data": {"train": "a.csv"}, "target": "y"} | yaml.safe_load(block), origin=block)
-    for path, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
+    for path, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):
         target = page.parent / path if path else page
         assert target.exists()
         headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]

@@ -10,7 +10,7 @@ from prefect_tensorflow.evaluation import bootstrap, gates
 from prefect_tensorflow.evaluation.metrics import Classified, Regressed, metrics_of
 from prefect_tensorflow.spec.evaluation import Evaluate
 
-BINARY = metrics_of("classification", 2)
+BINARY = metrics_of("classification", 2, Evaluate())
 
 
 def binary(truth, scores):
