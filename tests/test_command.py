@@ -52,6 +52,25 @@ def test_init_prints_a_spec_that_loads_also_with_its_features_listed(tmp_path, c
     assert [feature.column for feature in spec.features] == ["age", "plan", "visits", "a: #b\n'c'", "null"]
 
 
+@pytest.mark.parametrize(
+    ("arguments", "model"),
+    [
+        (["a.en", "--set", "data.parallel=[en, fr]"], "seq2seq"),
+        (["a.en", "--set", "model=word2vec"], "word2vec"),
+        (["a.csv", "--target", "fr"], "seq2seq"),
+    ],
+)
+def test_init_writes_specs_for_sequence_models(tmp_path, monkeypatch, capsys, arguments, model):
+    monkeypatch.chdir(tmp_path)
+    texts = {"en": [f"one of {n} apples" for n in range(9)], "fr": [f"une des {n} pommes" for n in range(9)]}
+    write_csv(tmp_path / "a.csv", texts)
+    for language, lines in texts.items():
+        (tmp_path / f"a.{language}").write_text("\n".join(lines))
+    assert main(["init", *arguments]) == 0
+    (tmp_path / "spec.yaml").write_text(capsys.readouterr().out)
+    assert Spec.load("spec.yaml").model.type == model
+
+
 def test_inspect_is_light_and_keeps_control_characters_off_the_terminal(tmp_path):
     path = write_csv(tmp_path / "data.csv", customers(plan=["\x1b[2Jx"] * 400))
     finished = command("inspect", path, env={"PYTHONPROFILEIMPORTTIME": "1"})

@@ -131,9 +131,11 @@ def test_the_form_keeps_the_deployed_values_and_takes_an_edit(prefect_server, fo
         run = submit("Rejected", lambda: field.fill("1"))
         assert Spec.parse(run["parameters"]["spec"]) == Spec.load(path, ["evaluate.gates.0.min=1"])
         assert run["state_type"] == "FAILED"
-        page.goto(f"{server.url}/runs/flow-run/{run['id']}?tab=Artifacts")
+        page.goto(f"{server.url}/runs/flow-run/{run['id']}")
+        page.get_by_role("tablist").get_by_text("Artifacts").click()
         for key in ("form-verdict", "form-metrics"):
             expect(page.get_by_text(key).first).to_be_visible(timeout=30_000)
+    assert "Traceback" not in (folder / "log").read_text()
 
 
 @pytest.mark.slow
@@ -175,7 +177,7 @@ def test_training_queues_for_a_slot_and_runs_on_a_pool_of_its_own(prefect_server
     with running([*PREFECT, "deploy", "--all"], folder / "log", env, cwd=folder) as deploy:
         assert deploy.wait(120) == 0, (folder / "log").read_text()
     whole, step = deployment_named(server, "train-model", "on-cpu"), deployment_named(server, "train-step", "on-gpu")
-    server.api("v2/concurrency_limits/", name="gpu", limit=1, active_slots=1, avg_slot_occupancy_seconds=1)
+    server.api("v2/concurrency_limits/", name="gpu", limit=1, active_slots=1)
 
     def messages(run):
         return "\n".join(line["message"] for line in server.of_run("logs", run["id"]))

@@ -81,7 +81,7 @@ def _parser() -> argparse.ArgumentParser:
     inspect = add("inspect", "looking", "show how a file is read", on_file=True)
     inspect.add_argument("--rows", type=int, default=5, metavar="N", help="show the first N rows (default: 5)")
     init = add("init", "looking", "print a spec to start from", on_file=True, has_json=False)
-    init.add_argument("--target", required=True, metavar="COLUMN", help="the column to predict")
+    init.add_argument("--target", metavar="COLUMN", help="the column to predict; none with --set model=word2vec")
     predict = add("predict", "running", "score files with the current model")
     predict.add_argument("input", metavar="INPUT", help="a file, folder or glob; any fsspec URL")
     predict.add_argument("--output", required=True, metavar="URL", help="a .csv, .jsonl or .parquet file")

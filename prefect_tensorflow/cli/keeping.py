@@ -45,7 +45,7 @@ def history(arguments: argparse.Namespace) -> Outcome:
         ],
     }
     if not published and not runs:
-        return data, f"Nothing has run in {workspace.url} yet."
+        return data, f"No run has ended in {workspace.url} yet."
     version_rows = (
         [
             v.number,

@@ -16,12 +16,16 @@ from prefect_tensorflow.spec.models import DnnModel
 from prefect_tensorflow.storage.records import plain
 from prefect_tensorflow.storage.sources import without_query
 
-_GATES = {"regression": "{metric: r2, min: 0.5}", "classification": "{metric: accuracy, min: 0.8}"}
+_ANY_TARGET = "?"
+_GATES = {
+    "regression": "{metric: r2, min: 0.5}",
+    "classification": "{metric: accuracy, min: 0.8}",
+    "embedding": "{metric: loss, max: 0.65}",
+}
 _ADVICE = """
 # All that follows is optional.
 # key: id                  # passed through to predictions, never a feature
 # ignore: []               # columns that are not known when predictions are made
-# model: {type: dnn, hidden_units: [128, 64]}
 # train: {epochs: 10}      # by default it stops when the validation loss no longer falls
 # evaluate:
 #   gates: [%s]
@@ -32,7 +36,7 @@ _ADVICE = """
 
 
 def inspect(arguments: argparse.Namespace) -> Outcome:
-    found, _ = inspection.inspect(_spec(arguments, None).resolved().data, max(arguments.rows, 0))
+    found, _ = inspection.inspect(_spec(arguments, _ANY_TARGET).resolved().data, max(arguments.rows, 0))
     columns = [[c.name, f"{c.type}[{c.length}]" if c.length else c.type, f"{c.missing:,}"] for c in found.columns]
     values = [[row[column.name] for row in found.head] for column in found.columns]
     header = ["column", "type", "missing", *(["first rows", *[""] * len(found.head)][: len(found.head)])]
@@ -53,22 +57,23 @@ def inspect(arguments: argparse.Namespace) -> Outcome:
 
 def init(arguments: argparse.Namespace) -> Outcome:
     spec = _spec(arguments, arguments.target)
-    schema = resolve_schema(spec, inspection.inspect(spec.resolved().data)[1])
+    survey = inspection.inspect(spec.resolved().data)[1]
+    types = {column.name: column.type for column in survey.columns}
+    if spec.model == DnnModel() and not spec.task and (spec.data.parallel or types.get(spec.target or "") == "text"):
+        spec = Spec.parse(spec.model_dump() | {"model": "ctc" if "image" in types.values() else "seq2seq"})
+    schema = resolve_schema(spec, survey)
     stem = Path(without_query(arguments.file)).name.partition(".")[0]
+    features = (column for column in schema.columns if column.name != spec.target and not column.is_spare)
     lines = [
         "# Relative paths start at this file's folder. Train with: prefect-tf run THIS_FILE",
         f"name: {_yaml(re.sub(r'[^A-Za-z0-9]+', '-', stem).strip('-')[:100] or 'model')}",
         "data:",
         *(f"  {key}: {_yaml(value)}" for key, value in plain(spec.data).items()),
-        f"target: {_yaml(spec.target)}",
+        *([f"target: {_yaml(spec.target)}"] if spec.target else []),
         *([] if spec.sequence_task else [f"task: {schema.task}"]),
-        *([f"model: {_yaml(plain(spec.model))}"] if spec.model != DnnModel() else []),
+        f"model: {spec.model.type if len(plain(spec.model)) == 1 else _yaml(plain(spec.model))}",
         _ADVICE % _GATES.get(schema.task, "{metric: exact_match, min: 0.5}"),
-        *(
-            f"#   - {{column: {_yaml(c.name)}, type: {c.type}}}"
-            for c in schema.columns
-            if c.name != spec.target and not c.is_spare
-        ),
+        *(f"#   - {{column: {_yaml(column.name)}, type: {column.type}}}" for column in features),
     ]
     return {}, "\n".join(lines)
 
@@ -78,8 +83,10 @@ def _spec(arguments: argparse.Namespace, target: str | None) -> Spec:
     settings: dict[str, Any] = {"name": "model", "data": {"train": arguments.file}, "target": target}
     for override in arguments.set:
         loading.apply_override(settings, override)
-    if target is None:
-        settings["target"] = str((settings["data"].get("parallel") or "?")[-1])
+    if isinstance(parallel := settings["data"].get("parallel"), list) and parallel and target in (None, _ANY_TARGET):
+        settings["target"] = parallel[-1]
+    if target == _ANY_TARGET:  # How a file is read does not depend on the model.
+        settings.pop("model", None)
     return Spec.parse(settings, origin="--set")
 
 

@@ -50,7 +50,7 @@ def predict(arguments: argparse.Namespace) -> Outcome:
     from prefect_tensorflow.flows.prediction import prediction_flow
 
     result = prediction_flow(spec, arguments.input, arguments.output)
-    bad = f" {result.rejected:,} are bad, and have a reason in the column error." if result.rejected else ""
+    bad = f" Bad rows, with a reason in the column error: {result.rejected:,}." if result.rejected else ""
     return result.model_dump(), f"Version {result.version} scored {result.rows:,} rows into {result.output}.{bad}"
 
 

@@ -125,7 +125,7 @@ def _compare(metric: str, scores: Scores, subject: str, allowed: float) -> GateR
         f"{shown(scores.candidate[metric].value)} against the current model's {shown(scores.current[metric].value)}"
     )
     worse_by = change if scores.candidate[metric].lower_is_better else -change
-    return _result(worse_by <= allowed, f"{subject} is {values}, and may be worse by {allowed:.3g}")
+    return _result(worse_by <= allowed, f"{subject} is {values}, and is allowed to be worse by {allowed:.3g}")
 
 
 def _result(passed: bool, message: str) -> GateResult:

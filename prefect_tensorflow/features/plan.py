@@ -30,6 +30,9 @@ def plan_features(spec: Spec, schema: Schema, training: Statistics, all_rows: in
     left_out = {}
     has_role = {schema.target, schema.key, schema.weight, *spec.ignore}
     has_role.update(name for column in schema.columns for name in column.size_columns)
+    if spec.sequence_task:
+        sliced = (schema[name] for name in spec.evaluate.sliced_columns)
+        has_role.update(column.name for column in sliced if not (column.tokens or column.line_height))
     for column in (column for column in schema.columns if column.name not in has_role):
         if chosen := [feature for feature in spec.features_without_paths if feature.column == column.name]:
             if column.type == "vector" and column.length is None:

@@ -9,7 +9,7 @@ from prefect.events import emit_event
 from prefect.runtime import flow_run
 from prefect.states import Completed, Failed
 
-from prefect_tensorflow.errors import PrefectTensorFlowError
+from prefect_tensorflow.errors import PrefectTensorFlowError, RejectedError
 from prefect_tensorflow.execution.runs import Run
 from prefect_tensorflow.flows.result import RunResult, record
 from prefect_tensorflow.tasks.artifacts import optional
@@ -41,8 +41,15 @@ def conclude(run: Run | None, error: PrefectTensorFlowError | None) -> Any:
     message = message and message[:_LONGEST_MESSAGE]
     # Red in the run list. A caller in Python gets the result in place of an exception, so there it is only named.
     if error and result.status == "rejected" and _is_deployed():
+        for name in ("prefect.engine", "prefect.flow_runs"):
+            logging.getLogger(name).addFilter(_is_no_rejection)
         return Failed(name="Rejected", message=message, data=error)
     return Completed(name=result.status.capitalize(), message=message, data=result)
+
+
+def _is_no_rejection(record: logging.LogRecord) -> bool:
+    """Prefect raises a failed state's error again, and would log it as a crash."""
+    return not (record.exc_info and isinstance(record.exc_info[1], RejectedError))
 
 
 def _is_deployed() -> bool:

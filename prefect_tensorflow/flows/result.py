@@ -71,6 +71,8 @@ class RunResult(BaseModel):
             result.notes += [finding.message for finding in validation.findings if finding.action == "warn"]
         if evaluation := run.outputs.get("evaluate"):
             result.metrics, result.reason = evaluation.metrics, result.reason or evaluation.verdict.reason
+            if evaluation.skill is not None and evaluation.skill <= 0:
+                result.notes.append("On the test rows, the model is no better than a guess that ignores its input.")
         if (judged := evaluation or validation) and judged.report:
             result.report = (run.workspace / judged.report.path).url
         if version := run.outputs.get("export"):

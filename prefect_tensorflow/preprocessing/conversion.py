@@ -165,6 +165,8 @@ class Converter:
             fit = fit.but(example=rows.describe(bad.argmax(), column.name, parsed.problem))
             problems = np.array(parsed.problems, object)[raw.codes].tolist() if parsed.problems else parsed.problem
             rows.reject(bad, column.name, problems)
+        if column.line_height:
+            rows.reject(rows.cells[column.name].missing(), column.name, "is empty")
         self.fits[column.name] += fit
 
     def _named(self, batch: Batch) -> Rows:

@@ -96,7 +96,6 @@ def reject_unreadable_lines(rows: Rows, image: Column, label: Column) -> None:
 
     assert image.line_height
     assert label.tokens
-    rows.reject(rows.cells[image.name].missing(), image.name, "is empty")
     pictures: pa.Array = rows.cells[image.name].to_arrow()
     labels = sequences.split(rows.cells[label.name].to_arrow(), label.tokens).to_pylist()
     problems = [""] * len(labels)

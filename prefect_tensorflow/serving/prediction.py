@@ -102,6 +102,7 @@ def _score_rows(rows: Rows, scorer: Scorer, place: str) -> pa.Table:
         outputs = scorer({column.name: _tensor(rows.cells[column.name].take(some), column) for column in card.columns})
         columns = {f"probability_{label}": outputs["probabilities"][:, n] for n, label in enumerate(card.classes)}
         columns |= {f"vector_{n}": outputs["vector"][:, n] for n in range(card.vector_size)}
+        columns |= {"known_words": outputs["known_words"]} if card.vector_size else {}
         tables.append(
             _table(schema, len(some), prediction=outputs["prediction"], key=_keys(rows, some, card), **columns)
         )
@@ -154,6 +155,7 @@ def _output_schema(card: Card) -> pa.Schema:
             *([("key", pa.string())] if card.key or _image_columns(card) else []),
             ("prediction", pa.float64() if card.task == "regression" else pa.string()),
             *((f"probability_{label}", pa.float32()) for label in card.classes),
+            *([("known_words", pa.int64())] if card.vector_size else []),
             *((f"vector_{n}", pa.float32()) for n in range(card.vector_size)),
             ("error", pa.string()),
         ]

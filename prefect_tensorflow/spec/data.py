@@ -107,7 +107,7 @@ class Reading(Section):
     """The column names, for files without a header."""
     parallel: list[str] | None = Field(None, min_length=2, max_length=2)
     """For parallel text files: with `[en, fr]`, each line of train.en goes with that of train.fr. The two names are
-    the columns, and the second is the target."""
+    the columns, and `target` must name the second."""
     sheet: str | None = None
     """The sheet of a workbook."""
     decimal: DecimalMark | None = None

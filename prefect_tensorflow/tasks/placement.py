@@ -62,7 +62,7 @@ def _train_in(deployment: str, run: Run, dataset: Dataset) -> None:
     try:
         started: Any = run_deployment(deployment, parameters=parameters, timeout=0)
     except ObjectNotFound:
-        advice = "Deploy training_step_flow, as deploy/prefect.yaml does."
+        advice = "Deploy prefect_tensorflow.flows.training_step:training_step_flow under that name."
         raise InvalidSpecError(f"steps.train.deployment: Prefect has no {quoted(deployment)}. {advice}") from None
     log.info("Training in %s.", quoted(deployment))
     state = started.state

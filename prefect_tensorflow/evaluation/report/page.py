@@ -78,7 +78,9 @@ class Report:
         drifts = self.validation.drifts if self.validation else []
         worst = {drift.column: drift for drift in sorted(drifts, key=lambda drift: drift.distance)}
         left_out = self.validation.plan.left_out if self.validation else {}
+        features = self.validation.plan.columns if self.validation else []
         roles: dict[str | None, str] = {
+            **{name: "slice" for name in self.spec.evaluate.sliced_columns if name not in features},
             layout.key: "key",
             layout.weight: "weight",
             layout.target: "target",
