@@ -155,3 +155,10 @@ def test_an_example_names_only_options_that_beam_has(path):
     from apache_beam.options.pipeline_options import PipelineOptions
 
     assert set(Spec.load(path).beam.options) <= set(PipelineOptions([]).get_all_options())
+
+
+def test_a_worker_can_load_the_job_without_the_module_of_its_function():
+    from apache_beam import ParDo
+
+    transform = ParDo(runners.Apply(contents))
+    assert not [value for value in vars(transform.fn).values() if callable(value)]

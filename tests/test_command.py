@@ -1,5 +1,6 @@
 """The command and the flow, with real processes and a real Prefect server."""
 
+import contextlib
 import json
 import re
 import signal
@@ -14,6 +15,7 @@ from support import COMMAND, REPOSITORY, command, customers, run_steps, spec_fil
 
 from prefect_tensorflow import Spec
 from prefect_tensorflow.cli import main
+from prefect_tensorflow.preprocessing import step as preprocess_step
 
 HEAVY = ("tensorflow", "keras", "apache_beam")
 ENDLESS = {"epochs": 0, "max_steps": 10**9, "xla": False, "checkpoint_every_seconds": 1000}
@@ -219,7 +221,8 @@ def test_a_killed_beam_worker_is_a_retry_and_a_cancelled_flow_leaves_none(folder
 
         def workers():
             tree = psutil.Process(flow.pid).children(recursive=True)
-            return [p for p in tree if not is_gone(p) and "apache_beam.runners.worker.sdk_worker_main" in p.cmdline()]
+            with contextlib.suppress(psutil.NoSuchProcess):
+                return [p for p in tree if p.ppid() != flow.pid and preprocess_step.WORK.function in p.cmdline()]
 
         started = wait_for(workers, 120)
         (started[0].kill if victim == "worker" else flow.terminate)()

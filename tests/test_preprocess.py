@@ -246,6 +246,7 @@ def fail(kind):
 
 @pytest.mark.parametrize("workers", [1, pytest.param(2, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(("raised", "seen"), [(InvalidDataError, InvalidDataError), (KeyError, StepFailedError)])
-def test_an_error_in_a_transform_arrives_as_it_was_raised(workers, raised, seen):
+def test_an_error_in_a_transform_arrives_as_it_was_raised(workers, raised, seen, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", os.path.dirname(__file__))
     with pytest.raises(seen, match="line 7 is «odd»"):
         run_pipeline("Fail", fail, [raised, raised], Beam(workers=workers), 0, Workspace(url="unused"))

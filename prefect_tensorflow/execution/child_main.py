@@ -25,6 +25,12 @@ class Events(logging.Handler):
         super().__init__()
         os.set_inheritable(descriptor, False)
         self._pipe = os.fdopen(descriptor, "w")
+        os.register_at_fork(after_in_child=self._mute)
+
+    def _mute(self) -> None:
+        """A fork that kept the pipe open would hide this process's death from the parent."""
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), self._pipe.fileno(), inheritable=False)
 
     def emit(self, record: logging.LogRecord) -> None:
         fraction = progress.fraction_in(record)

@@ -6,7 +6,7 @@ from collections import defaultdict
 
 from prefect_tensorflow.errors import StepFailedError, quoted
 from prefect_tensorflow.features.statistics import StatisticsByPart
-from prefect_tensorflow.preprocessing import pieces
+from prefect_tensorflow.preprocessing import local_workers, pieces
 from prefect_tensorflow.preprocessing.assembly import Processed, assemble
 from prefect_tensorflow.preprocessing.conversion import Fit
 from prefect_tensorflow.preprocessing.inference import MAX_NUMBERED_CLASSES
@@ -33,7 +33,10 @@ def preprocess(
     reader_source: str | None,
     vocabularies: Vocabularies,
     afresh: bool,
+    may_fork: bool,
 ) -> None:
+    if may_fork:
+        local_workers.fork_ahead(spec.beam, sum(source.size or 0 for files in sources.values() for source in files))
     workspace = entry.workspace
     survey = complete_survey(spec, sources["train"], workspace.options, kept)
     notes: list[str] = []

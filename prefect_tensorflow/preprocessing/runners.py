@@ -8,10 +8,8 @@ import contextlib
 import functools
 import importlib.metadata
 import json
-import os
 import pickle
 import re
-import signal
 import socket
 import tempfile
 import traceback
@@ -23,20 +21,17 @@ from unittest import mock
 
 import apache_beam as beam
 import grpc
-import psutil
 from apache_beam.options.pipeline_options import PipelineOptions
-from apache_beam.runners.portability import local_job_service
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from prefect_tensorflow.errors import InvalidSpecError, PrefectTensorFlowError, StepFailedError, error_named
+from prefect_tensorflow.preprocessing import local_workers
 from prefect_tensorflow.preprocessing.shipping import build_wheel
 from prefect_tensorflow.spec.runtime import Beam
 from prefect_tensorflow.storage.workspace import Workspace
 
 T = TypeVar("T")
 
-_BYTES_WORTH_A_WORKER = 48 << 20
-"""A worker process takes about as long to start as this much CSV takes to preprocess."""
 _CARRIED_ERROR = re.compile(r"prefect-tf-error:([0-9a-f]+)")
 
 
@@ -57,23 +52,25 @@ class Apply(beam.DoFn):
                     f"beam: the worker on {socket.gethostname()} has prefect-tensorflow {_version()}, and this run "
                     f"has {self.version}. Install the same version on both."
                 )
-            self._function(pickle.loads(element))
+            _unpickled(self.pickled)(pickle.loads(element))
         except Exception as error:
             known = isinstance(error, PrefectTensorFlowError)
             carried = [type(error).__name__, str(error) if known else f"{type(error).__name__}: {error}"]
             raise RuntimeError(f"prefect-tf-error:{json.dumps(carried).encode().hex()}") from error
         yield None
 
-    @functools.cached_property
-    def _function(self) -> Callable[[Any], None]:
-        return pickle.loads(self.pickled)
+
+@functools.lru_cache(maxsize=1)
+def _unpickled(function: bytes) -> Callable[[Any], None]:
+    """No property of `Apply`: Beam would read that, and send its value along."""
+    return pickle.loads(function)
 
 
 def run_pipeline(
     name: str, function: Callable[[T], None], elements: Sequence[T], settings: Beam, size: int, workspace: Workspace
 ) -> None:
     """`size` is the elements' bytes, by which the local runner chooses its number of workers."""
-    workers = min(settings.workers or min(_cores(), 1 + size // _BYTES_WORTH_A_WORKER), len(elements))
+    workers = min(local_workers.count_for(settings, size), len(elements))
     try:
         with _runner(settings, workers) as (runner, options), _sharing(workspace, settings, function) as checked:
             pipeline = beam.Pipeline(runner, PipelineOptions([], **options))
@@ -135,7 +132,7 @@ def _runner(settings: Beam, workers: int) -> Iterator[tuple[Any, dict[str, Any]]
         return
     # By name, because Beam's default runner downloads a binary.
     mode = "multi_processing" if workers > 1 else "in_memory"
-    with loopback_only(), _dying_with_workers():
+    with loopback_only(), local_workers.supervised():
         yield FnApiRunner(), {"direct_running_mode": mode, "direct_num_workers": workers}
 
 
@@ -152,26 +149,6 @@ def loopback_only() -> Iterator[None]:
 
     with mock.patch.object(grpc, "server", server):
         yield
-
-
-@contextlib.contextmanager
-def _dying_with_workers() -> Iterator[None]:
-    """Beam waits for ever for a worker that was killed. Dying too turns that into a failed attempt."""
-    run_worker = local_job_service.SubprocessSdkWorker.run
-
-    def run(worker: Any) -> None:
-        try:
-            run_worker(worker)
-        except RuntimeError:
-            os.kill(os.getpid(), signal.SIGKILL)
-
-    with mock.patch.object(local_job_service.SubprocessSdkWorker, "run", run):
-        yield
-
-
-def _cores() -> int:
-    process = psutil.Process()
-    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
 
 
 @functools.cache

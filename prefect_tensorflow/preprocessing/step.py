@@ -46,7 +46,7 @@ def preprocess(run: Run) -> Dataset:
         "preprocess",
         inputs,
         Dataset,
-        lambda entry: run.call(WORK, spec=spec, entry=entry, afresh=afresh, **arguments),
+        lambda entry: run.call(WORK, spec=spec, entry=entry, afresh=afresh, may_fork=not run.in_process, **arguments),
         accept=lambda stored: _is_current(stored, spec, kept),
     )
     _judge_bad_rows(dataset, spec, run.workspace, kept is not None)
