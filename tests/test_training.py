@@ -1,3 +1,6 @@
+import random
+
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -20,7 +23,7 @@ from prefect_tensorflow.training import inputs
 from prefect_tensorflow.training.checkpoints import Checkpoints
 from prefect_tensorflow.training.schedule import Schedule
 from prefect_tensorflow.training.shards import Shards
-from prefect_tensorflow.training.trainer import Trainer
+from prefect_tensorflow.training.trainer import Trainer, build_network
 
 pytestmark = pytest.mark.slow
 
@@ -234,3 +237,19 @@ def test_mixed_precision_learns_and_exports_32_bits(folder, precision):
 def test_asking_for_a_gpu_without_one_is_an_error(folder):
     result = run_steps(spec_in(folder, train__device="gpu"))
     assert (result.status, "sees no GPU" in result.reason) == ("invalid", True)
+
+
+def test_first_weights_do_not_depend_on_what_else_draws_random_numbers():
+    class Disturbed:
+        def __init__(self, draws):
+            self.draws = draws
+
+        def build_network(self):
+            random.randbytes(self.draws)
+            return keras.Sequential([keras.Input([3]), keras.layers.Dense(2)])
+
+        def losses(self, *_):
+            pass
+
+    one, other = (build_network(Disturbed(draws), {}, 0, tf.device("CPU")).get_weights()[0] for draws in (0, 40))
+    np.testing.assert_array_equal(one, other)

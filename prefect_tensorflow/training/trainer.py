@@ -1,8 +1,10 @@
 """A network, its optimizer, and the compiled functions that change them. One loop serves every strategy."""
 
+import random
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from typing import Any
+from unittest import mock
 
 import keras
 import numpy as np
@@ -27,7 +29,8 @@ def build_network(
     keras.backend.clear_session(free_memory=False)
     keras.utils.set_random_seed(seed)
     keras.config.set_dtype_policy(f"mixed_{mixed_precision}" if mixed_precision else "float32")
-    with scope:
+    # Keras seeds each layer from Python's shared generator, from which other threads may draw at any moment.
+    with scope, mock.patch("keras.src.random.seed_generator.python_random", random.Random(seed), create=True):
         network = learner.build_network()
         learner.losses(network, example, None)
     tf.random.set_seed(None)  # A global seed would mix into the seeds of the input pipeline.
