@@ -3,19 +3,19 @@ BIN := .venv/bin
 READY := .venv/ready
 PYTEST := $(BIN)/pytest -q -n 2 --dist loadfile
 
-.PHONY: run test quick faults lint bench docs pins
+.PHONY: run test quick long lint bench docs pins
 
 run: $(READY)  ## Train the penguins example.
 	$(BIN)/prefect-tf run examples/penguins/penguins.yaml
 
-test: $(READY)  ## All tests but the long fault suite.
-	$(PYTEST) -m "not faults"
+test: $(READY)  ## All tests but the long ones.
+	$(PYTEST) -m "not long"
 
 quick: $(READY)  ## The tests that train no model and start no server.
 	$(PYTEST) -m "not slow"
 
-faults: $(READY)  ## The long fault suite.
-	$(BIN)/pytest -q -n 2 -m faults
+long: $(READY)  ## The fault suite, and the other long tests.
+	$(BIN)/pytest -q -n 2 -m long
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 
@@ -21,6 +22,7 @@ import pytest  # noqa: E402
 from servers import PrefectServer, S3Server  # noqa: E402
 from support import customers, write_csv  # noqa: E402
 
+gc.set_threshold(100_000)  # Tracing graphs makes so many objects that the default costs a tenth of the time.
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 hypothesis.settings.load_profile("seeded")
 

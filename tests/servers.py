@@ -13,6 +13,9 @@ import psutil
 import pytest
 from support import wait_for
 
+BUSY = 503
+"""Prefect answers so while its SQLite database is locked, and expects to be asked again."""
+
 
 def program(name):
     """The path of a program that tests may do without, except in CI."""
@@ -88,7 +91,13 @@ class PrefectServer(Server):
         return httpx.get(f"{self.url}/api/health").is_success
 
     def api(self, path, method="POST", **body):
-        response = httpx.request(method, f"{self.url}/api/{path}", json=body if method != "GET" else None, timeout=60)
+        def answer():
+            response = httpx.request(
+                method, f"{self.url}/api/{path}", json=None if method == "GET" else body, timeout=60
+            )
+            return response.status_code != BUSY and response
+
+        response = wait_for(answer, pause=1)
         response.raise_for_status()
         return response.json() if response.content else None
 

@@ -27,6 +27,12 @@ REPOSITORY = Path(__file__).parent.parent
 SHARED = REPOSITORY.parent / "shared" / "data"
 COMMAND = [sys.executable, "-m", "prefect_tensorflow"]
 
+
+def long(*values):
+    """A case that only `make long` runs."""
+    return pytest.param(*values, marks=pytest.mark.long)
+
+
 needs_shared = pytest.mark.skipif(not SHARED.exists(), reason="the public data sets are not beside the repository")
 
 

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 import yaml
-from servers import kill_tree, program, running
+from servers import BUSY, kill_tree, program, running
 from support import COMMAND, REPOSITORY, run_steps, spec_file, wait_for
 
 from prefect_tensorflow import Spec
@@ -111,14 +111,18 @@ def test_the_form_keeps_the_deployed_values_and_takes_an_edit(prefect_server, fo
         page.route(lambda url: not url.startswith(server.url), lambda route: route.abort())
         page.set_default_timeout(60_000)
 
+        def created_run():
+            with page.expect_response("**/create_flow_run") as created:
+                page.get_by_role("button", name="Submit").click()
+            assert created.value.status in (201, BUSY), created.value.text()
+            return created.value.ok and created.value.json()
+
         def submit(state, edit=lambda: None):
             page.goto(f"{server.url}/deployments/deployment/{deployment['id']}/run")
             expect(page.get_by_text("The model's name")).to_be_visible(timeout=60_000)
             edit()
             page.wait_for_timeout(3000)  # The form passes its values on after a pause.
-            with page.expect_response("**/create_flow_run") as created:
-                page.get_by_role("button", name="Submit").click()
-            address = f"flow_runs/{created.value.json()['id']}"
+            address = f"flow_runs/{wait_for(created_run, pause=1)['id']}"
             wait_for(lambda: server.api(address, "GET")["end_time"], 180, pause=1)
             run = server.api(address, "GET")
             assert run["state_name"] == state, run["state"]["message"]
@@ -139,7 +143,7 @@ def test_the_form_keeps_the_deployed_values_and_takes_an_edit(prefect_server, fo
 
 
 @pytest.mark.slow
-@pytest.mark.faults
+@pytest.mark.long
 def test_a_run_whose_worker_died_ends_as_crashed_and_the_next_resumes_across_a_server_restart(prefect_server, folder):
     server = prefect_server
     path = spec_file(folder, name="zombie", train={"max_steps": 40_000, "xla": False, "checkpoint_every_steps": 500})
@@ -160,6 +164,7 @@ def test_a_run_whose_worker_died_ends_as_crashed_and_the_next_resumes_across_a_s
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_training_queues_for_a_slot_and_runs_on_a_pool_of_its_own(prefect_server, folder):
     from prefect.workers.process import ProcessWorker
 

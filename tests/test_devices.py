@@ -11,7 +11,7 @@ import pytest
 import tensorflow as tf
 import yaml
 from servers import running
-from support import REPOSITORY, chain, output_of, run_steps, spec_file, spec_in, weights_of
+from support import REPOSITORY, chain, long, output_of, run_steps, spec_file, spec_in, weights_of
 
 from prefect_tensorflow import InvalidSpecError, Spec
 from prefect_tensorflow.execution.runs import Run
@@ -49,7 +49,7 @@ def assert_alike(one, other):
 
 
 @slow
-@pytest.mark.parametrize("family", [table, families.word2vec])
+@pytest.mark.parametrize("family", [table, long(families.word2vec)])
 def test_two_devices_match_one_at_the_same_batch(folder, family):
     train = {"max_steps": 40, **SGD, "xla": None, "optimizer": sgd_for(family)}
     spec = spec_file(folder, train=train, **family(folder))
@@ -60,6 +60,7 @@ def test_two_devices_match_one_at_the_same_batch(folder, family):
 
 
 @slow
+@pytest.mark.long
 def test_two_machines_match_one_although_one_is_lost_on_the_way(folder):
     isolated = ["unshare", "--map-root-user", "--net"]
     if not shutil.which("unshare") or subprocess.run([*isolated, "true"], capture_output=True).returncode:
@@ -94,7 +95,8 @@ def test_tf_config_gives_each_machine_its_rank(monkeypatch):
 
 @slow
 @pytest.mark.parametrize(
-    ("family", "precision"), [(families.word2vec, "float16"), (families.seq2seq, "bfloat16"), (families.ctc, "float16")]
+    ("family", "precision"),
+    [(families.word2vec, "float16"), long(families.seq2seq, "bfloat16"), long(families.ctc, "float16")],
 )
 def test_sequence_models_train_with_xla_in_16_bits_as_in_32(tmp_path, family, precision):
     train = {"max_steps": 12, "validation": {"every_steps": 6}, "batch_size": 8, "optimizer": sgd_for(family)}

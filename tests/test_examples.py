@@ -2,20 +2,26 @@ import runpy
 import shutil
 
 import pytest
-from support import REPOSITORY, run_steps
+from support import REPOSITORY, long, run_steps
 
 from prefect_tensorflow import Spec
 
 EXAMPLES = REPOSITORY / "examples"
+NAMES = [path.stem for path in sorted(EXAMPLES.glob("*/*.yaml"))]
+LONG = ["dates", "receipts"]
+SHORTENED = ["train={max_steps: 2, xla: false}", "evaluate={}", "data.split={validation: 0.01, test: 0.01}"]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [path.stem for path in sorted(EXAMPLES.glob("*/*.yaml"))])
-def test_an_example_publishes_a_model(tmp_path, name):
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [*((name, SHORTENED if name in LONG else []) for name in NAMES), *(long(name, []) for name in LONG)],
+)
+def test_an_example_publishes_a_model(tmp_path, name, changes):
     folder = shutil.copytree(EXAMPLES, tmp_path / "examples", ignore=shutil.ignore_patterns("runs", "data")) / name
     if (folder / "make_data.py").exists():
         runpy.run_path(str(folder / "make_data.py"))
-    spec = Spec.load(folder / f"{name}.yaml")
+    spec = Spec.load(folder / f"{name}.yaml", changes)
     result = run_steps(spec)
     assert result.status == "published", result.reason
-    assert spec.evaluate.gates or result.metrics["accuracy"] > 0.85
+    assert changes or spec.evaluate.gates or result.metrics["accuracy"] > 0.85

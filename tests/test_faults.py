@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import assert_same_weights, command, customers, run_steps, spec_file, write_csv
+from support import assert_same_weights, command, customers, long, run_steps, spec_file, write_csv
 
 from prefect_tensorflow import Spec
 from prefect_tensorflow.spec import STEPS
@@ -44,7 +44,7 @@ def faults():
 
 
 FAULTS = list(faults())
-IN_EVERY_TEST_RUN = (2, 15, 16, 29, 34)
+IN_EVERY_TEST_RUN = (2, 15, 29, 34)
 
 
 @pytest.fixture(scope="module")
@@ -63,10 +63,7 @@ def stages(tmp_path_factory):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("step", "operation", "kind", "count", "delay"),
-    [
-        pytest.param(*fault, marks=() if n in IN_EVERY_TEST_RUN else pytest.mark.faults)
-        for n, fault in enumerate(FAULTS)
-    ],
+    [fault if n in IN_EVERY_TEST_RUN else long(*fault) for n, fault in enumerate(FAULTS)],
 )
 def test_a_fault_costs_nothing(stages, prefect_server, tmp_path, step, operation, kind, count, delay):
     site, counter = shutil.copytree(stages[0] / step, tmp_path / "site"), tmp_path / "counter"

@@ -14,6 +14,7 @@ from support import (
     SHARED,
     assert_same_weights,
     inspect,
+    long,
     needs_shared,
     new_run,
     output_of,
@@ -224,7 +225,7 @@ def test_class_folders_train_resume_and_serve_encoded_bytes(photos):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("trainable", "flip"), [(False, None), (False, "horizontal"), (True, None)])
+@pytest.mark.parametrize(("trainable", "flip"), [(False, None), long(False, "horizontal"), long(True, None)])
 def test_a_backbone_from_a_file_mixes_with_other_features(photos, trainable, flip):
     keras.utils.set_random_seed(0)
     layers = [keras.Input([12, 16, 3]), keras.layers.Conv2D(7, 3, activation="relu"), keras.layers.BatchNormalization()]

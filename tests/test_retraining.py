@@ -176,6 +176,7 @@ def test_going_back_to_earlier_settings_publishes_their_model_after_a_new_compar
 
 
 @needs_shared
+@pytest.mark.long
 def test_real_months_pass_the_checks_and_spoiled_ones_do_not(tmp_path):
     ignore = ["dep_time", "dep_delay", "arr_time", "arr_delay"]
     spec = spec_in(

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from pyarrow import csv
-from support import new_run, output_of, run_steps, serving, spec_in, write_csv
+from support import long, new_run, output_of, run_steps, serving, spec_in, write_csv
 
 from prefect_tensorflow import Spec
 from prefect_tensorflow.models.noise import Noise
@@ -112,7 +112,7 @@ def test_a_worse_successor_is_rejected(published):
     assert (result.status, result.reason.split()[0]) == ("rejected", "token_error_rate")
 
 
-@pytest.mark.parametrize("family", families.FAMILIES)
+@pytest.mark.parametrize("family", [families.word2vec, long(families.seq2seq), long(families.ctc)])
 def test_a_resumed_training_without_the_cache_ends_as_an_unbroken_one(tmp_path, monkeypatch, family):
     train = {"max_steps": 90, "batch_size": 4, "checkpoint_every_steps": 37, "xla": False}
     settings = family(tmp_path) | {"train": train}
