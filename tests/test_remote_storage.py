@@ -15,7 +15,6 @@ from support import (
     assert_same_weights,
     chain,
     customers,
-    long,
     new_run,
     run_steps,
     spec_file,
@@ -61,12 +60,8 @@ def test_only_one_can_create_a_file_and_others_writes_are_seen(s3, bucket, folde
     assert rows() == 1200
 
 
-@pytest.mark.parametrize("restarts", [False, long(True)])
-def test_a_run_on_s3_keeps_its_credentials_secret_and_survives_a_restart_of_the_store(
-    s3, bucket, folder, prefect_server, restarts
-):
-    block = "prefect_tensorflow.StorageCredentials(secrets=json.loads(input()))"
-    save = f"import json, prefect_tensorflow; {block}.save('lake', overwrite=True)"
+def test_a_run_survives_a_restart_of_the_store_and_keeps_its_credentials_secret(s3, bucket, folder, prefect_server):
+    save = "import json, prefect_tensorflow as p; p.StorageCredentials(secrets=json.loads(input())).save('lake')"
     subprocess.run(
         [sys.executable, "-c", save],
         input=json.dumps(s3.options),
@@ -74,7 +69,7 @@ def test_a_run_on_s3_keeps_its_credentials_secret_and_survives_a_restart_of_the_
         env=prefect_server.env | {"PREFECT_HOME": str(folder)},
         check=True,
     )
-    train = {"max_steps": 3000 if restarts else 200, "checkpoint_every_steps": 100, "xla": restarts}
+    train = {"max_steps": 3000, "checkpoint_every_steps": 100}
     settings = {"root": bucket, "data__train": f"{bucket}/days", "storage__credentials": ["lake"], "beam__workers": 2}
     spec, seen = (
         spec_file(folder, name="remote", train=train, steps__train={"retries": 8, "backoff": 1.5}, **settings),
@@ -88,15 +83,14 @@ def test_a_run_on_s3_keeps_its_credentials_secret_and_survives_a_restart_of_the_
             return s3.fs.exists(f"{bucket}/remote/steps/checkpoints/latest.json")
 
         wait_for(has_checkpoint, 200)
-        if restarts:
-            s3.stop()
-            s3.start()
+        s3.stop()
+        s3.start()
         assert flow.wait(300) == 0, (folder / "log").read_text()
 
     assert [path.rpartition("/")[2] for path in s3.fs.ls(f"{bucket}/remote/models")] == ["1"]
     s3.fs.get(f"{bucket}/remote/models/1", str(folder / "fetched"), recursive=True)
     assert_same_weights(folder / "fetched", run_steps(spec_in(folder, data__train="days", train=train)).model)
-    *_, run = prefect_server.runs_named("remote")
+    (run,) = prefect_server.runs_named("remote")
     shown = [
         run,
         prefect_server.of_run("logs", run["id"]),
