@@ -213,7 +213,7 @@ def test_a_timeout_ends_the_step(folder, prefect_server):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("victim", ["worker", "flow"])
+@pytest.mark.parametrize("victim", ["worker", "flow", "flow and child"])
 def test_a_killed_beam_worker_is_a_retry_and_a_cancelled_flow_leaves_none(folder, prefect_server, victim):
     write_csv(folder / "more.csv", customers(seed=1))
     spec = spec_file(folder, data__train="*.csv", beam__workers=2, steps__preprocess__retry_delay_seconds=0)
@@ -225,7 +225,10 @@ def test_a_killed_beam_worker_is_a_retry_and_a_cancelled_flow_leaves_none(folder
                 return [p for p in tree if p.ppid() != flow.pid and preprocess_step.WORK.function in p.cmdline()]
 
         started = wait_for(workers, 120)
-        (started[0].kill if victim == "worker" else flow.terminate)()
+        if victim == "flow and child":
+            flow.send_signal(signal.SIGSTOP)  # Else one would clean up after the other.
+            started[0].parent().kill()
+        {"worker": started[0].kill, "flow": flow.terminate, "flow and child": flow.kill}[victim]()
         wait_for(lambda: all(map(is_gone, started)), 8)
         assert (flow.wait(120) == 0) == (victim == "worker")
     assert ("attempt 1 failed" in (folder / "log").read_text()) == (victim == "worker")

@@ -7,9 +7,10 @@ import threading
 import numpy as np
 import psutil
 import pytest
-from support import customers, new_run, output_of, run_steps, spec_in, write_csv
+from support import chain, customers, new_run, output_of, run_steps, spec_in, write_csv
 
 from prefect_tensorflow import InvalidDataError, InvalidSpecError, StepFailedError, load_split
+from prefect_tensorflow.execution.runs import Run
 from prefect_tensorflow.preprocessing import pieces
 from prefect_tensorflow.preprocessing.readers import base
 from prefect_tensorflow.preprocessing.runners import run_pipeline
@@ -238,6 +239,16 @@ def test_two_workers_write_the_same_shards_and_listen_on_loopback_only(tmp_path,
     assert (one.statistics.digest, one.rows.read) == (two.statistics.digest, 400)
     assert listeners
     assert listeners <= {"127.0.0.1", "::ffff:127.0.0.1"}
+
+
+@pytest.mark.slow
+def test_forked_workers_and_those_of_a_second_job_write_the_same_shards(tmp_path):
+    write_csv(tmp_path / "1.csv", customers(30_000, visits=[*range(25_000), *["007"] * 5000]))
+    write_csv(tmp_path / "2.csv", customers())
+    one, two = (spec_in(tmp_path, name=f"w{n}", data__train="*.csv", beam__workers=n) for n in (1, 2))
+    forked = chain(Run(two, Workspace.of(two)), "preprocess").outputs["preprocess"]
+    assert "so it is a category" in forked.notes[0]
+    assert forked.identity == output_of("preprocess", one).identity
 
 
 def fail(kind):

@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
+from multiprocessing.connection import Connection
 from unittest import mock
 
 import psutil
@@ -18,7 +18,29 @@ from prefect_tensorflow.spec.runtime import Beam
 _BYTES_WORTH_A_WORKER = 48 << 20
 """A new process takes about as long to import Beam as this much CSV takes to preprocess."""
 
-_forks: ProcessPoolExecutor | None = None
+
+class _Fork:
+    """A copy of this process, which waits to be a worker in one job."""
+
+    def __init__(self) -> None:
+        orders, self._orders = multiprocessing.Pipe(duplex=False)
+        self._process = multiprocessing.get_context("fork").Process(target=self._await_job, args=[orders])
+        self._process.start()
+        orders.close()
+
+    def run(self, worker: SubprocessSdkWorker) -> None:
+        self._orders.send((worker._control_address, worker._worker_id))
+        self._process.join()
+        if self._process.exitcode:
+            raise RuntimeError(f"A worker ended with status {self._process.exitcode}.")
+
+    def _await_job(self, orders: Connection) -> None:
+        self._orders.close()  # So that the parent's death ends the wait.
+        control_address, worker_id = orders.recv()
+        SdkHarness(control_address, worker_id=worker_id).run()
+
+
+_waiting: list[_Fork] = []
 
 
 def count_for(settings: Beam, size: int) -> int:
@@ -27,14 +49,12 @@ def count_for(settings: Beam, size: int) -> int:
 
 
 def fork_ahead(settings: Beam, size: int) -> None:
-    """Copies of this process save the workers their imports. They serve its later jobs of up to `size` bytes.
+    """Saves the workers of the next job their imports.
 
     Call it before the process has used gRPC, TensorFlow or remote storage, whose threads a fork would lose.
     """
-    global _forks
     if sys.platform == "linux" and settings.runner == "local" and (count := count_for(settings, size)) > 1:
-        _forks = ProcessPoolExecutor(count, multiprocessing.get_context("fork"))
-        _forks.submit(int)  # The pool forks when it is first used.
+        _waiting.extend(_Fork() for _ in range(count))
 
 
 @contextlib.contextmanager
@@ -44,19 +64,16 @@ def supervised() -> Iterator[None]:
 
     def run(worker: SubprocessSdkWorker) -> None:
         try:
-            if _forks:
-                _forks.submit(_serve, worker._control_address, worker._worker_id).result()
-            else:
-                run_in_new_process(worker)
+            run_worker = _waiting.pop().run
+        except IndexError:
+            run_worker = run_in_new_process
+        try:
+            run_worker(worker)
         except Exception:
             os.kill(os.getpid(), signal.SIGKILL)
 
     with mock.patch.object(SubprocessSdkWorker, "run", run):
         yield
-
-
-def _serve(control_address: str, worker_id: str) -> None:
-    SdkHarness(control_address, worker_id=worker_id).run()
 
 
 def _cores() -> int:
