@@ -13,6 +13,8 @@ import psutil
 import pytest
 from support import wait_for
 
+from prefect_tensorflow.preprocessing.step import WORK
+
 BUSY = 503
 """Prefect answers so while its SQLite database is locked, and expects to be asked again."""
 
@@ -27,6 +29,15 @@ def program(name):
 def free_ports(count):
     with contextlib.ExitStack() as stack:
         return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+
+
+def beam_workers(flow):
+    """The forks of a flow's preprocessing child, whose command line they share."""
+    tree = psutil.Process(flow.pid).children(recursive=True)
+    try:
+        return [process for process in tree if process.ppid() != flow.pid and WORK.function in process.cmdline()]
+    except psutil.NoSuchProcess:
+        return []
 
 
 def kill_tree(process):

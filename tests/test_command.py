@@ -1,6 +1,5 @@
 """The command and the flow, with real processes and a real Prefect server."""
 
-import contextlib
 import json
 import re
 import signal
@@ -10,12 +9,11 @@ import time
 
 import psutil
 import pytest
-from servers import running
+from servers import beam_workers, running
 from support import COMMAND, REPOSITORY, command, customers, run_steps, spec_file, wait_for, write_csv
 
 from prefect_tensorflow import Spec
 from prefect_tensorflow.cli import main
-from prefect_tensorflow.preprocessing import step as preprocess_step
 
 HEAVY = ("tensorflow", "keras", "apache_beam")
 ENDLESS = {"epochs": 0, "max_steps": 10**9, "xla": False, "checkpoint_every_seconds": 1000}
@@ -218,13 +216,7 @@ def test_a_killed_beam_worker_is_a_retry_and_a_cancelled_flow_leaves_none(folder
     write_csv(folder / "more.csv", customers(seed=1))
     spec = spec_file(folder, data__train="*.csv", beam__workers=2, steps__preprocess__retry_delay_seconds=0)
     with running([*COMMAND, "run", spec, "--until", "preprocess"], folder / "log", prefect_server.env) as flow:
-
-        def workers():
-            tree = psutil.Process(flow.pid).children(recursive=True)
-            with contextlib.suppress(psutil.NoSuchProcess):
-                return [p for p in tree if p.ppid() != flow.pid and preprocess_step.WORK.function in p.cmdline()]
-
-        started = wait_for(workers, 120)
+        started = wait_for(lambda: beam_workers(flow), 120)
         if victim == "flow and child":
             flow.send_signal(signal.SIGSTOP)  # Else one would clean up after the other.
             started[0].parent().kill()

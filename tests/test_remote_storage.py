@@ -9,7 +9,7 @@ import fsspec
 import psutil
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
-from servers import running
+from servers import beam_workers, running
 from support import (
     COMMAND,
     assert_same_weights,
@@ -76,9 +76,11 @@ def test_a_run_survives_a_restart_of_the_store_and_keeps_its_credentials_secret(
         set(),
     )
     with running([*COMMAND, "run", spec], folder / "log", prefect_server.env) as flow:
+        workers = set()
 
         def has_checkpoint():
             assert flow.poll() is None, (folder / "log").read_text()
+            workers.update(beam_workers(flow))
             seen.update(" ".join(p.info["cmdline"] or ()) for p in psutil.process_iter(["cmdline"]))
             return s3.fs.exists(f"{bucket}/remote/steps/checkpoints/latest.json")
 
@@ -98,6 +100,7 @@ def test_a_run_survives_a_restart_of_the_store_and_keeps_its_credentials_secret(
         seen,
         (folder / "log").read_text(),
     ]
+    assert workers
     assert any("pipeline:preprocess" in line for line in seen)
     assert s3.SECRET not in str([shown, s3.fs.cat(f"{bucket}/remote", recursive=True, on_error="omit")])
     remote = Run(Spec.load(spec), Workspace.of(Spec.load(spec), {"s3": s3.options}), in_process=True)
