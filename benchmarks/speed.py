@@ -126,8 +126,6 @@ def training(data, root):
     import keras
     import tensorflow as tf
 
-    keras.config.disable_interactive_logging()
-
     numbers = ["age", "fnlwgt", "education_num", "capital_gain", "capital_loss", "hours_per_week"]
     settings = {
         "data": {"train": data / "adult/train.csv", "split": {"validation": 0, "test": 0}},
