@@ -18,16 +18,16 @@ METRICS = (
 
 
 class Checks(Section):
-    """What happens when new data differs from what came before."""
+    """What happens when a data check finds a problem. New rows are those that the current model's data lacked."""
 
     missing_column: Action = "stop"
     """A file lacks a column of the kept schema."""
     retyped_column: Action = "stop"
     """A file's values do not fit a column's kept type. Unless this stops the run, those rows are rejected."""
     unseen_label: Action = "warn"
-    """A new file has labels that the current model does not know."""
+    """New rows have labels that the current model does not know."""
     renamed_label: Action = "stop"
-    """A new file has such labels in place of known ones. `labels` in `data.fields` maps them to the old."""
+    """New rows have such labels in place of known ones. `labels` in `data.fields` maps them to the old."""
     missing_values: Action = "stop"
     """A column's share of missing values rose by more than `max_missing_rise`."""
     max_missing_rise: float = Field(0.25, ge=0, le=1)
@@ -41,11 +41,12 @@ class Checks(Section):
     may_drift: list[str] = []
     """Columns whose drift only warns."""
     suspect_labels: Action = "stop"
-    """The current model beat a trivial baseline on its own test rows, and does not on a new file."""
+    """The current model beat a trivial baseline on its own test rows, and does not on the new rows."""
     damaged_model: Action = "stop"
-    """New files cannot be checked, because the current model is damaged and no sound copy of it is stored."""
-    leakage: Action = "warn"
-    """One feature alone all but gives the target."""
+    """New rows cannot be checked, because the current model is damaged and no sound copy of it is stored."""
+    leakage: Action = "stop"
+    """One feature alone gives the target away. It only warns if the feature is listed under `features`, if the current
+    model uses it, or if the model has no other."""
 
 
 class Gate(Section):

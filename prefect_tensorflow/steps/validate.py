@@ -193,4 +193,4 @@ def _check_leakage(run: Run, checker: DataChecker, plan: FeaturePlan) -> None:
         if leaking := leakage.leaking_columns(rows, features, target):
             which = f"the target {quoted(target.name)}" if len(schema.targets) > 1 else "the target"
             advice = "If it is not known when predictions are made, list it under ignore."
-            checker.report("leakage", f"{listed(leaking)} alone all but gives {which} away. {advice}")
+            checker.report("leakage", f"{listed(leaking)} alone all but gives {which} away. {advice}", only_warn=True)
