@@ -89,6 +89,11 @@ def left_out_of(columns: list[Column], spec: Spec, statistics: Statistics, all_r
     }
 
 
+def is_named_as_id(name: str) -> bool:
+    """Whether a column has a name such as `id`, `customer_id` or `orderId`."""
+    return bool(_ID_NAME.search(name))
+
+
 def may_be_index(column: Column) -> bool:
     """Whether the column has a name that stands for a first column without one."""
     return column.name in ("column_1", "_c0") or bool(_INDEX_NAME.fullmatch(column.name))
@@ -142,14 +147,13 @@ def _reason_in_values(column: Column, training: Statistics, all_rows: int) -> st
     present = training.rows - statistics.missing
     if present < _LEAST_ROWS_TO_JUDGE:
         return None
-    is_named_as_id = bool(_ID_NAME.search(column.name))
     if column.type == "category" and (counts := statistics.counts):
         # A value that was too rare to be counted is as good as unique.
-        if (len(counts.top) + counts.rest) / present > (0.5 if is_named_as_id else 0.9):
+        if (len(counts.top) + counts.rest) / present > (0.5 if is_named_as_id(column.name) else 0.9):
             return "looks like an id: few of its values repeat"
     elif column.type == "number" and (numbers := statistics.numbers) and numbers.whole:
         extent = numbers.maximum - numbers.minimum + 1
         is_unique = min(numbers.distinct, extent) >= 0.99 * present
-        if is_unique and (is_named_as_id or extent <= 1.2 * all_rows):
+        if is_unique and (is_named_as_id(column.name) or extent <= 1.2 * all_rows):
             return "looks like an id: it numbers the rows"
     return None

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 import numpy.typing as npt
 
-from prefect_tensorflow.storage.records import Record
+from prefect_tensorflow.storage.records import Record, digest_of
 
 POINTS = 512
 """A number column with at most this many distinct values is summarised exactly."""
@@ -33,6 +33,8 @@ class Numbers(Record):
     """The distinct values, or else evenly spaced quantiles."""
     weights: list[float]
     """How many rows each point stands for."""
+    stand_ins: list[float] | None = None
+    """If rare values were pooled: the points that are no value of the data, but stand for several."""
 
     @classmethod
     def of(cls, values: Floats, counts: npt.NDArray[np.int64]) -> Self | None:
@@ -70,8 +72,15 @@ class Numbers(Record):
 
     @property
     def is_exact(self) -> bool:
-        """Whether `points` are the distinct values themselves, and not quantiles."""
+        """Whether `points` are the distinct values themselves or their stand-ins, and not quantiles."""
         return self.distinct <= POINTS
+
+    @property
+    def values(self) -> dict[float, float]:
+        """The distinct values that are known, in order and each with its weight. Empty if there are too many."""
+        stand_ins = set(self.stand_ins or ())
+        pairs = zip(self.points, self.weights, strict=True) if self.is_exact else ()
+        return {point: weight for point, weight in pairs if point not in stand_ins}
 
     def quantiles(self, shares: npt.ArrayLike) -> Floats:
         return _quantiles(np.array(self.points), np.array(self.weights), shares)
@@ -87,6 +96,8 @@ class Counts(Record):
 
     top: dict[str, int]
     """Commonest first; values equally common are in alphabetical order."""
+    hashed: dict[str, int] = {}
+    """In statistics that leave `root`: the values that may not be shown, each under its `hash_of`."""
     rest: int = 0
     """Occurrences of the values that found no room."""
     capacity: int
@@ -106,7 +117,21 @@ class Counts(Record):
 
     @property
     def total(self) -> int:
-        return sum(self.top.values()) + self.rest
+        return sum(self.top.values()) + sum(self.hashed.values()) + self.rest
+
+    @property
+    def distinct(self) -> int:
+        """How many values were counted, whether or not they may be shown."""
+        return len(self.top) + len(self.hashed)
+
+    def count(self, value: str) -> int:
+        """How often the value occurs, also if only its hash is known."""
+        return self.top.get(value) or self.hashed.get(hash_of(value), 0)
+
+    def by_hash(self) -> Self:
+        """The counts with every value under its hash in `top`, so that they compare with any others in this form."""
+        counts = {hash_of(value): count for value, count in self.top.items()} | self.hashed
+        return self.of(counts, self.total, self.capacity)
 
 
 class ColumnStatistics(Record):
@@ -169,6 +194,11 @@ class StatisticsMerger:
 
     def total(self) -> Statistics:
         return _merge([part for level in reversed(self._levels) for part in level])
+
+
+def hash_of(value: str) -> str:
+    """What stands for a value that may not be shown."""
+    return digest_of(value.encode())[:16]
 
 
 def _merge(parts: Sequence[Statistics]) -> Statistics:

@@ -1,5 +1,6 @@
 """What all readers take and give."""
 
+import re
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -18,6 +19,7 @@ BATCH_BYTES = 8 << 20
 MAX_ROW_BYTES = 32 << 20
 MAX_COLUMNS = 20_000
 MAX_NESTING = 16
+_LEADING_QUOTATION = re.compile(r'^"(\\.|[^"\\])*"')
 
 
 class NoRowsError(InvalidDataError):
@@ -37,6 +39,15 @@ class Rejection(NamedTuple):
 
     line: int
     reason: str
+    """If it quotes the row or one of its values, it starts with that, as `quoted` gives it."""
+
+    @property
+    def without_value(self) -> str:
+        """The reason without the row's content, for reports, logs and error messages."""
+        rest = _LEADING_QUOTATION.sub("", self.reason)
+        if rest == self.reason:
+            return rest
+        return f"the value{rest}" if rest.startswith(" in column ") else f"it{rest}"
 
 
 @dataclass(frozen=True)

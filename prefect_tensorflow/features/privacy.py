@@ -1,0 +1,143 @@
+"""What may be told about the training rows outside `root`: in a model's folder, a report, a page or a message.
+
+The rule is that nothing is told about fewer than `MIN_ROWS` rows. A rare category stands only as a hash, rare
+numbers are pooled with their neighbours, and keys and ids are never shown. The labels of a target are the exception,
+since they are what the model answers.
+"""
+
+import math
+import re
+from collections.abc import Iterable
+
+import numpy as np
+
+from prefect_tensorflow.features.plan import is_named_as_id
+from prefect_tensorflow.features.schema import Column
+from prefect_tensorflow.features.statistics import POINTS, ColumnStatistics, Counts, Numbers, Statistics, hash_of
+from prefect_tensorflow.spec import Spec
+
+MIN_ROWS = 5
+"""A value is rare if fewer rows have it."""
+_EMAIL_ADDRESS = re.compile(r"[^\s@]@[^\s@]+\.\w")
+
+
+def is_id(column: str, spec: Spec) -> bool:
+    """Whether a column says whom a row is about: it is the key, groups the split, or is named like an id."""
+    groups_split = spec.data.split.by == "group" and column == spec.data.split.column
+    return column not in spec.targets and (column == spec.key or groups_split or is_named_as_id(column))
+
+
+def may_show(value: str, rows: int) -> bool:
+    """Whether a value that so many rows have may be shown, provided that its column is no id."""
+    return rows >= MIN_ROWS and not _EMAIL_ADDRESS.search(value)
+
+
+def shareable(statistics: Statistics, columns: Iterable[Column], spec: Spec) -> Statistics:
+    """The statistics of these columns in the form that may leave `root`.
+
+    In it, all of `Counts.top` and `Numbers.points` may be shown. Of the key, only the missing values are counted.
+    """
+    shared = {column.stored_name: _shareable_column(statistics[column.stored_name], column, spec) for column in columns}
+    return statistics.replace(columns=shared)
+
+
+def with_pooled_numbers(statistics: Statistics) -> Statistics:
+    """The statistics with `pooled` numbers. Scales and bins that are fitted on these give no row's value away."""
+    columns = {
+        name: own.replace(numbers=own.numbers and pooled(own.numbers)) for name, own in statistics.columns.items()
+    }
+    return statistics.replace(columns=columns)
+
+
+def pooled(numbers: Numbers) -> Numbers:
+    """The distribution without its rare values.
+
+    Neighbouring rare values become one point, which lies between two of them and stands for at least `MIN_ROWS` rows.
+    A rare extreme becomes a round number beyond it. For example, 31, 34, 35, 39, 47 and six times 50 become the
+    points 34.5 and 50, with a minimum of 30.
+    """
+    points, weights = np.array(numbers.points), np.array(numbers.weights)
+    # A quantile is one row's value, whatever share it stands for. Only its repeats show that more rows have it.
+    is_common = weights - (0 if numbers.is_exact else numbers.count / POINTS) >= MIN_ROWS
+    if numbers.stand_ins is not None or (is_common.all() and numbers.is_exact):
+        return numbers
+    if weights[~is_common].sum() < MIN_ROWS:
+        # With all other rows known, the exact moments would give these few away.
+        unit = _round_unit((numbers.deviation or abs(numbers.mean)) / 4)
+        mean = unit * round(numbers.mean / unit) or _rounded(numbers.mean)
+        numbers = numbers.replace(mean=mean, deviation=_rounded(numbers.deviation))
+    pools = _pools(points, weights, is_common) or {numbers.mean: float(weights.sum())}
+    common = set(points[is_common].tolist())
+    low, high = _round_bounds(numbers)
+    return numbers.replace(
+        minimum=numbers.minimum if numbers.minimum in common else low,
+        maximum=numbers.maximum if numbers.maximum in common else high,
+        points=list(pools),
+        weights=list(pools.values()),
+        stand_ins=[point for point in pools if point not in common],
+    )
+
+
+def _shareable_column(statistics: ColumnStatistics, column: Column, spec: Spec) -> ColumnStatistics:
+    name = column.in_file.name
+    if name == spec.key:
+        return ColumnStatistics(missing=statistics.missing)
+    numbers, counts = statistics.numbers, statistics.counts
+    is_label = column.stored_name in spec.targets and column.type != "sequence"
+    if counts and not is_label:
+        # A sequence's tokens are counted each time that they occur, and one row can have many of them.
+        most_in_a_row = numbers.maximum if numbers and column.type == "sequence" else 1
+        counts = _with_hashes(counts, most_in_a_row, hides_all=is_id(name, spec))
+    return statistics.replace(numbers=numbers and pooled(numbers), counts=counts)
+
+
+def _with_hashes(counts: Counts, most_in_a_row: float, hides_all: bool) -> Counts:
+    """The counts, with a hash in place of each value that may not be shown."""
+    shown, hashed = {}, dict(counts.hashed)
+    for value, count in counts.top.items():
+        if not hides_all and may_show(value, math.ceil(count / max(most_in_a_row, 1))):
+            shown[value] = count
+        else:
+            hashed[hash_of(value)] = count
+    # In the order of the values, the hashes would hint at what they stand for.
+    return counts.replace(top=shown, hashed=dict(sorted(hashed.items())))
+
+
+def _pools(points: np.ndarray, weights: np.ndarray, is_common: np.ndarray) -> dict[float, float]:
+    """The common points and one for each pool of rare ones, in order and with their weights. Empty if none is left."""
+    pools: dict[float, float] = {}
+    rare: list[float] = []
+    waiting = 0.0
+    for point, weight, common in zip(points.tolist(), weights.tolist(), is_common.tolist(), strict=True):
+        waiting += weight
+        if common:
+            pools[point], rare, waiting = waiting, [], 0.0
+            continue
+        rare.append(point)
+        if waiting >= MIN_ROWS and len(rare) > 1:
+            middle = len(rare) // 2
+            pools[rare[middle - 1] / 2 + rare[middle] / 2], rare, waiting = waiting, [], 0.0
+    if pools:
+        pools[next(reversed(pools))] += waiting
+    return pools
+
+
+def _round_bounds(numbers: Numbers) -> tuple[float, float]:
+    """Round numbers below the minimum and above the maximum, by at most a quarter of the range. Zero is not passed."""
+    unit = _round_unit(numbers.maximum / 4 - numbers.minimum / 4 or abs(numbers.maximum) / 4)
+    low, high = unit * (math.ceil(numbers.minimum / unit) - 1), unit * (math.floor(numbers.maximum / unit) + 1)
+    low, high = np.nan_to_num([low, high]).tolist()
+    if numbers.whole:
+        low, high = float(math.ceil(low)), float(math.floor(high))
+    return max(low, 0.0) if numbers.minimum >= 0 else low, min(high, 0.0) if numbers.maximum <= 0 else high
+
+
+def _round_unit(limit: float) -> float:
+    """The largest of 1, 2 and 5 times a power of ten that is within the limit, or 1 for a limit of 0."""
+    digits, _, exponent = f"{limit or 1:e}".partition("e")
+    return float(f"{max(n for n in (1, 2, 5) if n <= float(digits))}e{exponent}")
+
+
+def _rounded(value: float) -> float:
+    """The value to one significant digit."""
+    return float(f"{value:.0e}")
