@@ -32,6 +32,8 @@ class PredictionResult(Record):
     rejected: int
     """Of `rows`, those that have a reason in place of a prediction."""
     output: str
+    inputs: list[str] = []
+    """The files that were scored. It is empty for a table from memory."""
     unknown: dict[str, int] = {}
     """For each column that has any, the scored rows with a value that the model never saw."""
     notes: list[str] = []
@@ -49,8 +51,9 @@ def predict(
     extras.output_schema(current.card)  # Likewise for what the model cannot give.
     target, parts = workspace.locate(output).url, f"{FOLDER}/{run.id}"
     settings = input_settings(run, current)
+    is_table = frames.is_table(given)
     try:
-        if frames.is_table(given):
+        if is_table:
             given, settings = frames.store(given, [""], workspace, parts), settings.for_stored_tables()
         files = sources.find(given, workspace.options)
         if any(workspace.locate(source.url).identity == workspace.locate(output).identity for source in files):
@@ -59,7 +62,8 @@ def predict(
         outcome = run.call(HEAVY_HALF, spec=run.spec, workspace=workspace, extras=extras, **arguments)
     finally:
         (workspace / parts).remove()
-    result = PredictionResult(version=current.number, output=target, **outcome)
+    inputs = [] if is_table else [source.name for source in files]
+    result = PredictionResult(version=current.number, output=target, inputs=inputs, **outcome)
     for note in result.notes:
         log.warning("%s", note)
     return result
