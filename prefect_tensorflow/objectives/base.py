@@ -157,7 +157,7 @@ class Objective(ABC):
         """The head, for the families that compute logits. An objective whose family has its own loss needs none."""
         raise InvalidSpecError(f"model: {spec.model.type} cannot learn this task.")
 
-    def is_postprocessed(self, spec: Spec) -> bool:
+    def is_postprocessed(self, spec: Spec, training: Statistics) -> bool:
         """Whether the trained model's outputs are adjusted on held-out rows, by `models.postprocessing`."""
         return False
 

@@ -104,8 +104,19 @@ class Classification(LabelObjective):
     def head(self, spec: Spec, training: Statistics) -> Head:
         return SoftmaxHead(self.target_name, self._counts(training), spec)
 
-    def is_postprocessed(self, spec: Spec) -> bool:
-        return spec.calibrates or bool(spec.predictions.threshold and len(self.classes) == 2)
+    def is_postprocessed(self, spec: Spec, training: Statistics) -> bool:
+        has_threshold = spec.predictions.threshold and len(self.classes) == 2
+        return bool(spec.calibrates or has_threshold or self.rare_classes(spec, training))
+
+    def rare_classes(self, spec: Spec, training: Statistics) -> dict[int, float]:
+        """The share of the training rows of each class with under half the rows of the commonest, by its index.
+
+        A class to which the spec gives the weight 0 is left out, since the model is not meant to answer with it.
+        """
+        counts = self._counts(training)
+        rows, weights = [counts.top[label] for label in self.classes], class_weights(spec, counts)
+        limit = max(rows) / 2
+        return {index: count / counts.total for index, count in enumerate(rows) if count < limit and weights[index]}
 
     def metrics(self, settings: Evaluate) -> Directions:
         return {name: name == "log_loss" for name in (_METRICS_OF_TWO_CLASSES if len(self.classes) == 2 else _METRICS)}

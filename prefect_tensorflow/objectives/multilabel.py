@@ -100,7 +100,7 @@ class Multilabel(LabelObjective):
         assert self.target
         return SigmoidHead(self.target, self.classes)
 
-    def is_postprocessed(self, spec: Spec) -> bool:
+    def is_postprocessed(self, spec: Spec, training: Statistics) -> bool:
         return True
 
     def metrics(self, settings: Evaluate) -> Directions:

@@ -53,7 +53,7 @@ class Regression(Objective):
             return DevianceHead(self.target_name, self.distribution, loss)
         return SquaredErrorHead(self.target_name, self._numbers(training), self.distribution.minimum >= 0)
 
-    def is_postprocessed(self, spec: Spec) -> bool:
+    def is_postprocessed(self, spec: Spec, training: Statistics) -> bool:
         return self.interval is not None
 
     def metrics(self, settings: Evaluate) -> Directions:

@@ -21,7 +21,7 @@ class Threshold(Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if sum(wish is not None for _, wish in self) != 1:
+        if sum(given is not None for _, given in self) != 1:
             raise ValueError("give one of precision, recall, maximize and value.")
         return self
 
@@ -38,8 +38,8 @@ class Predictions(Section):
     """What is fitted on held-out rows after training, and built into the model. A change needs no new training."""
 
     threshold: Threshold | None = None
-    """For two classes, and for each label of `multilabel`. By default two classes are decided by the likelier one,
-    and a label by the threshold with the best F1."""
+    """For two classes, and for each label of `multilabel`. By default the likelier of two classes is the answer. A
+    label, and a rare class that is hardly ever the likelier, get the threshold with the best F1."""
     calibration: Literal["auto", "none"] | None = None
     """`auto` rescales the probabilities so that they match how often the classes occur. It is the default with a
     threshold or with class weights."""

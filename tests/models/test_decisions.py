@@ -129,3 +129,43 @@ def test_labels_mean_the_same_from_lists_and_from_text_and_a_positive_target_sta
     number = {"column": "id", "type": "number", "encoding": "standard"}
     line = run_steps(spec_in(tmp_path, name="line", target="x", ignore=["tags"], model="linear", features=[number]))
     assert min(serving(line.model)(id=[-1e7, 1e7])["prediction"]) == 0
+
+
+def rare_rows(rows=10_000, share=0.01):
+    """A table, and which of its rows are rare. Its columns show them, but never make one the likelier."""
+    random = np.random.default_rng(0)
+    x, z = random.integers(0, 20, rows), random.normal(size=rows).round(3)
+    return {"x": x, "z": z}, (x == 19) & (random.random(rows) < 20 * share)
+
+
+@pytest.mark.parametrize("split", [{"validation": 0.2, "test": 0.2}, {"validation": 0, "test": 0.2}], ids=str)
+def test_a_rare_class_that_is_never_the_likelier_gets_the_threshold_with_the_best_f1(tmp_path, split):
+    table, is_rare = rare_rows()
+    write_csv(tmp_path / "data.csv", table | {"churned": np.where(is_rare, "fraud", "ok")})
+    settings = {"model": TREES, "train": {"max_steps": 20}, "data__split": split}
+    result = run_steps(spec_in(tmp_path, **settings))
+    assert result.status == "published", result.reason
+    assert any('"fraud" is hardly ever the likeliest' in note and "best F1" in note for note in result.notes)
+    thresholds = json.loads(Path(result.model, "assets.extra/card.json").read_text())["thresholds"]
+    served = serving(result.model)(**table)
+    assert served["prediction"] == [
+        "fraud" if row[0] >= thresholds["fraud"] else "ok" for row in served["probabilities"]
+    ]
+    is_flagged = np.array(served["prediction"]) == "fraud"
+    f1 = 2 * np.sum(is_flagged & is_rare) / (is_flagged.sum() + is_rare.sum())
+    assert f1 == pytest.approx(1 / 3, abs=0.08)  # The true rule has a precision of 0.2 at a recall of 1.
+
+
+def test_rare_classes_get_thresholds_among_many_classes_and_several_targets(tmp_path):
+    table, is_rare = rare_rows(share=0.015)
+    is_rare &= table["z"] < 0
+    usual = np.where(table["z"] + np.random.default_rng(1).normal(size=len(is_rare)) > 0, "high", "low")
+    write_csv(tmp_path / "data.csv", table | {"kind": np.where(is_rare, "odd", usual), "usual": usual})
+    settings = {"model": TREES, "train": {"max_steps": 20}, "data__split": {"validation": 0.2, "test": 0.2}}
+    result = run_steps(spec_in(tmp_path, target=["usual", "kind"], **settings))
+    assert result.status == "published", result.reason
+    assert list(json.loads(Path(result.model, "assets.extra/card.json").read_text())["thresholds"]) == ["kind/odd"]
+    assert any(note.startswith('kind: The rare class "odd"') for note in result.notes)
+    answers = np.array(serving(result.model)(**table)["kind/prediction"])
+    assert np.mean(answers[is_rare] == "odd") > 0.4
+    assert set(answers) == {"high", "low", "odd"}

@@ -58,6 +58,11 @@ class Postprocessor(ABC):
     @abstractmethod
     def __init__(self, objective: Objective, rows: HeldOutRows) -> None: ...
 
+    @property
+    def changes_outputs(self) -> bool:
+        """Whether the rows have shown anything to adjust. If not, only the notes are used."""
+        return True
+
     @abstractmethod
     def __call__(self, raw: Raw, outputs: Outputs) -> Outputs:
         """The outputs that take the place of the model's."""

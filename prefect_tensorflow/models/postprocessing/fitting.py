@@ -1,4 +1,4 @@
-"""Fits the postprocessors that a spec asks for, and makes one model of them and the trained one."""
+"""Fits the postprocessors that a model's targets need, and makes one model of them and the trained one."""
 
 import functools
 import pkgutil
@@ -39,7 +39,8 @@ class Postprocessed(FittedModel):
     def predict(self, raw: Raw) -> Outputs:
         outputs = self._model.predict(raw)
         for prefix, postprocessor in self._postprocessors.items():
-            outputs |= prefixed(prefix, postprocessor(raw, under(prefix, outputs)))
+            if postprocessor.changes_outputs:
+                outputs |= prefixed(prefix, postprocessor(raw, under(prefix, outputs)))
         return outputs
 
     def signatures(self) -> dict[str, Callable[[Raw], Outputs]]:
@@ -54,7 +55,7 @@ def postprocessed(model: FittedModel, problem: Problem) -> FittedModel:
     wanted = [
         (pkgutil.resolve_name(f"{__package__}.{_POSTPROCESSORS[schema.task]}"), part)
         for schema, part in zip(problem.schema.by_target, problem.objective.parts, strict=True)
-        if part.is_postprocessed(problem.spec)
+        if part.is_postprocessed(problem.spec, problem.data.statistics)
     ]
     if not wanted:
         return model

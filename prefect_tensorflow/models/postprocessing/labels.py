@@ -7,15 +7,13 @@ from prefect_tensorflow.errors import InvalidSpecError, listed, quoted
 from prefect_tensorflow.features.records import Raw
 from prefect_tensorflow.models.postprocessing.base import NO_ROWS_ADVICE, HeldOutRows, Postprocessor
 from prefect_tensorflow.models.postprocessing.calibration import calibrate, logits_of
-from prefect_tensorflow.models.postprocessing.thresholds import choose_each
+from prefect_tensorflow.models.postprocessing.thresholds import LEAST_POSITIVES, choose_each
 from prefect_tensorflow.models.table import Table
 from prefect_tensorflow.objectives.base import Objective
 from prefect_tensorflow.objectives.multilabel import SigmoidHead
 from prefect_tensorflow.serving.fitted_model import Outputs
 from prefect_tensorflow.spec.predictions import Threshold
 
-_LEAST_POSITIVES = 5
-"""A label with fewer held-out rows takes the threshold that suits all labels together."""
 _TOGETHER = "all labels together"
 
 
@@ -50,27 +48,27 @@ class LabelDecisions(Postprocessor):
     def _probabilities(self, odds: tf.Tensor) -> tf.Tensor:
         return tf.sigmoid(self._scales * odds + self._biases)
 
-    def _choose(self, wish: Threshold | None, table: Table | None, labels: list[str]) -> list[float]:
-        if wish and wish.value is not None:
-            return [wish.value] * len(labels)
+    def _choose(self, requirement: Threshold | None, table: Table | None, labels: list[str]) -> list[float]:
+        if requirement and requirement.value is not None:
+            return [requirement.value] * len(labels)
         if table is None or not table["truth"].any():
-            if wish:
+            if requirement:
                 raise InvalidSpecError(f"predictions.threshold: no held-out row has a label. {NO_ROWS_ADVICE}")
             self.notes.append("No held-out row has a label, so every label has the threshold 0.5.")
             return [0.5] * len(labels)
-        wish = wish or Threshold(maximize="f1")
+        requirement = requirement or Threshold(maximize="f1")
         scores, truth, weights = self._probabilities(table["odds"]).numpy(), table["truth"], table["weights"]
         rows = {
             _named(label): (scores[:, index], truth[:, index], weights)
             for index, label in enumerate(labels)
-            if truth[:, index].sum() >= _LEAST_POSITIVES
+            if truth[:, index].sum() >= LEAST_POSITIVES
         }
         if rare := [label for label in labels if _named(label) not in rows]:
             rows[_TOGETHER] = (scores.ravel(), truth.ravel(), weights.repeat(len(labels)))
             self.notes.append(
                 f"Too few held-out rows have {listed(rare)}, which take the threshold of all labels together."
             )
-        chosen = choose_each(wish, rows)
+        chosen = choose_each(requirement, rows)
         low, high = min(chosen.values()), max(chosen.values())
         self.notes.insert(
             0, f"The labels' thresholds run from {low:.3g} to {high:.3g}, by {len(truth):,} held-out rows."

@@ -1,4 +1,4 @@
-"""Chooses the threshold that meets a wish, on scores of rows that the model did not learn from."""
+"""Chooses the threshold that meets a requirement, on scores of rows that the model did not learn from."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -8,6 +8,8 @@ import numpy as np
 from prefect_tensorflow.errors import InvalidSpecError
 from prefect_tensorflow.spec.predictions import Threshold
 
+LEAST_POSITIVES = 5
+"""A label that fewer held-out rows have cannot show which threshold suits it."""
 _LEAST_POSITIVE_ANSWERS = 5
 """The precision of fewer answers is luck."""
 _ROUNDING = 1e-9
@@ -36,35 +38,43 @@ class _Curve(NamedTuple):
 
 
 def choose(
-    wish: Threshold, scores: np.ndarray, is_positive: np.ndarray, weights: np.ndarray, label: str
+    requirement: Threshold, scores: np.ndarray, is_positive: np.ndarray, weights: np.ndarray, label: str
 ) -> OperatingPoint:
-    """The point that meets a wish for precision, recall or F1. Some row must be positive. `label` is for the error."""
+    """The point with the required precision or recall, or the best F1. Some row must be positive.
+
+    `label` names the positive class in an error.
+    """
     distinct, ranks, found, answers, is_enough = _curve(scores, is_positive, weights)
     precisions, recalls = found / answers, found / found[-1]
-    if wish.recall:
+    if requirement.recall:
         # The fewest false alarms, and with those all the recall that is to be had.
         alarms = np.cumsum(np.bincount(ranks, ~is_positive))
-        chosen = np.argmax(recalls * (alarms == alarms[np.argmax(recalls >= wish.recall - _ROUNDING)]))
-    elif wish.precision:
-        is_met = is_enough & (precisions >= wish.precision - _ROUNDING)
+        chosen = np.argmax(recalls * (alarms == alarms[np.argmax(recalls >= requirement.recall - _ROUNDING)]))
+    elif requirement.precision:
+        is_met = is_enough & (precisions >= requirement.precision - _ROUNDING)
         if not is_met.any():
             best = np.argmax(precisions * is_enough)
             raise InvalidSpecError(
-                f"predictions.threshold: no threshold gives {label} a precision of {wish.precision:g} on the held-out "
-                f"rows. The best is {np.floor(precisions[best] * 1000) / 1000:g}, at a recall of {recalls[best]:.3f}. "
-                "Ask for no more than that, which needs no new training."
+                f"predictions.threshold: no threshold gives {label} a precision of {requirement.precision:g} on the "
+                f"held-out rows. The best is {np.floor(precisions[best] * 1000) / 1000:g}, at a recall of "
+                f"{recalls[best]:.3f}. Ask for no more than that, which needs no new training."
             )
         # Among the thresholds that find the most, the highest.
         chosen = np.argmax(recalls * is_met)
     else:
         chosen = np.argmax(found / (answers + found[-1]))
-    # Halfway to the next score, so that rounding moves no row across it.
-    lowest_in, highest_out = np.append(-distinct, 0).astype(np.float32)[chosen : chosen + 2]
-    middle = (lowest_in + highest_out) / 2
-    return OperatingPoint(float(middle if middle > highest_out else lowest_in), precisions[chosen], recalls[chosen])
+    return OperatingPoint(_threshold_below(-distinct, chosen), precisions[chosen], recalls[chosen])
 
 
-def choose_each(wish: Threshold, rows: Mapping[str, tuple[np.ndarray, np.ndarray, np.ndarray]]) -> dict[str, float]:
+def threshold_for_share(share: float, scores: np.ndarray) -> float:
+    """The highest threshold that at least this share of the scores reach."""
+    negated, counts = np.unique(-scores, return_counts=True)
+    return _threshold_below(-negated, np.searchsorted(np.cumsum(counts), share * len(scores)))
+
+
+def choose_each(
+    requirement: Threshold, rows: Mapping[str, tuple[np.ndarray, np.ndarray, np.ndarray]]
+) -> dict[str, float]:
     """The threshold of each label, given its scores, truths and weights.
 
     The hardest label comes first, so that the precision which an error offers is one that all of them reach.
@@ -74,8 +84,15 @@ def choose_each(wish: Threshold, rows: Mapping[str, tuple[np.ndarray, np.ndarray
         curve = _curve(*rows[label])
         return (curve.found / curve.answers * curve.is_enough).max()
 
-    labels = sorted(rows, key=best_precision) if wish.precision else rows
-    return {label: choose(wish, *rows[label], label).threshold for label in labels}
+    labels = sorted(rows, key=best_precision) if requirement.precision else rows
+    return {label: choose(requirement, *rows[label], label).threshold for label in labels}
+
+
+def _threshold_below(descending_scores: np.ndarray, position: np.intp) -> float:
+    """The threshold halfway from the score at this position to the next, so that rounding moves no row across it."""
+    lowest_in, highest_out = np.append(descending_scores, 0).astype(np.float32)[position : position + 2]
+    middle = (lowest_in + highest_out) / 2
+    return float(middle if middle > highest_out else lowest_in)
 
 
 def _curve(scores: np.ndarray, is_positive: np.ndarray, weights: np.ndarray) -> _Curve:
