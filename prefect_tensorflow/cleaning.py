@@ -7,12 +7,13 @@ import re
 from collections.abc import Container
 from datetime import UTC, datetime, timedelta
 
+from prefect_tensorflow.evaluation.report import files as report_files
 from prefect_tensorflow.execution.runs import LatestEntry, Run, latest_path
 from prefect_tensorflow.preprocessing import frames
 from prefect_tensorflow.serving import versions
 from prefect_tensorflow.spec import STEPS
 from prefect_tensorflow.spec.data import SPLITS
-from prefect_tensorflow.steps import predict
+from prefect_tensorflow.steps import predict, report
 from prefect_tensorflow.storage import lease
 from prefect_tensorflow.storage.entries import MANIFEST, NAMES, Manifest, in_parallel, mark_of
 from prefect_tensorflow.storage.workspace import COPIES, Workspace
@@ -105,7 +106,9 @@ def _needed_paths(run: Run, paths: list[str]) -> set[str]:
     manifests = dict(zip(entries, read, strict=True))
     served = [versions.read(workspace, number) for number in versions.served_numbers(workspace)]
     wanted = [entry for version in served for entry in version.entries]
-    wanted += [latest.entry for step in STEPS if (latest := LatestEntry.read(workspace / latest_path(step)))]
+    wanted += [
+        latest.entry for step in (*STEPS, report.KIND) if (latest := LatestEntry.read(workspace / latest_path(step)))
+    ]
     wanted += [entry for entry in entries if entry.startswith("steps/plugins/")]
     if training := LatestEntry.read(workspace / latest_path("checkpoints")):
         # The latest training may resume, so all its checkpoints stay, and its TensorBoard logs.
@@ -117,8 +120,9 @@ def _needed_paths(run: Run, paths: list[str]) -> set[str]:
         # So may the latest search.
         wanted += [entry for entry in entries if entry.startswith(f"{trial.entry.rpartition('/')[0]}/")]
 
-    # A step that was done again has a new manifest, which no longer names the report that the version got.
+    # A rollback writes its report from the one that the version had before it got a number.
     needed = {version.report for version in served}
+    needed |= {f"{path.rpartition('/')[0]}/{report_files.DATA}" for path in needed}
     while wanted:
         entry = wanted.pop()
         if entry.startswith("logs/"):

@@ -44,7 +44,9 @@ def history(arguments: argparse.Namespace) -> Outcome:
                 "test_set": _test_set_of(version),
                 "files": [file.model_dump() for file in version.card.files],
                 "model": version.folder(workspace).url,
-                "report": (workspace / version.report).url,
+                "report": (
+                    version.report_in(workspace) if version.number in served else workspace / version.report
+                ).url,
                 "evaluations": [_as_data(each) for each in evaluations if each.result.version == version.number],
             }
             for version in published

@@ -6,6 +6,7 @@ from prefect_tensorflow.cli import startup
 from prefect_tensorflow.cli.outcome import Outcome
 from prefect_tensorflow.errors import BusyError, StepFailedError
 from prefect_tensorflow.serving import versions
+from prefect_tensorflow.steps.report import naming_its_version
 
 
 def rollback(arguments: argparse.Namespace) -> Outcome:
@@ -13,7 +14,9 @@ def rollback(arguments: argparse.Namespace) -> Outcome:
     try:
         with run.writing():
             wanted = arguments.to if arguments.version is None else arguments.version
-            version = versions.roll_back(run.workspace, wanted, run.id, run.spec.export.keep)
+            version = versions.roll_back(
+                run.workspace, wanted, run.id, run.spec.export.keep, naming_its_version(run.spec.name, run.workspace)
+            )
     except BusyError as error:  # Unlike a skipped run, a rollback that did not happen is a failure.
         raise StepFailedError(f"{error} Cancel it or wait, and roll back then.") from None
     model = version.folder(run.workspace).url

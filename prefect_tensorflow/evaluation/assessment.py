@@ -7,8 +7,8 @@ from prefect_tensorflow.evaluation.baseline import Baseline
 from prefect_tensorflow.evaluation.evidence import Evidence
 from prefect_tensorflow.evaluation.importance import importance_of
 from prefect_tensorflow.evaluation.measurement import measure
-from prefect_tensorflow.evaluation.report import charts
-from prefect_tensorflow.evaluation.report.page import Report
+from prefect_tensorflow.evaluation.report import bodies, charts
+from prefect_tensorflow.evaluation.report.page import RunData
 from prefect_tensorflow.evaluation.report.samples import samples_of
 from prefect_tensorflow.evaluation.results import Evaluation
 from prefect_tensorflow.execution import plugins
@@ -87,7 +87,6 @@ def assess(
         verdict=gates.judge(settings, evidence, comparison, objections),
     )
     attempt = entry.attempt()
-    page = Report(spec, dataset, workspace, validation, current, author).of_model(
-        candidate, evaluation, measured.results, samples
-    )
-    attempt.commit(evaluation.replace(report=attempt.write("report.html", page.encode())))
+    data = RunData(spec, dataset, workspace, validation, current, author)
+    body = bodies.of_training(data, candidate, evaluation, measured, samples)
+    attempt.commit(evaluation.replace(report_body=attempt.write("report-body.json", body)))

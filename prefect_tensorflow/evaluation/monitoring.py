@@ -7,7 +7,8 @@ from prefect_tensorflow.evaluation import gates
 from prefect_tensorflow.evaluation.baseline import Baseline
 from prefect_tensorflow.evaluation.labelled_files import LabelledFiles
 from prefect_tensorflow.evaluation.measurement import Measurements, measure_scored
-from prefect_tensorflow.evaluation.report.monitoring_page import monitoring_page
+from prefect_tensorflow.evaluation.report import bodies, opening
+from prefect_tensorflow.evaluation.report import files as report_files
 from prefect_tensorflow.evaluation.results import Verdict
 from prefect_tensorflow.execution import plugins
 from prefect_tensorflow.execution.history import EVALUATIONS
@@ -66,11 +67,13 @@ def evaluate_files(
         },
         drift=dict(sorted(drifts.items(), key=lambda item: -item[1])),
         notes=[*settings.notes, *labelled.notes, *_notes(version, files, labelled, now)],
-        report=(workspace / EVALUATIONS / f"{run_id}.html").url,
+        report=(workspace / EVALUATIONS / run_id / report_files.PAGE).url,
         positive_labels=labels,
     )
-    page = monitoring_page(spec, version, result, measured, verdict, predictor.training, now)
-    workspace.locate(result.report).write(page.encode())
+    body = bodies.of_evaluation(
+        spec, version, measured, result.files, result.rows, result.drift, predictor.training, now
+    )
+    report_files.write(opening.of_evaluation(body, verdict, result.notes), workspace / EVALUATIONS / run_id)
     return result
 
 

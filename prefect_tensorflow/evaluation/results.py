@@ -80,6 +80,8 @@ class Verdict(Record):
     """The user's reason, if a gate failed and the model is to be published all the same."""
     keeps_current: bool = False
     """Whether the candidate was published before and the current version stays, which is no rejection."""
+    unjudged: list[str] = []
+    """A sentence on each thing that could not be judged. `reason` starts with them."""
 
 
 class Evaluation(Record):
@@ -107,7 +109,10 @@ class Evaluation(Record):
     verdict: Verdict
     learning_curves: str | None
     """A chart as a data URL, for the report and the Prefect UI."""
+    report_body: StoredFile | None = None
+    """The `Report` without its verdict, as JSON. Only the results of releases before 0.3 lack it."""
     report: StoredFile | None = None
+    """The page of the whole report, which is set once the verdict is known."""
 
     @property
     def metrics(self) -> dict[str, float | None]:

@@ -5,6 +5,7 @@ So no two writers share a folder, and no number is given twice.
 """
 
 import logging
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
@@ -12,7 +13,7 @@ from prefect_tensorflow.errors import InvalidSpecError, LeaseError, StepFailedEr
 from prefect_tensorflow.serving.candidates import GRAPH, REPORT, ModelCard
 from prefect_tensorflow.storage.entries import Entry, StoredFile
 from prefect_tensorflow.storage.locations import Location
-from prefect_tensorflow.storage.records import Document
+from prefect_tensorflow.storage.records import Document, digest_of
 from prefect_tensorflow.storage.workspace import Workspace
 
 MODELS = "models"
@@ -75,6 +76,10 @@ class Version(Document):
         return self.spec.get("evaluate", {}).get("positive_label")
 
 
+ReportFiles = Callable[[Version], dict[str, bytes]]
+"""Writes the report of a version whose number has just become known. It returns the files by their paths."""
+
+
 def served_numbers(workspace: Workspace) -> list[int]:
     """The versions that a model server can load, oldest first."""
     return [number for number in _numbers(workspace / MODELS) if (workspace / MODELS / str(number) / GRAPH).exists()]
@@ -132,11 +137,11 @@ def recorded(workspace: Workspace) -> list[Version]:
     return found
 
 
-def publish(version: Version, workspace: Workspace, keep: int) -> Version:
-    """Copies `version.files` to a new number. No server ever loads the copy before it is whole."""
+def publish(version: Version, workspace: Workspace, keep: int, report: ReportFiles | None = None) -> Version:
+    """Copies `version.files` to a new number, and adds its report. No server loads the copy before it is whole."""
     workspace.check_lease()
     place = _publish_by_rename if workspace.folder.is_local else _publish_in_place
-    published = place(version, workspace)
+    published = place(version, workspace, report)
     prune(workspace, keep)
     return published
 
@@ -150,7 +155,9 @@ def prune(workspace: Workspace, keep: int) -> None:
             _remove(workspace / MODELS / str(number))
 
 
-def roll_back(workspace: Workspace, number: int | None, run: str, keep: int) -> Version:
+def roll_back(
+    workspace: Workspace, number: int | None, run: str, keep: int, report: ReportFiles | None = None
+) -> Version:
     """Publishes an earlier version anew: by default the newest one older than the current model.
 
     It also gets past a current version whose record cannot be read.
@@ -171,16 +178,18 @@ def roll_back(workspace: Workspace, number: int | None, run: str, keep: int) -> 
     restored = stored[number].replace(
         run=run, restores=stored[number].restores or number, newest_candidate=newest_candidate
     )
-    return publish(restored, workspace, keep)
+    return publish(restored, workspace, keep, report)
 
 
-def _publish_by_rename(version: Version, workspace: Workspace) -> Version:
+def _publish_by_rename(version: Version, workspace: Workspace, report: ReportFiles | None) -> Version:
     """On a local disk, gathers the files in a folder of this attempt's own, which then appears at once."""
     attempt = Entry(workspace=workspace, kind="export", inputs={}).attempt()
     for path in sorted(version.files, key=lambda path: path == GRAPH):
         attempt.write(path, version.files[path].read(workspace))
-    published = _claim(version, workspace)
+    published, report_files = _claim(version, workspace, report)
     try:
+        for path, content in report_files.items():
+            attempt.write(path, content)
         _record(published, workspace)
     except OSError:
         # No server has seen the number and this writer is done with it, so a retry may have it.
@@ -190,13 +199,13 @@ def _publish_by_rename(version: Version, workspace: Workspace) -> Version:
     return published
 
 
-def _publish_in_place(version: Version, workspace: Workspace) -> Version:
+def _publish_in_place(version: Version, workspace: Workspace, report: ReportFiles | None) -> Version:
     """On a store that cannot rename, writes the graph last, since a version loads only once this file exists."""
-    published = _claim(version, workspace)
+    published, report_files = _claim(version, workspace, report)
     folder = published.folder(workspace)
-    for path, file in version.files.items():
+    for path in published.files:
         if path != GRAPH:
-            (folder / path).write(file.read(workspace))
+            (folder / path).write(report_files.get(path) or version.files[path].read(workspace))
     graph = version.files[GRAPH].read(workspace)
     _record(published, workspace)
     (folder / GRAPH).write(graph)
@@ -204,25 +213,30 @@ def _publish_in_place(version: Version, workspace: Workspace) -> Version:
         workspace.check_lease()
     except LeaseError:
         # The run that took over may have pruned the other files as unfinished, before the graph arrived.
-        if not folder.files().keys() >= version.files.keys():
+        if not folder.files().keys() >= published.files.keys():
             _remove(folder)
         raise
     return published
 
 
-def _claim(version: Version, workspace: Workspace) -> Version:
-    """The version with a number above all that were ever used, which is now this writer's alone."""
+def _claim(version: Version, workspace: Workspace, report: ReportFiles | None) -> tuple[Version, dict[str, bytes]]:
+    """The version with a number above all that were ever used, which is this writer's alone, and its report's files."""
     workspace.check_lease()
     folders = (workspace / MODELS, workspace / _RECORDS, workspace.copy_of(_RECORDS))
     number = max((n for folder in folders for n in _numbers(folder)), default=0) + 1
-    files = {path: file.replace(path=f"{MODELS}/{number}/{path}", stamp=None) for path, file in version.files.items()}
+    report_files = report(version.replace(number=number)) if report else {}
+    files = version.files | {
+        path: StoredFile(path=path, size=len(content), digest=digest_of(content))
+        for path, content in report_files.items()
+    }
+    files = {path: file.replace(path=f"{MODELS}/{number}/{path}", stamp=None) for path, file in files.items()}
     claimed = version.replace(number=number, published=datetime.now(UTC), files=files)
     is_claimed = workspace.copy_of(_record_path(number)).create(claimed.encoded())
     # Checked after the claim, so that a run which takes over later is sure to get a higher number.
     workspace.check_lease()
     if not is_claimed:
         raise StepFailedError(f"Another writer has just claimed version {number} in {workspace.url}.")
-    return claimed
+    return claimed, report_files
 
 
 def _record(version: Version, workspace: Workspace) -> None:

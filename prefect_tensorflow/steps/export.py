@@ -10,10 +10,11 @@ from prefect_tensorflow.execution import progress
 from prefect_tensorflow.execution.runs import Run
 from prefect_tensorflow.preprocessing.dataset import Dataset
 from prefect_tensorflow.serving import versions
-from prefect_tensorflow.serving.candidates import REPORT, Candidate
+from prefect_tensorflow.serving.candidates import Candidate
 from prefect_tensorflow.serving.versions import Version
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.steps.evaluate import evaluate
+from prefect_tensorflow.steps.report import naming_its_version, store_report
 from prefect_tensorflow.steps.stored_stops import require_no_stored_stop
 from prefect_tensorflow.storage import entries
 from prefect_tensorflow.storage.entries import DamagedFileError, in_parallel
@@ -30,14 +31,15 @@ def export(run: Run, candidate: Candidate, evaluation: Evaluation) -> Version:
     if evaluation.candidate != candidate.identity:
         raise RejectedError("The evaluation is of another candidate. Evaluate this one before it is exported.")
     workspace, keep = run.workspace, run.spec.export.keep
-    evaluation.require_pass()
     current = versions.current(workspace)
+    evaluation = _with_report(run, evaluation, current)
+    evaluation.require_pass()
     # In a flow of the user's own, steps may be left out, and another run may have published between two tasks.
     if "validate" not in run.outputs:
         require_no_stored_stop(run, _dataset_of(evaluation, run))
     if not evaluation.applies_to(current, run.is_forced("export")):
         log.info("export: the current model has changed since the evaluation, so the candidate is judged again.")
-        evaluation = evaluate(run, _dataset_of(evaluation, run), candidate)
+        evaluation = _with_report(run, evaluate(run, _dataset_of(evaluation, run), candidate), current)
         evaluation.require_pass()
     if current and (evaluation.verdict.keeps_current or _keeps_current_version(current, candidate, run)):
         versions.prune(workspace, keep)
@@ -59,13 +61,20 @@ def export(run: Run, candidate: Candidate, evaluation: Evaluation) -> Version:
             settings=without_queries(_effective_settings(run.spec, candidate)),
             packages=candidate.packages,
             entries=evaluation.entries,
-            files=candidate.files | {REPORT: evaluation.report},
+            files=candidate.files,
         )
         with progress.running("export"):
-            current = versions.publish(version, workspace, keep)
+            current = versions.publish(version, workspace, keep, naming_its_version(run.spec.name, workspace))
     run.statuses["export"] = "ran" if current.run == run.id else "reused"
     run.outputs["export"] = current
     return current
+
+
+def _with_report(run: Run, evaluation: Evaluation, current: Version | None) -> Evaluation:
+    if evaluation.report_body:
+        page = store_report(run, _dataset_of(evaluation, run), evaluation.report_body, evaluation.verdict, current)
+        evaluation = run.outputs["evaluate"] = evaluation.replace(report=page)
+    return evaluation
 
 
 def _dataset_of(evaluation: Evaluation, run: Run) -> Dataset:

@@ -2,7 +2,21 @@
 
 import itertools
 import re
-from collections.abc import Iterable
+import textwrap
+from collections.abc import Iterable, Iterator
+
+from prefect_tensorflow.evaluation.report.document import (
+    Block,
+    Bullets,
+    Cell,
+    Code,
+    Figures,
+    Heading,
+    Paragraph,
+    Report,
+    Section,
+    Table,
+)
 
 _MAX_ROWS = 200
 # A word of letters, digits and harmless punctuation, with underscores only inside, that would not become a link.
@@ -29,6 +43,50 @@ def table(header: Iterable[object], rows: Iterable[Iterable[object]]) -> str:
     lines = [head, ["---"] * len(head), *(map(as_text, row) for row in rows[:_MAX_ROWS])]
     more = f"\n\n{len(rows) - _MAX_ROWS:,} more rows are not shown." if len(rows) > _MAX_ROWS else ""
     return "\n".join(f"| {' | '.join(line)} |" for line in lines) + more
+
+
+def of_report(report: Report) -> str:
+    """The whole report. A browser cannot open a path on a worker's disk, so the Prefect server gets its content."""
+    parts = [f"# {as_text(report.title)}", as_text(report.subtitle)]
+    if banner := report.banner:
+        parts += [f"**{as_text(banner.headline)}**", *map(as_text, banner.lines)]
+        parts += [f"**Next:** {as_text(banner.next_step)}"] if banner.next_step else []
+    return "\n\n".join([*parts, *map(of_section, report.sections)])
+
+
+def of_section(section: Section) -> str:
+    """A section of a report, under its heading."""
+    title = f"{section.title} ({section.subtitle})" if section.subtitle else section.title
+    return f"## {as_text(title)}\n\n{of_blocks(section.blocks)}"
+
+
+def of_blocks(blocks: Iterable[Block]) -> str:
+    """Some tables, figures and paragraphs of a report."""
+    return "\n\n".join(paragraph for block in blocks for paragraph in _paragraphs(block))
+
+
+def _paragraphs(block: Block) -> Iterator[str]:
+    match block:
+        case Table():
+            yield table(block.header, ([_in_words(cell) for cell in row] for row in block.rows))
+        case Figures():
+            for figure in block.figures:
+                yield f"**{as_text(figure.caption)}**"
+                yield f"![A chart]({figure.image})"
+                if figure.note:
+                    yield as_text(figure.note)
+        case Heading():
+            yield f"### {as_text(block.text)}"
+        case Bullets():
+            yield "\n".join(f"- {as_text(item)}" for item in block.items)
+        case Code():
+            yield textwrap.indent(block.text, "    ")
+        case Paragraph():
+            yield as_text(block.text)
+
+
+def _in_words(cell: Cell) -> str:
+    return f"{cell.text} ({cell.detail})" if cell.detail else cell.text
 
 
 def _as_code(text: str) -> str:

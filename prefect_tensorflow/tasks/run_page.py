@@ -5,14 +5,13 @@ from collections.abc import Iterator
 
 from prefect.artifacts import create_markdown_artifact
 
+from prefect_tensorflow.evaluation.report.files import read_beside
 from prefect_tensorflow.steps.overview import Overview
 from prefect_tensorflow.storage.locations import Location
 from prefect_tensorflow.tasks import outbox
 from prefect_tensorflow.tasks.artifacts import key_of
-from prefect_tensorflow.tasks.markdown import as_text
-from prefect_tensorflow.tasks.report_sections import sections_of
+from prefect_tensorflow.tasks.markdown import as_text, of_report, of_section
 
-_MAIN_SECTIONS = ("Metrics", "Gates and data checks", "Gates", "Model", "Slices")
 _MAX_MESSAGE_LENGTH = 1500
 
 
@@ -29,17 +28,24 @@ def state_message(overview: Overview) -> str:
 
 
 def _send(name: str, title: str, overview: Overview, report: Location | None) -> None:
-    link, details = [], []
+    link: list[str] = []
+    details: list[str] = []
     if report:
         with outbox.best_effort("report"):
-            sections = sections_of(report.read().decode())
-            details = [sections[heading] for heading in _MAIN_SECTIONS if heading in sections]
-            key = key_of(name, "report" if title == "Verdict" else f"{title} report")
-            artifact = create_markdown_artifact("\n\n".join(sections.values()), key, description="Report")
-            # Relative, since the server's two UIs have different prefixes. Every page with artifacts is 3 deep.
-            link = [f"**[Open the report](../../artifacts/artifact/{artifact})**"]
+            link, details = _post_report(name, title, report)
     markdown = "\n\n".join([*_opening(overview), *link, *_facts(overview), *details])
     create_markdown_artifact(markdown, key_of(name, title), description=f"{title}: {as_text(overview.headline)}")
+
+
+def _post_report(name: str, title: str, page: Location) -> tuple[list[str], list[str]]:
+    """Posts the report as an artifact of its own, and returns a link to it and its key sections."""
+    if (report := read_beside(page)) is None:
+        return ["This report exists only as a file of HTML. `prefect-tf report` opens it."], []
+    key = key_of(name, "report" if title == "Verdict" else f"{title} report")
+    artifact = create_markdown_artifact(of_report(report), key, description="Report")
+    # Relative, since the UI may lie behind a proxy's prefix. Every page with artifacts is 3 deep.
+    link = f"**[Open the report](../../artifacts/artifact/{artifact})**"
+    return [link], [of_section(section) for section in report.sections if section.is_key]
 
 
 def _opening(overview: Overview) -> Iterator[str]:

@@ -1,12 +1,13 @@
 """Users' text stays text in the Markdown for the Prefect UI."""
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
-from markupsafe import escape
+from pydantic import ValidationError
 
-from prefect_tensorflow.tasks.markdown import as_text, table
-from prefect_tensorflow.tasks.report_sections import sections_of
+from prefect_tensorflow.evaluation.report.document import Figure, Section, Table
+from prefect_tensorflow.tasks.markdown import as_text, of_section, table
 
 MARKUP = st.lists(st.sampled_from([*"*_`[]()<>!#|&\\~: \nab1", '"', "http://", "www.", "<b>", "&amp;"])).map("".join)
 
@@ -21,8 +22,8 @@ def test_any_text_is_shown_as_it_is(text):
 
 @given(MARKUP)
 def test_a_reports_text_stays_in_its_cell(text):
-    page = f"<h2>Slices <small>\n auc </small></h2><table><tr><th>a</th></tr><tr><td>{escape(text)}</td></tr></table>"
-    assert sections_of(page) == {"": "", "Slices": f"## Slices (auc)\n\n{table(['a'], [[text]])}"}
+    section = Section(title="Slices", subtitle="auc", blocks=[Table.of(["a"], [[text]])])
+    assert of_section(section) == f"## Slices (auc)\n\n{table(['a'], [[text]])}"
 
 
 def test_a_quotation_or_a_list_is_one_code_span():
@@ -30,5 +31,5 @@ def test_a_quotation_or_a_list_is_one_code_span():
 
 
 def test_only_embedded_images_are_passed_on():
-    page = '<img src="data:image/png;base64,AAAA"><img src="http://127.0.0.1/a.png">'
-    assert sections_of(page) == {"": "![A chart](data:image/png;base64,AAAA)"}
+    with pytest.raises(ValidationError):
+        Figure(caption="", image="http://127.0.0.1/a.png")

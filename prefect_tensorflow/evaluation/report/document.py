@@ -1,0 +1,120 @@
+"""The records that a report is made of. All their text is plain text, which each renderer escapes.
+
+Example:
+    table = Table.of(["Metric", "Value"], [["auc", Cell(text="0.91", detail="0.89 to 0.93")]])
+    Report(title="churn", sections=[Section(title="Metrics", blocks=[table])])
+"""
+
+from collections.abc import Iterable
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, StringConstraints
+
+from prefect_tensorflow.storage.records import CacheDocument, Record
+
+Tone = Literal["plain", "good", "wary", "bad", "muted"]
+Image = Annotated[str, StringConstraints(pattern=r"^data:image/(svg\+xml|jpeg);base64,[A-Za-z0-9+/=]+$")]
+"""An image as a data URL. A report loads nothing from elsewhere."""
+
+
+class Cell(Record):
+    """One cell of a table."""
+
+    text: str
+    detail: str = ""
+    """What qualifies the text in smaller print, such as an interval."""
+    tone: Tone = "plain"
+    is_strong: bool = False
+    image: Image | None = None
+    """What is shown in place of the text, where images can be."""
+
+
+class Table(Record):
+    """A table whose first column says what each row is about."""
+
+    kind: Literal["table"] = "table"
+    header: list[str]
+    rows: list[list[Cell]]
+
+    @classmethod
+    def of(cls, header: Iterable[str], rows: Iterable[Iterable[Cell | str]]) -> Self:
+        """A table in which a string stands for a plain cell."""
+        cells = [[cell if isinstance(cell, Cell) else Cell(text=cell) for cell in row] for row in rows]
+        return cls(header=list(header), rows=cells)
+
+
+class Figure(Record):
+    """A chart with its caption."""
+
+    caption: str
+    image: Image
+    note: str = ""
+    """Which rows the chart shows, and what it leaves out."""
+
+
+class Figures(Record):
+    """Charts that stand side by side where there is room."""
+
+    kind: Literal["figures"] = "figures"
+    figures: list[Figure]
+    are_small: bool = False
+
+
+class Paragraph(Record):
+    """One or more sentences."""
+
+    kind: Literal["paragraph"] = "paragraph"
+    text: str
+    tone: Tone = "plain"
+
+
+class Heading(Record):
+    """A heading inside a section."""
+
+    kind: Literal["heading"] = "heading"
+    text: str
+
+
+class Bullets(Record):
+    """A list without numbers."""
+
+    kind: Literal["bullets"] = "bullets"
+    items: list[str]
+
+
+class Code(Record):
+    """Lines that are meant to be copied as they are."""
+
+    kind: Literal["code"] = "code"
+    text: str
+
+
+Block = Annotated[Table | Figures | Paragraph | Heading | Bullets | Code, Field(discriminator="kind")]
+
+
+class Section(Record):
+    """A part of a report under one title."""
+
+    title: str
+    subtitle: str = ""
+    blocks: list[Block]
+    is_key: bool = False
+    """Whether a summary of the report, such as a run's page in Prefect, should repeat it."""
+
+
+class Banner(Record):
+    """The coloured box at the top of a report, which gives the verdict."""
+
+    headline: str
+    tone: Tone
+    lines: list[str]
+    next_step: str = ""
+
+
+class Report(CacheDocument):
+    """A whole report or, without a banner, the body of one."""
+
+    title: str
+    subtitle: str = ""
+    banner: Banner | None = None
+    sections: list[Section]

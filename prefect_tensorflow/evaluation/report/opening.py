@@ -1,0 +1,125 @@
+"""The opening of a report: the verdict, what to do next, and the gates and checks that led to it.
+
+It needs neither TensorFlow nor matplotlib, so the flow's process can put a new verdict before a stored body.
+"""
+
+from collections.abc import Sequence
+
+from prefect_tensorflow.evaluation.report.document import (
+    Banner,
+    Block,
+    Bullets,
+    Cell,
+    Paragraph,
+    Report,
+    Section,
+    Table,
+    Tone,
+)
+from prefect_tensorflow.evaluation.results import GateResult, Verdict
+from prefect_tensorflow.serving.versions import Version
+from prefect_tensorflow.validation.results import Finding
+
+_TONES: dict[str, Tone] = {"passed": "good", "failed": "bad", "stop": "bad", "warn": "wary", "skipped": "wary"}
+
+
+def of_training(
+    body: Report, verdict: Verdict, findings: Sequence[Finding], current: Version | None, changes: list[str]
+) -> Report:
+    """The report of a run whose candidate was judged. `changes` are those since the `current` version."""
+    lines = verdict.reason.splitlines()
+    if verdict.keeps_current:
+        banner = Banner(headline="Not published", tone="wary", lines=[*lines, _nothing_published(current)])
+    elif verdict.passed:
+        banner = Banner(headline=f"Passed{_reservation(verdict)}", tone=_tone_of_pass(verdict), lines=lines)
+    else:
+        next_step = (
+            "See below what failed and what has changed. Mend the data or the settings, and run again. "
+            'To publish this model all the same, run once with --set "evaluate.override=YOUR REASON".'
+        )
+        lines.append(_nothing_published(current))
+        banner = Banner(headline="Rejected by a gate", tone="bad", lines=lines, next_step=next_step)
+    return _opened(body, banner, [*_changes(current, changes), *_checks(verdict.gates, findings)])
+
+
+def of_data_stop(body: Report, findings: Sequence[Finding], current: Version | None, changes: list[str]) -> Report:
+    """The report of a run that a data check stopped before any training."""
+    stops = [finding.message for finding in findings if finding.action == "stop"]
+    more = [f"The table below has {len(stops) - 1:,} more."] if len(stops) > 1 else []
+    banner = Banner(
+        headline="Stopped by a data check",
+        tone="bad",
+        lines=[*stops[0].splitlines(), *more, _nothing_published(current)],
+        next_step="Mend the data, or change the setting that the check names if the data is right. Then run again.",
+    )
+    return _opened(body, banner, [*_changes(current, changes), *_checks([], findings)])
+
+
+def of_evaluation(body: Report, verdict: Verdict, notes: Sequence[str]) -> Report:
+    """The report of a published version's scores on labelled files. `notes` say what weakens those scores."""
+    lines = verdict.reason.splitlines()
+    if verdict.passed:
+        banner = Banner(headline=f"Passed{_reservation(verdict)}", tone=_tone_of_pass(verdict), lines=lines)
+    else:
+        next_step = "Nothing was changed. To replace this model, train on newer data, or run prefect-tf rollback."
+        banner = Banner(headline="Rejected", tone="bad", lines=lines, next_step=next_step)
+    sections = _checks(verdict.gates, [])
+    if notes:
+        sections.append(Section(title="Notes", blocks=[Paragraph(text=note, tone="wary") for note in notes]))
+    return _opened(body, banner, sections)
+
+
+def as_published(report: Report, name: str, version: Version) -> Report:
+    """The report of a training as it goes into the folder of a version of the model `name`."""
+    assert report.banner
+    lines = report.banner.lines
+    if version.restores:
+        lines = [f"A rollback restored the model of version {version.restores}. This is its report from then.", *lines]
+    banner = report.banner.replace(
+        headline=f"{report.banner.headline}: published as version {version.number}",
+        lines=lines,
+        next_step="Score files with prefect-tf predict, or serve the model with prefect-tf api.",
+    )
+    return report.replace(title=f"{name}, version {version.number}", banner=banner)
+
+
+def checks_table(gates: Sequence[GateResult], findings: Sequence[Finding]) -> Table:
+    """How each gate came out and what the data checks found, with all that stopped the run first."""
+    rows = [(gate.outcome, gate.message) for gate in gates] + [(each.action, each.message) for each in findings]
+    rows.sort(key=lambda row: _TONES[row[0]] != "bad")
+    return Table.of(
+        ["Outcome", "Finding"],
+        ([Cell(text=outcome, tone=_TONES[outcome], is_strong=True), why] for outcome, why in rows),
+    )
+
+
+def _opened(body: Report, banner: Banner, sections: list[Section]) -> Report:
+    return body.replace(banner=banner, sections=[*sections, *body.sections])
+
+
+def _reservation(verdict: Verdict) -> str:
+    if verdict.override:
+        return " by override"
+    return ", but not fully judged" if verdict.unjudged else ""
+
+
+def _tone_of_pass(verdict: Verdict) -> Tone:
+    return "wary" if verdict.override or verdict.unjudged else "good"
+
+
+def _nothing_published(current: Version | None) -> str:
+    return f"Nothing was published. Version {current.number} stays current." if current else "Nothing was published."
+
+
+def _changes(current: Version | None, changes: list[str]) -> list[Section]:
+    if current is None:
+        return []
+    block: Block = Bullets(items=changes) if changes else Paragraph(text="The files and the settings are the same.")
+    return [Section(title="Changes", subtitle=f"since version {current.number}", blocks=[block])]
+
+
+def _checks(gates: Sequence[GateResult], findings: Sequence[Finding]) -> list[Section]:
+    if not gates and not findings:
+        return []
+    title = "Gates and data checks" if gates and findings else "Gates" if gates else "Data checks"
+    return [Section(title=title, blocks=[checks_table(gates, findings)], is_key=True)]
