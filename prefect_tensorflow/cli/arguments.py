@@ -37,6 +37,7 @@ def build_parser() -> argparse.ArgumentParser:
         "--keep", action="append", default=[], metavar="COLUMNS", help="copy these columns of the input, as in id,name"
     )
     predict.add_argument("--explain", type=int, default=0, metavar="K", help="give K reasons for each prediction")
+    predict.add_argument("--overwrite", action="store_true", help="replace the output even if predict did not write it")
 
     evaluate = _add_command(commands, "evaluate", "judge a published model on labelled files")
     evaluate.add_argument("input", metavar="INPUT", help="a file, folder or glob; any fsspec URL")
@@ -46,12 +47,15 @@ def build_parser() -> argparse.ArgumentParser:
     api.add_argument("--host", default="127.0.0.1", help="the address to listen on (default: 127.0.0.1)")
     api.add_argument("--port", type=int, default=8000, help="the port to listen on (default: 8000)")
     api.add_argument("--token", help="ask callers for this bearer token; PREFECT_TF_API_TOKEN keeps it out of sight")
+    api.add_argument("--allow-anonymous", action="store_true", help="serve other machines without a token")
 
     report = _add_command(commands, "report", "open a version's report, or say where it is")
     report.add_argument("version", nargs="?", type=int, metavar="VERSION", help="by default the current one")
 
     serve = _add_command(commands, "serve", "serve the flows as deployments, for schedules and the UI", has_json=False)
     serve.add_argument("--cron", metavar="EXPR", help="retrain on this schedule, in UTC")
+    serve.add_argument("--name", metavar="NAME", help="the name of the deployments (default: the model's)")
+    serve.add_argument("--replace", action="store_true", help="take over deployments of that name from another model")
 
     history = _add_command(commands, "history", "list versions and runs")
     history.add_argument(

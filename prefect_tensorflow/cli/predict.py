@@ -17,7 +17,12 @@ def predict(arguments: argparse.Namespace) -> Outcome:
     from prefect_tensorflow.flows.prediction import prediction_flow
 
     keep = [name.strip() for names in csv.reader(arguments.keep) for name in names if name.strip()]
-    options = {"version": arguments.version, "keep": keep, "explain": arguments.explain}
+    options = {
+        "version": arguments.version,
+        "keep": keep,
+        "explain": arguments.explain,
+        "overwrite": arguments.overwrite,
+    }
     return call_flow(
         lambda: prediction_flow(spec, arguments.input, arguments.output, **options), _describe, arguments.json
     )

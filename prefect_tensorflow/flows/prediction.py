@@ -34,6 +34,7 @@ def prediction_flow(
     version: int | None = None,
     keep: list[str] | None = None,
     explain: int = 0,
+    overwrite: bool = False,
 ) -> PredictionResult:
     """Scores files with a published model: one output row for each input row, in order.
 
@@ -44,6 +45,7 @@ def prediction_flow(
         version: The version to use. By default the current one.
         keep: Columns of the input to copy into the output.
         explain: How many reasons to give for each prediction.
+        overwrite: Replace the output even if it is not an earlier file of predictions.
     """
     with showing_errors(spec.name, "Prediction"):
         result = with_retries(predict, spec)(spec, input, output, version, keep, explain)

@@ -1,6 +1,7 @@
 """A shortcut for a few rows whose values need no reading. For one row, Arrow's parsers cost more than the model."""
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,17 +12,17 @@ from prefect_tensorflow.features.statistics import Statistics
 from prefect_tensorflow.preprocessing import values
 from prefect_tensorflow.preprocessing.values.parsed import Notation
 from prefect_tensorflow.serving.learned_numbers import as_learned_numbers
+from prefect_tensorflow.serving.unusual_values import UsualValues
 
 MOST_ROWS = 256
-_LARGEST_EXACT_INTEGER = 2**53
+_LARGEST_EXACT_INTEGER = 2**53 - 1
 
 
 class PlainRows:
-    """Recognises rows of finite numbers, known categories and trimmed text, which the parsers would leave alone."""
+    """Recognises rows of usual numbers, known categories and trimmed text, which the parsers would leave alone."""
 
-    def __init__(self, columns: list[Column], known: Mapping[str, pa.Array], training: Statistics) -> None:
-        """`known` has the training values of each column whose unknown ones are counted."""
-        self._tests = {column.name: _test_for(column, known.get(column.name)) for column in columns}
+    def __init__(self, columns: list[Column], usual: UsualValues, training: Statistics) -> None:
+        self._tests = {column.name: _test_for(column, usual, training) for column in columns}
         self._numbers = {column.name: training[column.name].numbers for column in columns if column.type == "number"}
 
     def inputs(self, rows: Sequence[Any]) -> dict[str, np.ndarray] | None:
@@ -37,16 +38,20 @@ class PlainRows:
         return type(row) is dict and all(is_plain(row.get(name)) for name, is_plain in self._tests.items())
 
 
-def _test_for(column: Column, known: pa.Array | None) -> Callable[[Any], bool]:
+def _test_for(column: Column, usual: UsualValues, training: Statistics) -> Callable[[Any], bool]:
     """The function that tells whether a value of this column is plain."""
-    if column.type == "number" and known is None:
+    has_known_values = column.name in usual.known
+    if column.type == "number" and not has_known_values:
         marks = column.missing_numbers
-        return lambda value: type(value) in (int, float) and abs(value) < _LARGEST_EXACT_INTEGER and value not in marks
-    if column.type == "category" and known is not None:
+        low, high = usual.bounds.get(column.name, (-math.inf, math.inf))
+        low, high = max(low, -_LARGEST_EXACT_INTEGER), min(high, _LARGEST_EXACT_INTEGER)
+        return lambda value: type(value) in (int, float) and low <= value <= high and value not in marks
+    if column.type == "category" and has_known_values and (counts := training[column.name].counts):
+        known = pa.array(list(counts.top), pa.string())
         parsed = values.parse(known, column, Notation()).values.to_pylist()
         unchanged = {text for text, as_read in zip(known.to_pylist(), parsed, strict=True) if text == as_read}
         return lambda value: type(value) is str and value in unchanged
     is_rewritten = column.missing or column.spellings or column.labels or column.code_width is not None
-    if column.type in ("category", "text") and known is None and not is_rewritten:
+    if column.type in ("category", "text") and not has_known_values and not is_rewritten:
         return lambda value: type(value) is str and value.isprintable() and value == value.strip() != ""
     return lambda _: False

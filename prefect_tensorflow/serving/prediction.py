@@ -2,25 +2,28 @@
 
 import functools
 import tempfile
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from prefect_tensorflow.features.statistics import Statistics
-from prefect_tensorflow.preprocessing.conversion import Converter
+from prefect_tensorflow.preprocessing.cells import Cells
+from prefect_tensorflow.preprocessing.conversion import Converter, Rows
 from prefect_tensorflow.preprocessing.date_orders import Departure, assumption_notes, disputed_columns
 from prefect_tensorflow.preprocessing.pieces import divide
 from prefect_tensorflow.preprocessing.readers import open_reader
 from prefect_tensorflow.preprocessing.readers.base import Span, gathered_notes
 from prefect_tensorflow.serving.candidates import STATISTICS, ModelCard
 from prefect_tensorflow.serving.extras import Extras
+from prefect_tensorflow.serving.outputs import BadRows, check_bad_rows, check_replaceable
 from prefect_tensorflow.serving.predictor import Predictor
 from prefect_tensorflow.serving.reading import InputSettings
 from prefect_tensorflow.serving.tables import writer_for
-from prefect_tensorflow.serving.unknown_values import Unknown
+from prefect_tensorflow.serving.unusual_values import Unusual
 from prefect_tensorflow.serving.versions import Version
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.spec.data import Reading
@@ -31,6 +34,7 @@ from prefect_tensorflow.storage.workspace import Workspace
 
 _BYTES_WORTH_BEAM = 4 << 20
 """Less is scored in this process, in about the time that Beam takes to start."""
+_REASONS_PER_PIECE = 10
 
 _loaded: dict[str, Predictor] = {}
 """The model that this worker used last."""
@@ -48,7 +52,9 @@ class _Piece(Record):
 class _Findings(Record):
     """What a worker has to tell about its piece, besides the predictions."""
 
-    unknown: dict[str, Unknown]
+    unusual: Unusual
+    bad_rows: list[BadRows]
+    """Only those with the commonest reasons."""
     notes: list[str]
     date_orders: dict[str, Departure]
 
@@ -62,10 +68,12 @@ def predict_files(
     files: list[Source],
     parts: str,
     output: str,
+    overwrite: bool,
 ) -> dict[str, Any]:
     """Writes the predictions for the files to `output`. Returns the counts and notes of a `PredictionResult`.
 
-    `parts` is the folder in the workspace where the workers leave their outputs.
+    `parts` is the folder in the workspace where the workers leave their outputs. If too many rows are bad, this
+    raises and leaves `output` as it is.
     """
     pieces: list[_Piece] = []
     for source in files:
@@ -94,21 +102,22 @@ def predict_files(
                     rows, rejected = rows + len(batch), rejected + len(batch) - batch["error"].null_count
                     yield batch
 
-    with tempfile.TemporaryDirectory() as folder:
-        writer_for(output)(batches(), extras.output_schema(version.card), Path(folder, "output"))
-        workspace.locate(output).upload(Path(folder, "output"))
-    training = version.files[STATISTICS].load(workspace, Statistics)
     findings = [
         (piece.source.name, _Findings.model_validate_json((workspace / parts / f"{piece.number}.json").read()))
         for piece in pieces
     ]
-    unknown: dict[str, Unknown] = defaultdict(Unknown)
-    for _, of_piece in findings:
-        for name, found in of_piece.unknown.items():
-            unknown[name] += found
-    notes = [*settings.notes, *_reading_notes(findings, version.card)]
-    notes += [found.note(name, training[name]) for name, found in unknown.items()]
-    return {"rows": rows, "rejected": rejected, "unknown": {n: u.rows for n, u in unknown.items()}, "notes": notes}
+    schema = extras.output_schema(version.card)
+    with tempfile.TemporaryDirectory() as folder:
+        writer_for(output)(batches(), schema, Path(folder, "output"))
+        bad_rows = (found for _, of_piece in findings for found in of_piece.bad_rows)
+        check_bad_rows(bad_rows, rejected, rows, spec.data.max_bad_fraction)
+        if not overwrite:  # Once more, since a file may have come there while the rows were scored.
+            check_replaceable(workspace.locate(output), schema)
+        workspace.locate(output).upload(Path(folder, "output"))
+    training = version.files[STATISTICS].load(workspace, Statistics)
+    unusual = sum((of_piece.unusual for _, of_piece in findings), Unusual())
+    notes = [*settings.notes, *_reading_notes(findings, version.card), *unusual.notes(training)]
+    return {"rows": rows, "rejected": rejected, "unknown": unusual.unknown_rows, "notes": notes}
 
 
 def _reading_notes(findings: list[tuple[str, _Findings]], card: ModelCard) -> list[str]:
@@ -134,17 +143,33 @@ def _score_piece(
         _loaded.clear()
         _loaded[version.candidate] = Predictor.of(version, workspace, settings, extras)
     predictor, wanted = _loaded[version.candidate].with_extras(settings, extras), [*card.input_names, *extras.keep]
-    unknown: dict[str, Unknown] = {}
+    unusual = Unusual()
+    reasons: Counter[str] = Counter()
+    first_lines: dict[str, int] = {}
+
+    def place(line: int) -> str:
+        return f"{piece.source.name}, {reader.unit} {line}"
+
+    def on_batch(rows: Rows, learned: dict[str, Cells]) -> None:
+        nonlocal unusual
+        unusual += predictor.usual.compare(learned, np.flatnonzero(~rows.rejected))
+        for rejection in sorted(rows.rejections):
+            reasons[reason := rejection.without_value] += 1
+            first_lines.setdefault(reason, rejection.line)
+
     with tempfile.NamedTemporaryFile() as file:
         with (
             open_reader(piece.source, options, piece.reading, wanted, keeps_empty_rows=True) as reader,
             pa.ipc.new_file(file.name, predictor.schema) as writer,
         ):
             converter = Converter(piece.source, reader, card.decimal_marks, options)
-            for table in predictor.tables(
-                converter, piece.span, lambda n: f"{piece.source.name}, {reader.unit} {n}", unknown
-            ):
+            for table in predictor.tables(converter, piece.span, place, on_batch):
                 writer.write_table(table)
         (workspace / parts / f"{piece.number}.arrow").upload(Path(file.name))
-    findings = _Findings(unknown=unknown, notes=reader.notes, date_orders=converter.date_orders.departures)
+    bad_rows = [
+        BadRows(reason=reason, count=count, first=place(first_lines[reason]))
+        for reason, count in reasons.most_common(_REASONS_PER_PIECE)
+    ]
+    departures = converter.date_orders.departures
+    findings = _Findings(unusual=unusual, bad_rows=bad_rows, notes=reader.notes, date_orders=departures)
     (workspace / parts / f"{piece.number}.json").write(findings.model_dump_json().encode())

@@ -1,6 +1,6 @@
 """A published model that takes rows as readers give them. Files, Python and HTTP all pass through it."""
 
-from collections import defaultdict
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +13,7 @@ from prefect_tensorflow.errors import InvalidDataError, listed, suggestion
 from prefect_tensorflow.features.schema import Column
 from prefect_tensorflow.features.spellings import as_learned
 from prefect_tensorflow.features.statistics import Statistics
+from prefect_tensorflow.preprocessing.cells import Cells
 from prefect_tensorflow.preprocessing.conversion import Converter, Rows
 from prefect_tensorflow.preprocessing.derived_rows import stored_cells
 from prefect_tensorflow.preprocessing.readers.base import Request, Span
@@ -26,7 +27,7 @@ from prefect_tensorflow.serving.model_inputs import as_input, row_sizes, scoring
 from prefect_tensorflow.serving.plain_rows import PlainRows
 from prefect_tensorflow.serving.reading import InputSettings
 from prefect_tensorflow.serving.scoring import Scorer
-from prefect_tensorflow.serving.unknown_values import Unknown, count_unknown, known_values
+from prefect_tensorflow.serving.unusual_values import Unusual, UsualValues
 from prefect_tensorflow.serving.versions import Version
 from prefect_tensorflow.spec.evaluation import Evaluate
 from prefect_tensorflow.storage.sources import Source
@@ -38,7 +39,8 @@ class Scored:
     """The predictions for rows from memory, and what there is to tell about them."""
 
     table: pa.Table
-    unknown: dict[str, Unknown] = field(default_factory=dict)
+    unknown: dict[str, int] = field(default_factory=dict)
+    """For each column that has any, the rows with a value that the model never saw."""
     notes: list[str] = field(default_factory=list)
 
 
@@ -53,9 +55,9 @@ class Predictor:
         self.schema = extras.output_schema(self.card)
         self.columns = [self.as_learned(column) for column in settings.columns]
         self._reading = settings.for_stored_tables().readings[0]
-        self._known = known_values(self.card, training)
+        self.usual = UsualValues(self.card, training)
         has_shortcut = not (self.card.derived or extras.keep or extras.explain)
-        self._plain_rows = PlainRows(self.columns, self._known, training) if has_shortcut else None
+        self._plain_rows = PlainRows(self.columns, self.usual, training) if has_shortcut else None
 
     @classmethod
     def of(cls, version: Version, workspace: Workspace, settings: InputSettings, extras: Extras) -> Self:
@@ -71,19 +73,22 @@ class Predictor:
         return column if column.name == self.card.key else as_learned(column, self.training[column.stored_name])
 
     def tables(
-        self, converter: Converter, span: Span, place: Callable[[int], str], unknown: dict[str, Unknown]
+        self,
+        converter: Converter,
+        span: Span,
+        place: Callable[[int], str],
+        on_batch: Callable[[Rows, dict[str, Cells]], None],
     ) -> Iterator[pa.Table]:
         """The predictions for a span's rows, in order. Raises at the end if a column was in none of them.
 
-        `place` names a row's line in its error, and `unknown` gains the values that the model never saw.
+        `place` names a row's line in its error. `on_batch` is given each batch, and the columns that the model learned
+        from, before the batch is scored.
         """
         has_rows = False
         for rows in converter.batches(span, self.columns):
             has_rows = has_rows or bool(len(rows.lines))
             rows.cells = with_learned_numbers(rows.cells, self.columns, self.training)
-            learned = stored_cells(converter, rows, self.card.derivation)
-            for name, found in count_unknown(learned, np.flatnonzero(~rows.rejected), self.card, self._known).items():
-                unknown[name] = unknown.get(name, Unknown()) + found
+            on_batch(rows, stored_cells(converter, rows, self.card.derivation))
             yield from self._scored(rows, place)
         if not has_rows and isinstance(converter.reader, MemoryReader):
             return  # No row was read far enough to show its columns, and each has its own error.
@@ -92,23 +97,52 @@ class Predictor:
             advice = suggestion(absent[0], converter.names)
             raise InvalidDataError(f"keep: {converter.reader.request.name} has no column {listed(absent)}. {advice}")
 
-    def in_memory(
-        self, data: Sequence[Any] | pa.Table, place: Callable[[int], str] = "row {}".format, opens_paths: bool = True
-    ) -> Scored:
+    def in_memory(self, data: Sequence[Any] | pa.Table, opens_paths: bool = True) -> Scored:
         """The predictions for dicts or a table. The paths of images start at the working directory."""
+        return self._in_parts(data, [len(data)], opens_paths)[0][0]
+
+    def together(self, requests: Sequence[Sequence[Any]]) -> list[Scored]:
+        """The predictions for the rows of several callers, from one pass. No caller is told of another's rows."""
+        rows = [row for request in requests for row in request]
+        parts, has_reading_notes = self._in_parts(rows, list(map(len, requests)), opens_paths=False)
+        if has_reading_notes and len(requests) > 1:  # Such a note does not say whose rows it is about.
+            return [self.in_memory(request, opens_paths=False) for request in requests]
+        return parts
+
+    def _in_parts(
+        self, data: Sequence[Any] | pa.Table, lengths: list[int], opens_paths: bool
+    ) -> tuple[list[Scored], bool]:
+        """The predictions for consecutive parts of these lengths, and whether the reader had anything to note."""
+        starts = np.cumsum([0, *lengths])
+        unusual, reading_notes = [Unusual() for _ in lengths], []
+
+        def part_of(lines: Any) -> Any:
+            return np.searchsorted(starts, lines) - 1
+
+        def on_batch(rows: Rows, learned: dict[str, Cells]) -> None:
+            good = np.flatnonzero(~rows.rejected)
+            if found := self.usual.compare(learned, good):
+                parts = part_of(rows.lines[good])
+                for part in np.unique(parts):
+                    unusual[part] += found if len(lengths) == 1 else self.usual.compare(learned, good[parts == part])
+
         if not len(data):
-            return Scored(self.schema.empty_table())
-        if self._plain_rows and not isinstance(data, pa.Table) and (inputs := self._plain_rows.inputs(data)):
+            table = self.schema.empty_table()
+        elif self._plain_rows and not isinstance(data, pa.Table) and (inputs := self._plain_rows.inputs(data)):
             key = {"key": inputs[self.card.key]} if self.card.key else {}
-            return Scored(self._table(len(data), key | self.scorer.objective.prediction_columns(self.scorer(inputs))))
-        wanted = frozenset((*self.card.input_names, *self._extras.keep))
-        reader = MemoryReader(data, Request("The input", "", False, self._reading, wanted, keeps_empty_rows=True))
-        source = Source(url=str(Path.cwd() / "input"), size=None, stamp=None)
-        converter = Converter(source, reader, self.card.decimal_marks, {}, opens_paths)
-        unknown: dict[str, Unknown] = defaultdict(Unknown)
-        table = pa.concat_tables(self.tables(converter, Span(), place, unknown))
-        notes = [*reader.notes, *(found.note(name, self.training[name]) for name, found in unknown.items())]
-        return Scored(table, unknown, notes)
+            table = self._table(len(data), key | self.scorer.objective.prediction_columns(self.scorer(inputs)))
+        else:
+            wanted = frozenset((*self.card.input_names, *self._extras.keep))
+            reader = MemoryReader(data, Request("The input", "", False, self._reading, wanted, keeps_empty_rows=True))
+            source = Source(url=str(Path.cwd() / "input"), size=None, stamp=None)
+            converter = Converter(source, reader, self.card.decimal_marks, {}, opens_paths)
+            tables = self.tables(converter, Span(), lambda line: f"row {line - starts[part_of(line)]}", on_batch)
+            table, reading_notes = pa.concat_tables(tables), reader.notes
+        scored = [
+            Scored(table[start:stop], found.unknown_rows, [*reading_notes, *found.notes(self.training)])
+            for (start, stop), found in zip(itertools.pairwise(starts.tolist()), unusual, strict=True)
+        ]
+        return scored, bool(reading_notes)
 
     def _scored(self, rows: Rows, place: Callable[[int], str]) -> Iterator[pa.Table]:
         """A prediction or an error for each row, in the order of their lines, a scoring batch at a time."""

@@ -1,15 +1,21 @@
-"""Writes predictions as CSV, JSON Lines or Parquet, a batch at a time."""
+"""Writes predictions as CSV, JSON Lines or Parquet, a batch at a time, and reads the start of such a file."""
 
+import gzip
+import itertools
 import json
+import zlib
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv, parquet
 
 from prefect_tensorflow.errors import InvalidSpecError
+from prefect_tensorflow.preprocessing.readers.base import MAX_ROW_BYTES
 from prefect_tensorflow.preprocessing.readers.compression import suffix_of
+from prefect_tensorflow.storage.locations import Location
 
 Writer = Callable[[Iterable[pa.RecordBatch], pa.Schema, pa.NativeFile], None]
 
@@ -17,6 +23,7 @@ _ROW_GROUP_BYTES = 64 << 20
 """Parquet's writer keeps a record of each column of each row group until the end, so the groups must be few."""
 _JSON_VALUES = 100_000
 """How many values are Python objects at once."""
+_FIRST_ROWS = 20
 _FORMULA = r"^\s*[=+\-@＝＋－＠]|^[\t\r]"
 _NUMBER = r"^[-+]?\d+(\.\d+)?$"
 
@@ -33,6 +40,29 @@ def writer_for(url: str) -> Callable[[Iterable[pa.RecordBatch], pa.Schema, Path]
             writers[suffix](batches, schema, file)
 
     return write
+
+
+def first_rows(location: Location) -> tuple[list[str], list[dict[str, Any]]] | None:
+    """The column names and the first rows of a file. None if it is not in the form that `writer_for` gives it."""
+    suffix = suffix_of(location.url)
+    with location.fs.open(location.path) as stored:
+        file = gzip.GzipFile(fileobj=stored) if location.url.lower().endswith(".gz") else stored
+        try:
+            if suffix == ".csv":
+                reading, parsing = csv.ReadOptions(block_size=MAX_ROW_BYTES), csv.ParseOptions(newlines_in_values=True)
+                reader = csv.open_csv(file, reading, parsing)
+                names, batches = reader.schema.names, iter(reader)
+            elif suffix == ".parquet":
+                table = parquet.ParquetFile(file)
+                names, batches = table.schema_arrow.names, table.iter_batches(_FIRST_ROWS)
+            else:
+                lines = itertools.islice(iter(lambda: file.readline(MAX_ROW_BYTES), b""), _FIRST_ROWS)
+                rows = [dict(json.loads(line)) for line in lines]
+                return list(rows[0]) if rows else [], rows
+            batch = next(batches, None)
+            return names, batch[:_FIRST_ROWS].to_pylist() if batch else []
+        except (ValueError, TypeError, EOFError, gzip.BadGzipFile, zlib.error):
+            return None
 
 
 def _csv(batches: Iterable[pa.RecordBatch], schema: pa.Schema, file: pa.NativeFile) -> None:

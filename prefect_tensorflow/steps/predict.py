@@ -4,17 +4,20 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-from prefect_tensorflow.errors import InvalidDataError
+from prefect_tensorflow.errors import InvalidDataError, InvalidSpecError
 from prefect_tensorflow.execution.children import ChildFunction
 from prefect_tensorflow.execution.runs import LatestEntry, Run, latest_path
 from prefect_tensorflow.preprocessing import frames
 from prefect_tensorflow.serving import versions
 from prefect_tensorflow.serving.extras import Extras
+from prefect_tensorflow.serving.outputs import check_replaceable
 from prefect_tensorflow.serving.reading import InputSettings
 from prefect_tensorflow.serving.tables import writer_for
 from prefect_tensorflow.serving.versions import Version
+from prefect_tensorflow.spec.paths import shown
 from prefect_tensorflow.storage import sources
 from prefect_tensorflow.storage.entries import MANIFEST, Manifest
+from prefect_tensorflow.storage.locations import Location
 from prefect_tensorflow.storage.records import Record
 from prefect_tensorflow.storage.workspace import Workspace
 
@@ -37,33 +40,49 @@ class PredictionResult(Record):
     unknown: dict[str, int] = {}
     """For each column that has any, the scored rows with a value that the model never saw."""
     notes: list[str] = []
-    """What was guessed in reading the files, and examples of the unknown values."""
+    """What was guessed in reading the files, and which values were unknown or far outside the training range."""
 
 
 def predict(
-    run: Run, given: Any, output: str, version: int | None = None, keep: Sequence[str] = (), explain: int = 0
+    run: Run,
+    given: Any,
+    output: str,
+    version: int | None = None,
+    keep: Sequence[str] = (),
+    explain: int = 0,
+    overwrite: bool = False,
 ) -> PredictionResult:
-    """Writes a prediction for each row to the file `output`. `given` is a list of patterns, or a table in memory."""
+    """Writes a prediction for each row to the file `output`. `given` is a list of patterns, or a table in memory.
+
+    Without `overwrite`, it replaces no file but an earlier output.
+    """
     workspace = run.workspace
     writer_for(output)  # Refuses an unknown suffix before any work is done.
     current = versions.kept(workspace, version)
     extras = Extras(keep=list(dict.fromkeys(keep)), explain=explain, positive_label=current.positive_label)
-    extras.output_schema(current.card)  # Likewise for what the model cannot give.
-    target, parts = workspace.locate(output).url, f"{FOLDER}/{run.id}"
+    schema = extras.output_schema(current.card)  # Likewise for what the model cannot give.
+    target, parts = workspace.locate(output), f"{FOLDER}/{run.id}"
     settings = input_settings(run, current)
     is_table = frames.is_table(given)
     try:
         if is_table:
             given, settings = frames.store(given, [""], workspace, parts), settings.for_stored_tables()
         files = sources.find(given, workspace.options)
-        if any(workspace.locate(source.url).identity == workspace.locate(output).identity for source in files):
-            raise InvalidDataError(f"output: {target} is among the input files. Write it somewhere else.")
+        if any(workspace.locate(source.url).identity == target.identity for source in files):
+            raise InvalidDataError(f"output: {target.url} is among the input files. Write it somewhere else.")
+        if (info := target.info()) and info["type"] == "directory":
+            raise InvalidSpecError(f"output: {shown(target.url)} is a folder. Name a file.")
+        if not overwrite:
+            _refuse_training_file(target, current)
+            check_replaceable(target, schema)
         arguments = {"version": current, "settings": settings, "files": files, "parts": parts, "output": output}
-        outcome = run.call(HEAVY_HALF, spec=run.spec, workspace=workspace, extras=extras, **arguments)
+        outcome = run.call(
+            HEAVY_HALF, spec=run.spec, workspace=workspace, extras=extras, overwrite=overwrite, **arguments
+        )
     finally:
         (workspace / parts).remove()
     inputs = [] if is_table else [source.name for source in files]
-    result = PredictionResult(version=current.number, output=target, inputs=inputs, **outcome)
+    result = PredictionResult(version=current.number, output=target.url, inputs=inputs, **outcome)
     for note in result.notes:
         log.warning("%s", note)
     return result
@@ -72,6 +91,14 @@ def predict(
 def input_settings(run: Run, version: Version) -> InputSettings:
     """How files are read for this version."""
     return InputSettings.of(run.spec, version, _last_trained_data(run.workspace))
+
+
+def _refuse_training_file(output: Location, version: Version) -> None:
+    """Raises if the version learned from this file, which it may have even if that is an earlier output."""
+    if shown(output.url) in (file.name for file in version.card.files) and output.exists():
+        raise InvalidSpecError(
+            f"output: {shown(output.url)} is a training file of version {version.number}. Choose another name."
+        )
 
 
 def _last_trained_data(workspace: Workspace) -> dict[str, Any]:

@@ -47,6 +47,7 @@ def awkward_rows(usual, columns):
 
 def from_file(spec, folder, rows, **options):
     (folder / "in.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    spec = spec.model_copy(update={"data": spec.data.model_copy(update={"max_bad_fraction": 1})})
     predict(new_run(spec), [str(folder / "in.jsonl")], str(folder / "out.jsonl"), **options)
     return list(map(json.loads, (folder / "out.jsonl").read_text().splitlines()))
 

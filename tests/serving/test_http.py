@@ -48,7 +48,12 @@ def test_bad_bodies_are_refused_and_a_token_guards_all_but_health(stored):
         for status, message, body in refused:
             response = client.post("/predict", **body)
             assert (response.status_code, message in response.json()["detail"]) == (status, True), response.text
-        assert client.post("/predict", json={"rows": []}).json() == {"version": 2, "predictions": []}
+        assert client.post("/predict", json={"rows": []}).json() == {
+            "version": 2,
+            "predictions": [],
+            "unknown": {},
+            "notes": [],
+        }
         client.post("/predict", json={"rows": [ROW | {"plan": "gold"}, ROW | {"age": "old"}]})
         assert client.get("/model").json()["columns"] == {"age": "number", "plan": "category", "visits": "number"}
         counts = ['requests_total{status="413"} 3', 'unknown_values_total{column="plan"} 1', "bad_rows_total 1"]
@@ -67,7 +72,7 @@ def test_a_caller_who_hangs_up_is_no_fault_of_the_server():
 
 def test_waiting_requests_are_scored_together_and_none_changes_anothers_answer(stored, monkeypatch):
     model = current_model.CurrentModel(Workspace.of(stored))
-    batcher, busy, calls, in_memory = Batcher(model, Metrics(model)), threading.Event(), [], Predictor.in_memory
+    batcher, busy, calls, score = Batcher(model, Metrics(model)), threading.Event(), [], Predictor.together
     requests = [[ROW | {"age": 20.5 + n}, ROW] for n in range(5)]
     requests += [[ROW | {"age": age}] for age in ("1.234,5", "1.234", [1, 2], [3, 4], [[1]])] + [[{"age": 1}], []]
 
@@ -76,12 +81,12 @@ def test_waiting_requests_are_scored_together_and_none_changes_anothers_answer(s
 
     alone = [outcome(batcher.submit(rows)) for rows in requests]
 
-    def held_up(predictor, rows, *arguments, **options):
-        calls.append(len(rows))
+    def held_up(predictor, requests):
+        calls.append(sum(map(len, requests)))
         busy.wait(30)
-        return in_memory(predictor, rows, *arguments, **options)
+        return score(predictor, requests)
 
-    monkeypatch.setattr(Predictor, "in_memory", held_up)
+    monkeypatch.setattr(Predictor, "together", held_up)
     batcher.submit([ROW])
     wait_for(lambda: calls)
     answers = list(map(batcher.submit, requests))

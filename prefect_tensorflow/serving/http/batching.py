@@ -1,6 +1,5 @@
 """Scores the requests that are waiting together, so that many callers cost little more than one."""
 
-import itertools
 import queue
 import re
 import threading
@@ -9,8 +8,6 @@ from collections.abc import Hashable, Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from prefect_tensorflow.features.schema import Column
 from prefect_tensorflow.serving.http.current_model import CurrentModel, Served
@@ -25,6 +22,8 @@ class Answer(NamedTuple):
 
     version: int
     predictions: list[dict[str, Any]]
+    unknown: dict[str, int]
+    notes: list[str]
 
 
 @dataclass
@@ -61,14 +60,8 @@ class Batcher:
             self._score(served, group)
 
     def _score(self, served: Served, group: list[_Request]) -> None:
-        starts = np.cumsum([0, *(len(request.rows) for request in group)])
-
-        def place(line: int) -> str:
-            return f"row {line - starts[np.searchsorted(starts, line) - 1]}"
-
         try:
-            scored = served.predictor.in_memory([row for r in group for row in r.rows], place, opens_paths=False)
-            predictions = scored.table.to_pylist()
+            parts = served.predictor.together([request.rows for request in group])
         except Exception as error:
             if len(group) == 1:
                 group[0].answer.set_exception(error)
@@ -76,9 +69,9 @@ class Batcher:
             for request in group:  # The fault of one request must not fail another.
                 self._score(served, [request])
             return
-        self._metrics.count(scored)
-        for request, (start, stop) in zip(group, itertools.pairwise(starts), strict=True):
-            request.answer.set_result(Answer(served.version.number, predictions[start:stop]))
+        self._metrics.count(parts)
+        for request, part in zip(group, parts, strict=True):
+            request.answer.set_result(Answer(served.version.number, part.table.to_pylist(), part.unknown, part.notes))
 
 
 def _form_of(rows: list[Any], columns: list[Column]) -> Hashable:

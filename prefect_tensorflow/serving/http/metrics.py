@@ -27,9 +27,11 @@ class Metrics:
         is_stale = Gauge(f"{_PREFIX}model_is_stale", "1 if the current version does not load", registry=registry)
         is_stale.set_function(lambda: model.problem is not None)
 
-    def count(self, scored: Scored) -> None:
+    def count(self, batch: list[Scored]) -> None:
+        """Counts the requests that were scored together."""
         self._batches.inc()
-        self._rows.inc(len(scored.table))
-        self._bad_rows.inc(len(scored.table) - scored.table["error"].null_count)
-        for column, unknown in scored.unknown.items():
-            self._unknown.labels(column).inc(unknown.rows)
+        for scored in batch:
+            self._rows.inc(len(scored.table))
+            self._bad_rows.inc(len(scored.table) - scored.table["error"].null_count)
+            for column, rows in scored.unknown.items():
+                self._unknown.labels(column).inc(rows)
