@@ -36,9 +36,9 @@ def naming_its_version(name: str, workspace: Workspace) -> ReportFiles:
     """What `versions.publish` needs to give a version of the model `name` a report that states its number."""
 
     def report_files(version: Version) -> dict[str, bytes]:
-        if not (report := files.read_beside(workspace / version.report)):
+        if not (report := files.read_beside(page := workspace / version.report)):
             return {}
-        contents = files.contents_of(opening.as_published(report, name, version))
+        contents = files.contents_of(opening.as_published(report.shareable(page.url), name, version))
         return {f"{ASSETS}/{file}": content for file, content in contents.items()}
 
     return report_files

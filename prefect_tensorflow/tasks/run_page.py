@@ -41,6 +41,7 @@ def _post_report(name: str, title: str, page: Location) -> tuple[list[str], list
     """Posts the report as an artifact of its own, and returns a link to it and its key sections."""
     if (report := read_beside(page)) is None:
         return ["This report exists only as a file of HTML. `prefect-tf report` opens it."], []
+    report = report.shareable(page.url)
     key = key_of(name, "report" if title == "Verdict" else f"{title} report")
     artifact = create_markdown_artifact(of_report(report), key, description="Report")
     # Relative, since the UI may lie behind a proxy's prefix. Every page with artifacts is 3 deep.

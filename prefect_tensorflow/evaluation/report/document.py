@@ -100,6 +100,8 @@ class Section(Record):
     blocks: list[Block]
     is_key: bool = False
     """Whether a summary of the report, such as a run's page in Prefect, should repeat it."""
+    is_private: bool = False
+    """Whether it shows single rows, and so must not leave `root`."""
 
 
 class Banner(Record):
@@ -118,3 +120,9 @@ class Report(CacheDocument):
     subtitle: str = ""
     banner: Banner | None = None
     sections: list[Section]
+
+    def shareable(self, whole: str) -> Self:
+        """The report as it may leave `root`. Its private sections only say that they are in the page `whole`."""
+        text = f"They show single rows, which may be personal, so they are only in {whole}"
+        left_out = {"blocks": [Paragraph(text=text, tone="muted")], "is_private": False}
+        return self.replace(sections=[each.replace(**left_out) if each.is_private else each for each in self.sections])

@@ -48,7 +48,12 @@ def trials_section(tuning: Tuning) -> Section:
     """The trials of a search for better settings, and the best settings in a form that can be pasted."""
     blocks: list[Block] = [Paragraph(text=tuning.in_words)]
     if tuning.yaml:
-        blocks += [Paragraph(text="The best settings, as sections of the spec:"), Code(text=tuning.yaml)]
+        blocks += [
+            Paragraph(
+                text="To keep the best settings, put these sections in place of the spec's own, and remove tune:"
+            ),
+            Code(text=tuning.yaml),
+        ]
     rows = (
         (
             str(trial.number),
