@@ -80,7 +80,7 @@ class Classification(LabelObjective):
         if counts.rest or len(counts.top) > MAX_CLASSES or are_nearly_unique:
             raise InvalidDataError(
                 f"target: {quoted(self.target_name)} has {'over ' if counts.rest else ''}{len(counts.top):,} different "
-                f"labels in {counts.total:,} rows, such as {listed(counts.top, limit=3)}. "
+                f"labels in {counts.total:,} rows. "
                 "If they are numbers, set task: regression."
             )
         if len(counts.top) < 2:

@@ -79,7 +79,7 @@ class Multilabel(LabelObjective):
         name, training = quoted(self.target_name), statistics["train"]
         if self._counts(training).rest or len(self.classes) > MAX_LABELS:
             raise InvalidDataError(
-                f"target: {name} has over {MAX_LABELS:,} different labels, such as {listed(self.classes, limit=3)}. "
+                f"target: {name} has over {MAX_LABELS:,} different labels. "
                 "If those are several labels each, give their separator in data.fields."
             )
         if all(folded(label) in TRUTH_OF for label in self.classes):

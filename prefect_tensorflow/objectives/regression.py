@@ -42,7 +42,7 @@ class Regression(Objective):
         if loss == "squared_error":
             return []
         if targets.minimum < 0 or targets.maximum == 0:
-            problem = f"{name} runs from {targets.minimum:g} to {targets.maximum:g}"
+            problem = f"{name} has negative values" if targets.minimum < 0 else f"{name} is always 0"
             raise InvalidSpecError(f"train.loss: {loss} is for targets from 0 upwards, and {problem}. Use auto.")
         advice = "To learn it by the squared error, set train.loss: squared_error."
         return [f"{name} {_REASONS[loss]}, so its loss is {loss}. {advice}"] if spec.train.loss == "auto" else []

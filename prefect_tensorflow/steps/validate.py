@@ -5,6 +5,8 @@ from typing import Any
 
 from prefect_tensorflow import revisions
 from prefect_tensorflow.errors import RejectedError, listed, quoted
+from prefect_tensorflow.evaluation.report import files as report_files
+from prefect_tensorflow.evaluation.report.document import Report
 from prefect_tensorflow.execution.children import ChildFunction
 from prefect_tensorflow.execution.plugins import inspect_plugins
 from prefect_tensorflow.execution.runs import Run
@@ -28,7 +30,7 @@ from prefect_tensorflow.validation.requirements import require_usable
 from prefect_tensorflow.validation.results import Validation
 
 _LABEL_CHECK = ChildFunction("prefect_tensorflow.validation.label_check:skills")
-_REPORT = ChildFunction("prefect_tensorflow.evaluation.report.page:report_on_data")
+_REPORT = ChildFunction("prefect_tensorflow.evaluation.report.page:report_of_stop")
 _FILES_COMPARED_FOR_MOVING_COLUMNS = 6
 _REVISION = revisions.REVISIONS["data checks"]
 
@@ -140,7 +142,7 @@ def _check(run: Run, dataset: Dataset, entry: Entry, current: Version | None, ha
     )
     attempt = entry.attempt()
     if validation.stops:
-        page = run.call(
+        report = run.call(
             _REPORT,
             spec=spec,
             dataset=dataset,
@@ -149,7 +151,7 @@ def _check(run: Run, dataset: Dataset, entry: Entry, current: Version | None, ha
             current=current,
             author=run.title,
         )
-        validation = validation.replace(report=attempt.write("report.html", page.encode()))
+        validation = validation.replace(report=report_files.store(Report.model_validate(report), attempt))
     attempt.commit(validation)
 
 

@@ -1,5 +1,6 @@
 """The files of the current model, against which new data is checked."""
 
+from prefect_tensorflow.serving.candidates import ASSETS
 from prefect_tensorflow.serving.versions import Version
 from prefect_tensorflow.storage.entries import MANIFEST, DamagedFileError, Manifest, StoredFile
 from prefect_tensorflow.storage.workspace import Workspace
@@ -10,7 +11,9 @@ def with_sound_files(version: Version, workspace: Workspace) -> Version:
 
     Raises `DamagedFileError` if a damaged file has no sound copy.
     """
-    damaged = {path: file for path, file in version.files.items() if not _is_sound(file, workspace)}
+    # The report is no part of the model, and has no second copy.
+    of_model = {path: file for path, file in version.files.items() if not path.startswith(f"{ASSETS}/report.")}
+    damaged = {path: file for path, file in of_model.items() if not _is_sound(file, workspace)}
     if not damaged:
         return version
     manifests = (Manifest.read(workspace / entry / MANIFEST) for entry in version.entries)

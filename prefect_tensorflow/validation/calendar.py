@@ -63,7 +63,9 @@ def _positions(column: ColumnStatistics) -> set[int]:
         positions = [_position(value) for value in column.counts.top]
         return set() if None in positions else {position for position in positions if position is not None}
     if column.numbers and column.numbers.whole:
-        return {int(value) for value in (*column.numbers.points, column.numbers.maximum)}
+        # Where rare values were pooled, the maximum is a round bound and no value of the column.
+        last = [column.numbers.maximum] if column.numbers.stand_ins is None else []
+        return {int(value) for value in (*column.numbers.points, *last)}
     return set()
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from prefect_tensorflow.errors import InvalidDataError, InvalidSpecError, listed, quoted
+from prefect_tensorflow.features import privacy
 from prefect_tensorflow.features.statistics import Statistics, StatisticsByPart
 from prefect_tensorflow.objectives import objective_named
 from prefect_tensorflow.objectives.base import Objective
@@ -26,7 +27,7 @@ def require_usable(
         raise InvalidDataError(f"train.weight_column: every training row has the weight 0 in {quoted(schema.weight)}.")
     objective.check_settings(spec, schema.task)
     _check_gates(spec, dataset, [*objective.metrics(spec.evaluate), *custom_metrics])
-    return objective, [*warnings, *_mixed_columns(spec, dataset, training), *_unknown_tokens(dataset, training)]
+    return objective, [*warnings, *_mixed_columns(spec, dataset, training), *_unknown_tokens(spec, dataset, training)]
 
 
 def _check_sizes(spec: Spec, dataset: Dataset) -> list[str]:
@@ -55,22 +56,32 @@ def _mixed_columns(spec: Spec, dataset: Dataset, training: Statistics) -> Iterat
         if (counts := training[name].counts) and not declared_type(name, spec) and not dataset.schema[name].formula:
             words = [value for value in counts.top if not _NUMBER.fullmatch(value)]
             if words and sum(counts.top[word] for word in words) * 2 < sum(counts.top.values()):
+                shown = _shown(name, {word: counts.top[word] for word in words}, spec)
+                cause = shown or f"other text in {sum(counts.top[word] for word in words):,} of the rows"
                 yield (
-                    f"Column {quoted(name)} is mostly numbers, but a category because of {listed(words, limit=3)}. "
+                    f"Column {quoted(name)} is mostly numbers, but a category because of {cause}. "
                     "To settle it, give its type in data.fields."
                 )
 
 
-def _unknown_tokens(dataset: Dataset, training: Statistics) -> Iterator[str]:
+def _unknown_tokens(spec: Spec, dataset: Dataset, training: Statistics) -> Iterator[str]:
     """A warning for each sequence column with tokens that its vocabulary file lacks."""
     for column in dataset.schema.columns:
         if (known := set(column.vocabulary)) and column.tokens != "terms" and (counts := training[column.name].counts):
             unknown = {token: count for token, count in counts.top.items() if token not in known}
             if unknown:
+                shown = _shown(column.name, unknown, spec)
+                examples = f", such as {shown}" if shown else ""
                 yield (
                     f"Column {quoted(column.name)}, split into {column.tokens}, has {sum(unknown.values()):,} of "
-                    f"{counts.total:,} that its vocabulary lacks, such as {listed(unknown, limit=3)}."
+                    f"{counts.total:,} that its vocabulary lacks{examples}."
                 )
+
+
+def _shown(column: str, counts: dict[str, int], spec: Spec) -> str:
+    """A few of a column's values for a message, without any that could identify a row. Empty if none is left."""
+    values = [value for value, count in counts.items() if privacy.may_show(value, count)]
+    return "" if privacy.is_id(column, spec) else listed(values, limit=3)
 
 
 def _check_gates(spec: Spec, dataset: Dataset, metrics: list[str]) -> None:

@@ -145,7 +145,7 @@ def test_a_rare_class_that_is_never_the_likelier_gets_the_threshold_with_the_bes
     settings = {"model": TREES, "train": {"max_steps": 20}, "data__split": split}
     result = run_steps(spec_in(tmp_path, **settings))
     assert result.status == "published", result.reason
-    assert any('"fraud" is hardly ever the likeliest' in note and "best F1" in note for note in result.notes)
+    assert any('"fraud" is seldom the likeliest' in note and "best F1" in note for note in result.notes)
     thresholds = json.loads(Path(result.model, "assets.extra/card.json").read_text())["thresholds"]
     served = serving(result.model)(**table)
     assert served["prediction"] == [

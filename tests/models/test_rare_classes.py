@@ -23,9 +23,13 @@ def test_a_class_that_is_never_given_gets_the_best_f1():
 
 
 def test_a_class_that_is_found_keeps_the_likelier_answer():
-    chosen = of_two_classes([0.9] * 3 + [0.3] * 7 + [0.01] * 990, [1] * 10 + [0] * 990, 0.01)
+    chosen = of_two_classes([0.9] * 4 + [0.3] * 6 + [0.01] * 990, [1] * 10 + [0] * 990, 0.01)
     assert not chosen.points
     assert not chosen.neglected
+
+
+def test_one_lucky_hit_among_few_rows_does_not_count_as_finding_the_class():
+    assert 1 in of_two_classes([0.6, *np.linspace(0.4, 0, 999)], [1] * 4 + [0] * 996, 0.005).points
 
 
 def test_a_class_that_is_given_but_only_wrongly_gets_a_threshold():

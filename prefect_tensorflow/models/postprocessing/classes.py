@@ -134,7 +134,7 @@ class ClassDecision(Postprocessor):
     def _describe_default(self, index: int, point: OperatingPoint, positives: int, source: str) -> str:
         """The note on a rare class's default threshold, which was chosen on `source` rows."""
         note = (
-            f"The rare class {quoted(self._classes[index])} is hardly ever the likeliest, so the model answers with it "
+            f"The rare class {quoted(self._classes[index])} is seldom the likeliest, so the model answers with it "
             f"from a probability of {point.threshold:.3g}"
         )
         if positives >= LEAST_POSITIVES:

@@ -13,7 +13,7 @@ from prefect_tensorflow.models.postprocessing.thresholds import (
 from prefect_tensorflow.spec.predictions import Threshold
 
 _NEGLECTED_RECALL = 0.1
-"""A class is neglected if the model finds at most this share of its rows."""
+"""A class is neglected unless the model clearly finds more than this share of its rows."""
 _MOST_LOST_ACCURACY = 0.01
 """What all thresholds together may cost among more than two classes, where accuracy is the main metric."""
 
@@ -47,7 +47,7 @@ class RareClassThresholds:
         """Gives the class a threshold if it is neglected, and if the threshold is worth its price."""
         scores, is_positive, weights = self._probabilities[:, index], self._truth == index, self._weights
         is_given, has_many_classes = self._default_answers == index, self._probabilities.shape[1] > 2
-        if weights @ (is_given & is_positive) > _NEGLECTED_RECALL * (weights @ is_positive):
+        if _is_clearly_found(is_given[is_positive], weights[is_positive]):
             return
         if has_many_classes and not is_positive.any():
             return
@@ -76,3 +76,11 @@ class RareClassThresholds:
 
     def _share(self, is_counted: np.ndarray) -> float:
         return float(np.average(is_counted, weights=self._weights))
+
+
+def _is_clearly_found(is_found: np.ndarray, weights: np.ndarray) -> bool:
+    """Whether the recall on a class's rows lies two standard errors above neglect. One hit in four may be luck."""
+    if not len(is_found):
+        return False
+    error = np.sqrt(_NEGLECTED_RECALL * (1 - _NEGLECTED_RECALL) / len(is_found))
+    return bool(np.average(is_found, weights=weights) > _NEGLECTED_RECALL + 2 * error)
