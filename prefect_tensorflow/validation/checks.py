@@ -78,7 +78,8 @@ class DataChecker:
                 where = f"{file.name}, {file.unit} {counts.example.line}"
                 self.report(
                     "retyped_column",
-                    f"{where}: {counts.example.without_value} ({counts.bad:,} of {counts.present:,} are like it). {anew}",
+                    f"{where}: {counts.example.without_value} ({counts.bad:,} of {counts.present:,} are like it). "
+                    f"{anew}",
                     self._advice_to_ignore("retyped_column", [name]),
                 )
 
