@@ -20,7 +20,6 @@ from prefect_tensorflow.features.schema import Column
 from prefect_tensorflow.features.statistics import Numbers
 from prefect_tensorflow.models.auto.blending import Weighing, weigh
 from prefect_tensorflow.models.auto.folds import Folds
-from prefect_tensorflow.models.auto.repeats import Repeats
 from prefect_tensorflow.objectives.regression_heads import SquaredErrorHead
 from prefect_tensorflow.spec.models import DnnModel
 from prefect_tensorflow.storage.workspace import Workspace
@@ -91,19 +90,6 @@ def test_the_better_member_weighs_more_and_few_rows_prove_little():
     assert shares_of(10, networks=0.4, trees=0.2) == pytest.approx([0.5, 0.5], abs=0.15)
     assert shares_of(20_000, networks=0.3, trees=0.3, deep_trees=2)[2] == 0
     assert weigh(["networks", "trees"], None, UNIT) == Weighing({"networks": 0.5, "trees": 0.5}, {})
-
-
-def test_recurring_rows_are_remembered_only_if_their_targets_agree():
-    random, logits = np.random.default_rng(0), np.zeros((600, 1), np.float32)
-    bins, own = np.tile(np.arange(200, dtype=np.uint8), 3)[:, None], np.tile(random.normal(size=200), 3)
-
-    def fit(bins, targets):
-        return Repeats.fit({"bins": bins, "targets": np.float32(targets), "weights": np.ones(600)}, logits, UNIT)
-
-    remembered = fit(bins, own)(tf.constant([[7], [250]]), tf.constant([[0.0], [0.5]]))
-    assert remembered[:, 0].numpy() == pytest.approx([own[7] * 3 / 3.5, 0.5])
-    assert fit(bins, random.normal(size=600)) is None
-    assert fit(np.stack([bins[:, 0], np.arange(600) // 200], axis=1), own) is None
 
 
 @pytest.mark.slow

@@ -1,6 +1,5 @@
 """The members of a blend for one target, and their weighing against its networks."""
 
-import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -12,7 +11,6 @@ from prefect_tensorflow.models.auto.blending import Weighing, weigh
 from prefect_tensorflow.models.auto.folds import Folds
 from prefect_tensorflow.models.auto.networks import Networks
 from prefect_tensorflow.models.auto.ngrams import Ngrams
-from prefect_tensorflow.models.auto.repeats import Repeats
 from prefect_tensorflow.models.auto.text_model import TextModel
 from prefect_tensorflow.models.table import Table, joined, read_table, rows_of, with_targets
 from prefect_tensorflow.models.trees.boosting import Boosting
@@ -25,8 +23,6 @@ from prefect_tensorflow.spec.models import AutoModel
 from prefect_tensorflow.spec.training import Train
 from prefect_tensorflow.training.fitting import TrainedNetwork
 from prefect_tensorflow.training.problem import Problem
-
-log = logging.getLogger(__name__)
 
 
 class Shared(NamedTuple):
@@ -53,12 +49,11 @@ class Mixture:
     weighing: Weighing
     text_model: TextModel | None = None
     trees: Trees | None = None
-    repeats: Repeats | None = None
 
     def __post_init__(self) -> None:
         shares = [self.weighing.shares["networks"], self.weighing.shares.get("ngrams", 0)]
         self._shares = tf.Variable([*shares, 1 - sum(shares)], trainable=False, dtype=tf.float32)
-        members = (self.text_model, self.trees and self.trees.of_all_folds, self.repeats)
+        members = (self.text_model, self.trees and self.trees.of_all_folds)
         self.variables = [self._shares, *(variable for member in members if member for variable in member.variables)]
 
     def __call__(self, shared: Shared) -> tf.Tensor:
@@ -68,8 +63,7 @@ class Mixture:
         if not self.trees:
             return logits
         bins = self.trees.of_all_folds.bins(shared.tree_features)
-        logits += self._shares[2] * self.trees.of_all_folds.logits(bins)
-        return self.repeats(bins, logits) if self.repeats else logits
+        return logits + self._shares[2] * self.trees.of_all_folds.logits(bins)
 
     def out_of_fold(self) -> Callable[[Shared, tf.Tensor], tf.Tensor]:
         """The same function, which also takes each row's fold and uses only the members that did without it."""
@@ -126,25 +120,19 @@ class MixtureTraining:
     def with_trees(self) -> Mixture:
         """The mixture of the trained members and the grown trees."""
         forests = {kind: [boosting.forest for boosting in by_fold] for kind, by_fold in self._boostings.items()}
-        head, spec, folds = self._part.head, self._problem.spec, self._folds.count
+        head, folds = self._part.head, self._folds.count
         scored = [
             rows | {kind: self._grower.compiled([forests[kind][fold]]).logits_of(rows) for kind in forests}
             for fold, rows in enumerate(self._held_out)
             if rows
         ]
-        held_out = self._weighed_rows(scored)
-        weighing, repeats = weigh([*self._trained_members, *forests], held_out, head), None
-        # Postprocessing is fitted on out-of-fold outputs, and those know nothing of a row's twins.
-        if held_out and folds > 1 and not spec.data.split.column and not spec.asks_for_postprocessing:
-            repeats = Repeats.fit(held_out, weighing.blended(held_out), head)
-        if repeats:
-            log.info("Many rows recur, so the blend also remembers the targets that each row has had.")
+        weighing = weigh([*self._trained_members, *forests], self._weighed_rows(scored), head)
         shares = {kind: weighing.shares[kind] for kind in forests if weighing.shares[kind]}
         shares = {kind: share / sum(shares.values()) for kind, share in shares.items()}
         means = [Forest.joined(forests[kind]).scaled(share / folds) for kind, share in shares.items()]
         by_fold = [[forests[kind][fold].scaled(share) for kind, share in shares.items()] for fold in range(folds)]
         trees = Trees(self._grower.compiled(means), by_fold)
-        return Mixture(self._part, weighing, self._text_model_in(weighing), trees, repeats)
+        return Mixture(self._part, weighing, self._text_model_in(weighing), trees)
 
     @property
     def _trained_members(self) -> list[str]:
