@@ -14,7 +14,7 @@ from prefect_tensorflow.preprocessing.conversion import ParseCounts
 from prefect_tensorflow.preprocessing.dataset import Dataset, Shard, SourceFile
 from prefect_tensorflow.preprocessing.date_orders import assumption_notes, disputed_columns
 from prefect_tensorflow.preprocessing.pieces import Piece, PieceConfig, PieceResult
-from prefect_tensorflow.preprocessing.readers.base import gathered_notes
+from prefect_tensorflow.preprocessing.readers.base import Rejection, gathered_notes
 from prefect_tensorflow.preprocessing.schema.inferred import InferredSchema
 from prefect_tensorflow.results import RowCounts
 from prefect_tensorflow.spec.data import SPLITS, SplitName
@@ -106,7 +106,7 @@ def _splits_of_parts(config: PieceConfig, done: list[Processed]) -> dict[str, Sp
 
 
 def _list_rejects(of_file: list[Processed], rejects: io.StringIO, workspace: Workspace) -> list[str]:
-    """Writes a file's rejected rows to the CSV text `rejects`, and returns the first few as messages.
+    """Writes a file's rejected rows to the CSV text `rejects`, and returns the first few without their values.
 
     No cell can start a spreadsheet formula.
     """
@@ -114,8 +114,8 @@ def _list_rejects(of_file: list[Processed], rejects: io.StringIO, workspace: Wor
     for piece, _, result in of_file:
         rejections = json.loads(result.rejects.read(workspace)) if result.rejects else []
         csv.writer(rejects).writerows([piece.source.name, line, reason] for line, reason in rejections)
-        first = rejections[: _EXAMPLES_OF_A_FILE - len(examples)]
-        examples += [f"{piece.source.name}, {result.unit} {line}: {reason}" for line, reason in first]
+        first = itertools.starmap(Rejection, rejections[: _EXAMPLES_OF_A_FILE - len(examples)])
+        examples += [f"{piece.source.name}, {result.unit} {row.line}: {row.without_value}" for row in first]
     return examples
 
 

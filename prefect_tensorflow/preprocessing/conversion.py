@@ -216,8 +216,8 @@ class Converter:
             parsed = values.parse(written, column, self.notation)
         except AmbiguousValueError as error:
             if not isinstance(self.reader, MemoryReader):
-                line, reason = rows.describe((raw.codes == error.which.argmax()).argmax(), column.name, str(error))
-                raise self.reader.request.refuse(reason, line) from None
+                first = rows.describe((raw.codes == error.which.argmax()).argmax(), column.name, str(error))
+                raise self.reader.request.refuse(first.without_value, first.line) from None
             # A caller cannot change a loaded model's settings, and waits for the other rows.
             form = "2024-01-31" if column.type == "timestamp" else "a plain number"
             parsed = values.parse(nulled(written, error.which), column, self.notation)

@@ -82,8 +82,8 @@ class ImageFiles:
             if not posixpath.normpath(url).startswith(f"{posixpath.normpath(folder).rstrip('/')}/"):
                 self._columns_with_note.add(column.name)
                 self._notes.append(
-                    f"Column {quoted(column.name)} names images outside {shown(folder)}, such as "
-                    f"{quoted(without_query(cell))}. They were read. If that is meant, set its folder in data.fields."
+                    f"Column {quoted(column.name)} names images outside {shown(folder)}. "
+                    "They were read. If that is meant, set its folder in data.fields."
                 )
                 return
 

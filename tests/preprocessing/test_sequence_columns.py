@@ -29,9 +29,9 @@ def test_empty_and_long_sequences_are_rejected_and_counted(tmp_path):
     dataset = output_of("preprocess", spec)
     assert (dataset.rows.read, dataset.rows.rejected, stored(spec, "from")) == (5, 3, ["NULL", "007"])
     assert [example.partition("line ")[2] for example in dataset.files[0].examples] == [
-        '3: "" in column "from" is empty',
-        '4: "abcdef" in column "from" has more than 5 tokens, the max_length of its feature',
-        '6: "" in column "to" is empty',
+        '3: the value in column "from" is empty',
+        '4: the value in column "from" has more than 5 tokens, the max_length of its feature',
+        '6: the value in column "to" is empty',
     ]
     statistics = dataset.load_statistics(Workspace.of(spec))["train"]
     assert statistics["from"].counts.top == {"0": 2, "L": 2, "7": 1, "N": 1, "U": 1}
@@ -87,6 +87,6 @@ def test_a_label_that_needs_more_frames_than_its_image_has_is_rejected(tmp_path)
     spec = translating(tmp_path, model="ctc", data__max_bad_fraction=1)
     assert stored(spec, "to") == ["abcd", "aab"]
     assert (
-        '"aabb" in column "to" needs 6 frames, and its image gives 4'
+        'the value in column "to" needs 6 frames, and its image gives 4'
         in output_of("preprocess", spec).files[0].examples[0]
     )

@@ -51,7 +51,11 @@ def test_too_many_bad_rows_stop_the_run_with_examples(tmp_path):
     write_csv(tmp_path / "data.csv", customers(age=[f"{n} kg" if n % 3 == 0 else n + 0.5 for n in range(400)]))
     result = run_steps(spec_in(tmp_path))
     assert (result.status, result.steps["preprocess"]) == ("invalid", "failed")
-    assert all(part in result.reason for part in ('data.csv, line 2: "0 kg"', "134 of 400", "type: category"))
+    assert all(
+        part in result.reason
+        for part in ('data.csv, line 2: the value in column "age"', "134 of 400", "type: category")
+    )
+    assert "0 kg" not in result.reason
 
 
 def test_statistics_come_from_finite_values(tmp_path):

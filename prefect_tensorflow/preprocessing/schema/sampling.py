@@ -68,7 +68,7 @@ class Sampler:
         if self.samples and self.samples[0][0].reader.format in ("json", "jsonl"):
             self._sample_late_columns()
         if not any(len(rows.lines) for _, rows in self.samples):
-            rejections = (f" Line {r.line}: {r.reason}." for _, rows in self.samples for r in rows.rejections)
+            rejections = (f" Line {r.line}: {r.without_value}." for _, rows in self.samples for r in rows.rejections)
             raise InvalidDataError(f"{sources[0].name}: it holds no row that can be read.{next(rejections, '')}")
 
     def _sample_late_columns(self) -> None:

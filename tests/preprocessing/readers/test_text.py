@@ -110,14 +110,19 @@ def test_an_ordinary_file_reads_as_the_clean_one(tmp_path, variant):
     [
         (
             "d,x\n01/02/2024,a\n03/04/2024,b\n",
-            'line 2: "01/02/2024".*data.date_order',
+            'line 2: the value in column "d".*data.date_order',
             {"date_order": "day_first"},
             "2024-02-01T00:00:00",
         ),
-        ("d;x\n1.234;a\n12;b\n", 'line 2: "1.234".*data.decimal', {"decimal": ","}, 1234),
-        ('d,x\n"1,234",a\n12,b\n', 'line 2: "1,234".*data.decimal', {"decimal": "."}, 1234),
+        ("d;x\n1.234;a\n12;b\n", 'line 2: the value in column "d".*data.decimal', {"decimal": ","}, 1234),
+        ('d,x\n"1,234",a\n12,b\n', 'line 2: the value in column "d".*data.decimal', {"decimal": "."}, 1234),
         ("d\n1,5\n2,5\n3,5\n", "no header fits.*data.delimiter", {"delimiter": ";"}, 1.5),
-        ('d,x\n48.001,"2,6"\n47.125,"1,2"\n', 'line 2: "48.001".*data.decimal', {"decimal": "."}, 48.001),
+        (
+            'd,x\n48.001,"2,6"\n47.125,"1,2"\n',
+            'line 2: the value in column "d".*data.decimal',
+            {"decimal": "."},
+            48.001,
+        ),
         (
             "d,x\n24-01-05,a\n24-01-15,b\n",
             "several dates.*date_format",
