@@ -13,6 +13,7 @@ import numpy as np
 
 from prefect_tensorflow.features.plan import is_named_as_id
 from prefect_tensorflow.features.schema import Column
+from prefect_tensorflow.features.spellings import learned_code_width
 from prefect_tensorflow.features.statistics import POINTS, ColumnStatistics, Counts, Numbers, Statistics, hash_of
 from prefect_tensorflow.spec import Spec
 
@@ -39,6 +40,13 @@ def shareable(statistics: Statistics, columns: Iterable[Column], spec: Spec) -> 
     """
     shared = {column.stored_name: _shareable_column(statistics[column.stored_name], column, spec) for column in columns}
     return statistics.replace(columns=shared)
+
+
+def without_hashes(statistics: ColumnStatistics) -> ColumnStatistics:
+    """Shareable statistics of a column in which the values that may not be shown are only counted together."""
+    if not (counts := statistics.counts):
+        return statistics
+    return statistics.replace(counts=counts.replace(hashed={}, rest=counts.rest + sum(counts.hashed.values())))
 
 
 def with_pooled_numbers(statistics: Statistics) -> Statistics:
@@ -84,7 +92,7 @@ def _shareable_column(statistics: ColumnStatistics, column: Column, spec: Spec) 
         return ColumnStatistics(missing=statistics.missing)
     numbers, counts = statistics.numbers, statistics.counts
     is_label = column.stored_name in spec.targets and column.type != "sequence"
-    if counts and not is_label:
+    if counts and not (is_label or counts.is_shareable):
         # A sequence's tokens are counted each time that they occur, and one row can have many of them.
         most_in_a_row = numbers.maximum if numbers and column.type == "sequence" else 1
         counts = _with_hashes(counts, most_in_a_row, hides_all=is_id(name, spec))
@@ -93,14 +101,15 @@ def _shareable_column(statistics: ColumnStatistics, column: Column, spec: Spec) 
 
 def _with_hashes(counts: Counts, most_in_a_row: float, hides_all: bool) -> Counts:
     """The counts, with a hash in place of each value that may not be shown."""
-    shown, hashed = {}, dict(counts.hashed)
+    shown, hashed = {}, {}
     for value, count in counts.top.items():
         if not hides_all and may_show(value, math.ceil(count / max(most_in_a_row, 1))):
             shown[value] = count
         else:
             hashed[hash_of(value)] = count
     # In the order of the values, the hashes would hint at what they stand for.
-    return counts.replace(top=shown, hashed=dict(sorted(hashed.items())))
+    hashed = dict(sorted(hashed.items()))
+    return counts.replace(top=shown, is_shareable=True, hashed=hashed, code_width=learned_code_width(counts))
 
 
 def _pools(points: np.ndarray, weights: np.ndarray, is_common: np.ndarray) -> dict[float, float]:

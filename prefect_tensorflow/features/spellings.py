@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prefect_tensorflow.features.schema import Column
-from prefect_tensorflow.features.statistics import ColumnStatistics, Numbers
+from prefect_tensorflow.features.statistics import ColumnStatistics, Counts, Numbers
 
 TRUTH_PAIRS = (("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t"), ("0", "1"))
 TRUTH_OF = {word: bool(truth) for pair in TRUTH_PAIRS for truth, word in enumerate(pair)}
@@ -62,19 +62,28 @@ def padded_width(files: Iterable[pa.Array]) -> int | None:
 
 def as_learned(column: Column, training: ColumnStatistics) -> Column:
     """The column, with as many further spellings allowed as leave every value of the training rows what it is."""
-    if column.type == "number" and training.numbers:
-        return column.replace(is_flag=column.is_flag or set(training.numbers.points) == {0, 1})
+    if column.type == "number" and (numbers := training.numbers):
+        is_flag = numbers.whole and (numbers.minimum, numbers.maximum) == (0, 1)
+        return column.replace(is_flag=column.is_flag or is_flag)
     if column.type != "category" or not training.counts or column.code_width:
         return column
-    known = training.counts.top
+    width = learned_code_width(training.counts)
+    return column if width is None else column.replace(code_width=width)
+
+
+def learned_code_width(counts: Counts) -> int | None:
+    """The `code_width` that leaves each of the counted categories what it is, or None if they are no such codes."""
+    if counts.is_shareable:
+        return counts.code_width
+    known = counts.top
     if (width := padded_width([pa.array(map(folded, known), pa.string())])) is None:
-        return column
-    digits = [value for value in known if value.isascii() and value.isdecimal()]
+        return None
     if any(re.search(ZERO_FRACTION, value) for value in known):
-        return column
+        return None
+    digits = [value for value in known if value.isascii() and value.isdecimal()]
     width = width or 1  # Where no known code has a leading zero, 02134 can only mean 2134.
     is_harmless = all(value == value.lstrip("0").zfill(width) for value in digits)
-    return column.replace(code_width=width if is_harmless else 0)
+    return width if is_harmless else 0
 
 
 def float32_aliases(known: Collection[float]) -> dict[float, float]:
@@ -88,6 +97,6 @@ def float32_aliases(known: Collection[float]) -> dict[float, float]:
 
 def came_as_float32(numbers: Numbers) -> bool:
     """Whether a column has few values, which have fractions and were all rounded to 32 bits before they were read."""
-    points = np.array(numbers.points)
+    values = np.array(list(numbers.values))
     with np.errstate(over="ignore"):
-        return numbers.is_exact and not numbers.whole and np.array_equal(points.astype(np.float32), points)
+        return bool((values % 1).any()) and np.array_equal(values.astype(np.float32), values)

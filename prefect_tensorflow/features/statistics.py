@@ -96,11 +96,15 @@ class Counts(Record):
 
     top: dict[str, int]
     """Commonest first; values equally common are in alphabetical order."""
-    hashed: dict[str, int] = {}
-    """In statistics that leave `root`: the values that may not be shown, each under its `hash_of`."""
     rest: int = 0
     """Occurrences of the values that found no room."""
     capacity: int
+    is_shareable: bool = False
+    """Whether `top` has only the values that may be shown. The next two fields are then set."""
+    hashed: dict[str, int] = {}
+    """The other values, each under its `hash_of`."""
+    code_width: int | None = None
+    """The `learned_code_width` of all values, which their hashes do not tell."""
 
     @classmethod
     def of(cls, counts: Mapping[str, int], total: int, capacity: int) -> Self:

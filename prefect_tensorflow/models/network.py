@@ -73,5 +73,5 @@ class FittedNetwork(FittedModel):
 
     def assets(self) -> dict[str, bytes]:
         family, network = self._family, self._network
-        labels = WeightLabels.of(network, family.axes(network), family.problem.data.statistics)
+        labels = WeightLabels.of(network, family.axes(network), family.problem)
         return family.assets(network) | {WEIGHT_LABELS: labels.model_dump_json().encode()}

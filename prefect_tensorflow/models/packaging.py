@@ -10,7 +10,9 @@ import tensorflow as tf
 
 from prefect_tensorflow.features import records
 from prefect_tensorflow.features.derivation import Derivation
+from prefect_tensorflow.features.privacy import shareable, without_hashes
 from prefect_tensorflow.features.schema import input_names
+from prefect_tensorflow.features.statistics import Statistics
 from prefect_tensorflow.revisions import REVISIONS
 from prefect_tensorflow.serving.candidates import (
     ASSETS,
@@ -37,11 +39,12 @@ def commit_candidate(entry: Entry, model: FittedModel, problem: Problem) -> None
     """Writes the SavedModel, its assets and its probe into the entry."""
     encodings = problem.data.encodings.close()
     attempt, card = entry.attempt(), _card(model, problem)
+    statistics = _statistics(card, problem)
     with tempfile.TemporaryDirectory() as folder:
-        save_model(model, card, problem.data.statistics, Path(folder))
+        save_model(model, card, statistics, Path(folder))
         files = attempt.write_folder("model", Path(folder))
     assets = {f"{ASSETS}/{name}": content for name, content in model.assets().items()}
-    assets |= {CARD: card.encoded(), STATISTICS: problem.data.statistics.model_dump_json().encode()}
+    assets |= {CARD: card.encoded(), STATISTICS: statistics.model_dump_json().encode()}
     files |= {path: attempt.write(f"model/{path}", content) for path, content in assets.items()}
     candidate = Candidate(
         entry=entry.path,
@@ -49,7 +52,7 @@ def commit_candidate(entry: Entry, model: FittedModel, problem: Problem) -> None
         files=files,
         card=card,
         training=model.training,
-        probe=attempt.write("probe.json", _probe(model, card, problem)),
+        probe=attempt.write("probe.json", _probe(model, card, statistics, problem)),
         logs=model.logs,
         notes=list(model.notes),
         signatures_revision=REVISIONS["signatures"],
@@ -90,13 +93,23 @@ def _card(model: FittedModel, problem: Problem) -> ModelCard:
     )
 
 
-def _probe(model: FittedModel, card: ModelCard, problem: Problem) -> Probe:
+def _statistics(card: ModelCard, problem: Problem) -> Statistics:
+    """What the model's folder says of the training rows: only what may be shown, of the columns that it needs."""
+    learned = {column.stored_name for column in problem.learned_columns}
+    columns = [*card.columns, *card.derived, *problem.learned_columns]
+    shared = shareable(problem.data.statistics, columns, problem.spec)
+    # Hashes tell known values from unknown ones, which nobody asks of a column that only feeds an expression.
+    kept = {name: own if name in learned else without_hashes(own) for name, own in shared.columns.items()}
+    return shared.replace(columns=kept)
+
+
+def _probe(model: FittedModel, card: ModelCard, statistics: Statistics, problem: Problem) -> Probe:
     """A few records with the model's outputs for them, which the exported model must reproduce."""
     shards = problem.dataset.shards["test"] or problem.dataset.shards["train"]
     probed = as_sent(next(iter(problem.shards.records(shards).batch(_PROBED_ROWS))), card)
     with tf.device("CPU"):  # As in `evaluate`: a search could take another turn by a GPU's rounding.
         sent = records.parse(probed, card.columns)
-        raw = with_derived_columns(sent, card.derivation, problem.data.statistics, card.key)
+        raw = with_derived_columns(sent, card.derivation, statistics, card.key)
         return Probe.of(probed, model.predict(raw))
 
 

@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from prefect_tensorflow.features.privacy import pooled
 from prefect_tensorflow.features.statistics import Numbers
 from prefect_tensorflow.objectives.head import Head, Tensor, tf
 
@@ -78,6 +79,7 @@ class DevianceHead(NumberHead):
     labels = ["log of value"]
 
     def __init__(self, target: str, numbers: Numbers, loss: Literal["poisson", "tweedie"]) -> None:
+        numbers = pooled(numbers)  # The ceiling would otherwise give the largest target away.
         self.target, self.mean, self.standard_loss = target, np.float64(numbers.mean), loss
         # An exponential would turn a row unlike all others into an absurd number.
         self._ceiling = float(np.log(2 * numbers.maximum / numbers.mean))

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prefect_tensorflow.features import arrow_tokens
-from prefect_tensorflow.features.arrays import is_list, list_lengths, mask
+from prefect_tensorflow.features.arrays import is_list, list_lengths, mask, regroup
 from prefect_tensorflow.features.schema import Column
 from prefect_tensorflow.features.statistics import ColumnStatistics, Counts, Numbers, Statistics
 from prefect_tensorflow.preprocessing.cells import Cells
@@ -47,9 +47,18 @@ def _summarise_column(column: Column, cells: Cells, capacity: int) -> ColumnStat
     lengths = list_lengths(values) if is_list(values.type) else pc.binary_length(values).to_numpy()
     if column.type == "vector":
         return ColumnStatistics(missing=missing, numbers=_summarise_elements(values, np.repeat(counts, lengths)))
-    lists = members(values, column) if column.type == "set" else values
+    lists = _without_repeats(members(values, column)) if column.type == "set" else values
     tokens = _count(lists.flatten(), np.repeat(counts, list_lengths(lists)), capacity) if is_list(lists.type) else None
     return ColumnStatistics(missing=missing, numbers=Numbers.of(lengths.astype(np.float64), counts), counts=tokens)
+
+
+def _without_repeats(lists: pa.Array) -> pa.Array:
+    """The lists with each member once, so that a member's count is that of its rows."""
+    items = lists.flatten()
+    owners = np.repeat(np.arange(len(lists)), list_lengths(lists))
+    codes = pc.dictionary_encode(items, null_encoding="encode").indices.to_numpy()
+    firsts = np.sort(np.unique(owners * len(items) + codes, return_index=True)[1])
+    return regroup(items.take(firsts), np.bincount(owners[firsts], minlength=len(lists)))
 
 
 def _count(values: pa.Array, counts: np.ndarray, capacity: int) -> Counts:

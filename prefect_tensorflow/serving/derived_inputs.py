@@ -61,9 +61,9 @@ def _snapped(values: tf.Tensor, training: Numbers | None) -> tf.Tensor:
 
     A caller's 32 bits, or the last bit of a logarithm, would otherwise fail a comparison or miss an embedding.
     """
-    if training is None or not training.is_exact:
+    if training is None or not training.values:
         return values
-    points = np.array(training.points)
+    points = np.array(list(training.values))
     margins = np.minimum(np.abs(points) * np.where(points % 1 > 0, 2.0**-23, 2.0**-50), _LARGEST_ROUNDING)
     # The ends of the span in which each point is the nearest. NaN may fall into any.
     nearest = tf.searchsorted(np.append(points[:-1] / 2 + points[1:] / 2, np.inf), values, side="left")

@@ -31,6 +31,6 @@ def as_learned_numbers(values: np.ndarray, training: Numbers | None) -> np.ndarr
     if came_as_float32(training):
         with np.errstate(over="ignore"):
             rounded = distinct.astype(np.float32).astype(np.float64)
-        return np.where(np.isin(rounded, training.points), rounded, distinct)[positions]
-    aliases = float32_aliases(training.points)
+        return np.where(np.isin(rounded, list(training.values)), rounded, distinct)[positions]
+    aliases = float32_aliases(training.values)
     return np.array([aliases.get(value, value) for value in distinct.tolist()])[positions] if aliases else values

@@ -40,7 +40,7 @@ def fields(card: ModelCard, count: int) -> list[pa.Field]:
 def usual_values(column: Column, training: Statistics) -> dict[Any, float]:
     """Evenly spaced values of a column's training rows, each with its share, in the form that the signature takes.
 
-    Only numbers, timestamps and categories are recorded. Any other column stands against being empty.
+    Only numbers, timestamps and common categories are recorded. Any other column is compared with an empty value.
     """
     statistics, missing = training[column.stored_name], np.nan if column.type in ("number", "vector") else ""
     present = round(_USUAL_VALUES * (1 - training.missing_share(column.stored_name)))
@@ -49,7 +49,8 @@ def usual_values(column: Column, training: Statistics) -> dict[Any, float]:
         running = np.cumsum(list(statistics.counts.top.values()))
         values = np.array(list(statistics.counts.top), object)[np.searchsorted(running, places * running[-1])].tolist()
     elif column.type == "number" and statistics.numbers:
-        values = statistics.numbers.quantiles(places).tolist()
+        quantiles = statistics.numbers.quantiles(places)
+        values = (quantiles.round() if statistics.numbers.whole else quantiles).tolist()
     elif column.type == "timestamp" and statistics.numbers:
         values = np.datetime_as_string(statistics.numbers.quantiles(places).astype("datetime64[s]")).tolist()
     else:

@@ -7,9 +7,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prefect_tensorflow.errors import listed, quoted
-from prefect_tensorflow.features.arrays import is_list, list_lengths, mask, nulled
+from prefect_tensorflow.features.arrays import Mask, is_list, is_text, list_lengths, mask, nulled
+from prefect_tensorflow.features.plan import is_named_as_id
+from prefect_tensorflow.features.privacy import MIN_ROWS, may_show
 from prefect_tensorflow.features.schema import Column
-from prefect_tensorflow.features.statistics import ColumnStatistics, Statistics
+from prefect_tensorflow.features.statistics import ColumnStatistics, Statistics, hash_of
 from prefect_tensorflow.preprocessing.cells import Cells
 from prefect_tensorflow.preprocessing.values.lists import any_in_list, as_lists, first_items, members
 from prefect_tensorflow.preprocessing.values.strings import as_text
@@ -24,29 +26,41 @@ class Unknown(Record):
 
     rows: int = 0
     examples: list[str] = []
+    common: list[str] = []
+    """The first few that so many rows of a batch have that they may be shown."""
 
     def __add__(self, other: "Unknown") -> "Unknown":
-        examples = list(dict.fromkeys([*self.examples, *other.examples]))
-        return Unknown(rows=self.rows + other.rows, examples=examples[:_EXAMPLES])
+        return Unknown(
+            rows=self.rows + other.rows,
+            examples=list(dict.fromkeys([*self.examples, *other.examples]))[:_EXAMPLES],
+            common=list(dict.fromkeys([*self.common, *other.common]))[:_EXAMPLES],
+        )
 
-    def note(self, column: str, training: ColumnStatistics) -> str:
+    def note(self, column: str, training: ColumnStatistics, for_sender: bool = False) -> str:
+        """The finding as a sentence. It quotes ids and rare values only if it goes back to whoever sent them."""
         rows = f"Column {quoted(column)}: {self.rows:,} {'row has' if self.rows == 1 else 'rows have'} a value"
-        if training.counts and training.counts.rest:
+        counts = training.counts
+        holds_ids = is_named_as_id(column) or (counts is not None and not counts.top)
+        shown = self.examples if for_sender else [] if holds_ids else self.common
+        such_as = f", such as {listed(shown)}" if shown else ""
+        if counts and counts.rest:
             return (
-                f"{rows} outside the {len(training.counts.top):,} commonest in training, such as "
-                f"{listed(self.examples)}. Rarer values were not recorded, so the model may have seen some of these."
+                f"{rows} outside the {counts.distinct:,} commonest in training{such_as}. "
+                "Rarer values were not recorded, so the model may have seen some of these."
             )
-        return f"{rows} that the model never saw in training, such as {listed(self.examples)}."
+        if not counts and training.numbers and training.numbers.stand_ins is not None:
+            return f"{rows} that the model saw in fewer than {MIN_ROWS} training rows, and does not know{such_as}."
+        return f"{rows} that the model never saw in training{such_as}."
 
 
 def known_values(card: ModelCard, training: Statistics) -> dict[str, pa.Array]:
-    """The values that training recorded, for each column that the model takes as a category or a set."""
+    """The values that training recorded, or their hashes, for each column that the model takes as a category or set."""
     known = {}
     for name in (feature.column for feature in card.plan.features if feature.type in ("category", "set")):
         if counts := training[name].counts:
-            known[name] = pa.array(list(counts.top), pa.string())
+            known[name] = pa.array([*counts.top, *counts.hashed], pa.string())
         elif (numbers := training[name].numbers) and numbers.is_exact and _is_number(card, name):
-            known[name] = pa.array(numbers.points)
+            known[name] = pa.array(list(numbers.values), pa.float64())
     return known
 
 
@@ -64,18 +78,36 @@ def _count(cells: Cells, known: pa.Array) -> Unknown:
     values, counts = cells.values, cells.counts()
     lengths = list_lengths(values) if is_list(values.type) else np.ones(len(values), np.int64)
     items = values.flatten() if is_list(values.type) else values
-    is_unknown = mask(items.is_valid()) & ~mask(pc.is_in(items, known)) & np.repeat(counts > 0, lengths)
-    examples = as_text(pc.unique(items.filter(is_unknown))[:_EXAMPLES]).values
-    return Unknown(rows=int(counts[any_in_list(is_unknown, lengths)].sum()), examples=examples.to_pylist())
+    item_counts = np.repeat(counts, lengths)
+    is_unknown = mask(items.is_valid()) & ~_is_known(items, known) & (item_counts > 0)
+    unknown = pc.dictionary_encode(items.filter(is_unknown))
+    texts = as_text(unknown.dictionary).values.to_pylist()
+    totals = np.bincount(unknown.indices.to_numpy(), item_counts[is_unknown]).tolist()
+    return Unknown(
+        rows=int(counts[any_in_list(is_unknown, lengths)].sum()),
+        examples=texts[:_EXAMPLES],
+        common=[text for text, rows in zip(texts, totals, strict=True) if may_show(text, rows)][:_EXAMPLES],
+    )
+
+
+def _is_known(values: pa.Array, known: pa.Array) -> Mask:
+    """Whether each value is among the known ones, itself or by its hash."""
+    is_known = mask(pc.is_in(values, known))
+    others = np.flatnonzero(~is_known & mask(values.is_valid()))
+    if not (is_text(values.type) and len(others)):
+        return is_known
+    is_known = is_known.copy()
+    is_known[others] = mask(pc.is_in(pa.array(map(hash_of, values.take(others).to_pylist())), known))
+    return is_known
 
 
 def _scored_members(cells: Cells, column: Column, known: pa.Array) -> Cells:
     """The members that the model finds: it splits a text, or the only item of a list, unless that is a known member."""
     lists = cells.values if column.repeated else as_lists(cells.values)
     first = first_items(lists)
-    is_text = (list_lengths(lists) == 1) & ~mask(pc.is_in(first, known))
-    parts = members(nulled(first, ~is_text), column.replace(repeated=False))
-    return Cells(pc.if_else(is_text, parts, lists.cast(parts.type)), cells.codes)
+    is_split = (list_lengths(lists) == 1) & ~_is_known(first, known)
+    parts = members(nulled(first, ~is_split), column.replace(repeated=False))
+    return Cells(pc.if_else(is_split, parts, lists.cast(parts.type)), cells.codes)
 
 
 def _is_number(card: ModelCard, name: str) -> bool:

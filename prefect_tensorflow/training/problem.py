@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from prefect_tensorflow.features.encoders.base import TrainingData
 from prefect_tensorflow.features.plan import FeaturePlan, plan_features
+from prefect_tensorflow.features.privacy import with_pooled_numbers
 from prefect_tensorflow.features.schema import Column, Schema
 from prefect_tensorflow.objectives import objective_named
 from prefect_tensorflow.objectives.base import Objective
@@ -48,7 +49,8 @@ class Problem:
 
         plan = plan_features(spec, schema, statistics, dataset.rows.read)
         objective = objective_named(schema.task).for_data(spec, schema, statistics)
-        data = TrainingData(statistics, scan, workspace, StoredEncodings(shards, may_write=is_chief))
+        encodings = StoredEncodings(shards, may_write=is_chief)
+        data = TrainingData(with_pooled_numbers(statistics), scan, workspace, encodings)
         return cls(spec, shards, plan, objective, data, fingerprint)
 
     @property
@@ -58,6 +60,12 @@ class Problem:
     @property
     def schema(self) -> Schema:
         return self.dataset.schema
+
+    @property
+    def learned_columns(self) -> list[Column]:
+        """The columns of the features, the targets and the rows' weights."""
+        names = {*self.plan.columns, *self.schema.targets, self.schema.weight}
+        return [column for column in self.schema.columns if column.name in names]
 
     @property
     def workspace(self) -> Workspace:

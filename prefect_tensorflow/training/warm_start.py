@@ -6,13 +6,15 @@ from typing import Self
 import keras
 import numpy as np
 
-from prefect_tensorflow.features.statistics import Statistics
+from prefect_tensorflow.features.privacy import with_pooled_numbers
+from prefect_tensorflow.features.statistics import Statistics, hash_of
 from prefect_tensorflow.serving.candidates import ASSETS
 from prefect_tensorflow.serving.scoring import Scorer
 from prefect_tensorflow.serving.versions import Version
 from prefect_tensorflow.storage.records import Record
 from prefect_tensorflow.storage.workspace import Workspace
 from prefect_tensorflow.training.learner import Axes
+from prefect_tensorflow.training.problem import Problem
 
 WEIGHT_LABELS = "weights.json"
 """The asset that holds a network's `WeightLabels`."""
@@ -27,13 +29,15 @@ class WeightLabels(Record):
     axes: Axes
     scales: Statistics
     """The statistics that scales and bins were fitted on."""
+    are_hashed: bool = False
+    """Whether `axes` has hashes in place of its labels, which name every value of a vocabulary."""
 
     @classmethod
-    def of(cls, network: keras.Model, axes: Axes, fitted_on: Statistics) -> Self:
-        columns = {name: column.replace(counts=None) for name, column in fitted_on.columns.items()}
-        return cls(
-            paths=[weight.path for weight in network.weights], axes=axes, scales=fitted_on.replace(columns=columns)
-        )
+    def of(cls, network: keras.Model, axes: Axes, problem: Problem) -> Self:
+        fitted_on = problem.data.statistics
+        scales = {c.name: fitted_on[c.name].replace(counts=None) for c in problem.learned_columns}
+        paths = [weight.path for weight in network.weights]
+        return cls(paths=paths, axes=_hashed(axes), scales=fitted_on.replace(columns=scales), are_hashed=True)
 
 
 class WarmStart:
@@ -58,13 +62,14 @@ class WarmStart:
             for name, column in statistics.columns.items()
             if column.numbers and not column.counts  # With counts, the numbers are only lengths.
         }
-        return statistics.replace(columns=statistics.columns | columns)
+        return with_pooled_numbers(statistics.replace(columns=statistics.columns | columns))
 
     def weights_for(self, network: keras.Model, axes: Axes) -> list[np.ndarray]:
         """The network's weights, with the version's values wherever they match."""
         saved = Scorer(self.version.card, self.version.files, self._workspace).model.weights
         # In a blend, the other members' weights follow those of the network.
         earlier = {path: saved[index].numpy() for index, path in enumerate(self._labels.paths)}
+        axes = _hashed(axes) if self._labels.are_hashed else axes
         weights, fresh = [], []
         for weight in network.weights:
             transferred = None
@@ -82,6 +87,10 @@ class WarmStart:
         if fresh:
             log.warning("%d of %d weight tensors have no match in it, and start afresh.", len(fresh), len(weights))
         return weights
+
+
+def _hashed(axes: Axes) -> Axes:
+    return {path: {axis: list(map(hash_of, labels)) for axis, labels in own.items()} for path, own in axes.items()}
 
 
 def _transfer(

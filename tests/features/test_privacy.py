@@ -1,13 +1,15 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from support import settings_with
 
 from prefect_tensorflow.errors import quoted
 from prefect_tensorflow.features.privacy import MIN_ROWS, pooled, shareable
 from prefect_tensorflow.features.schema import Column
+from prefect_tensorflow.features.spellings import as_learned
 from prefect_tensorflow.features.statistics import ColumnStatistics, Counts, Numbers, Statistics
+from prefect_tensorflow.models.trees.bins import bin_edges
 from prefect_tensorflow.preprocessing.readers.base import Rejection
 from prefect_tensorflow.spec import Spec
 
@@ -29,7 +31,6 @@ def test_rare_numbers_are_pooled_and_common_ones_stay():
     assert numbers.values == {50: 6}
 
 
-@settings(derandomize=True, deadline=None)
 @given(st.lists(st.integers(-20, 20) | st.floats(-1e30, 1e30, width=64), min_size=MIN_ROWS, max_size=60))
 def test_no_point_is_a_rare_value_or_stands_for_few_rows(values):
     numbers = pooled(numbers_of(values))
@@ -88,3 +89,16 @@ def test_a_token_that_one_row_could_hold_so_often_is_rare():
 )
 def test_a_rejection_can_be_told_without_the_content_of_its_row(reason, expected):
     assert Rejection(2, reason).without_value == expected
+
+
+def test_codes_are_read_alike_whether_or_not_the_rare_ones_are_hashed():
+    column, counts = Column(name="zone", type="category"), {"7": 50, "8": 50, "007": 2}
+    in_plain = ColumnStatistics(counts=Counts.of(counts, 102, 100))
+    hashed = ColumnStatistics(counts=shared("zone", counts))
+    assert as_learned(column, hashed) == as_learned(column, in_plain) == column.replace(code_width=0)
+
+
+def test_a_bin_of_the_trees_has_several_rows_and_its_edge_gives_no_value_away():
+    values = np.array([*[0] * 20, 73.519, 80, 81, 82, 83, 90, 91, 92, 93, 94, 5000], np.float32)
+    edges = bin_edges(values[:, None], np.array([False]))[0]
+    assert edges[np.isfinite(edges)].tolist() == [32, 86]

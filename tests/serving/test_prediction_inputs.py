@@ -88,7 +88,7 @@ def test_unknown_values_are_counted_by_row_and_logged(shop, tmp_path, messages):
     ]
     _, result = scored(Spec.load(shop_spec(shop)), rows_file(tmp_path, *changes), tmp_path)
     assert (result.unknown, result.rejected) == ({"store": 2, "tags": 1, "extras": 1}, 1)
-    assert 'Column "tags": 1 row has a value that the model never saw in training, such as "x", "y".' in result.notes
+    assert 'Column "tags": 1 row has a value that the model never saw in training.' in result.notes
     assert set(result.notes) <= set(messages)
 
 

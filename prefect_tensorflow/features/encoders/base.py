@@ -44,6 +44,7 @@ class TrainingData:
     """All that may be fitted on. It holds no validation or test row."""
 
     statistics: Statistics
+    """Its rare numbers are pooled. Its counts name every value, so they may enter a model only by a `Vocabulary`."""
     scan: Callable[[Column], tf.data.Dataset]
     """Batches of a column's raw values."""
     workspace: Workspace | None = None

@@ -29,8 +29,8 @@ class CategoryEncoder(GroupedEncoder):
             if not numbers.is_exact and not is_hashed(feature):
                 problem = f"is read as a number, and has more than {POINTS} values to be a category as well"
                 raise InvalidSpecError(f"features: {quoted(column.name)} {problem}. Set encoding: hashed.")
-            keys = np.array(numbers.points).view(np.int64).tolist()
-            counts = dict(sorted(zip(keys, map(round, numbers.weights), strict=True), key=lambda item: -item[1]))
+            commonest = sorted(numbers.values.items(), key=lambda item: -item[1])
+            counts = {int(np.float64(value).view(np.int64)): round(rows) for value, rows in commonest}
         self.vocabulary = Vocabulary.fit(feature, counts)
         labels = self.vocabulary.labels
         self.parts = [Dense(labels) if feature.encoding == "one_hot" else Ids(labels, feature.dimension)]

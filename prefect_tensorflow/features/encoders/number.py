@@ -158,5 +158,5 @@ def _exact_values(numbers: Numbers) -> Vocabulary | None:
     """
     if not numbers.is_exact or numbers.distinct < 3 or numbers.count < _ROWS_FOR_A_RAMP * 4:
         return None
-    common = np.array(numbers.points)[np.array(numbers.weights) >= _ROWS_FOR_AN_EXACT_VALUE]
+    common = np.array([value for value, rows in numbers.values.items() if rows >= _ROWS_FOR_AN_EXACT_VALUE])
     return Vocabulary(common.view(np.int64).tolist()) if len(common) else None

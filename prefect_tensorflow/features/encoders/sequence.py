@@ -27,12 +27,18 @@ class TokenIds:
         self.vocabulary = Vocabulary(self.known)
         self.labels = self.vocabulary.labels
 
+    def split(self, raw: tf.Tensor) -> tf.RaggedTensor:
+        return tokens.split(clean_texts(raw, self.column), self.kind)
+
     def encode(self, raw: tf.Tensor) -> tf.RaggedTensor:
-        split = tokens.split(clean_texts(raw, self.column), self.kind)
+        split = self.split(raw)
         return split.with_values(self.vocabulary(split.values))
 
     def tokens_of(self, ids: tf.Tensor) -> tf.Tensor:
-        """The token of each id, and the empty string for a reserved one."""
+        """The token of each id, and the empty string for a reserved one.
+
+        This puts all tokens into the exported model in plain, so it is only for those that the model answers with.
+        """
         return tf.gather([*[""] * RESERVED, *self.known], ids)
 
     def decode(self, ids: tf.Tensor) -> tf.Tensor:
@@ -52,8 +58,10 @@ class SequenceEncoder(Encoder):
         self.parts = [Bag(self.ids.labels, _DIMENSION), Bag(self.ngrams.labels, _DIMENSION)]
 
     def __call__(self, raw: tf.Tensor) -> list[tf.Tensor]:
-        ids = self.ids.encode(raw)
-        ngrams = tf.strings.ngrams(ids.with_values(self.ids.tokens_of(ids.values)), [2, 3], "\n", ("\n", "\n"), 1)
+        split = self.ids.split(raw)
+        ids = split.with_values(self.ids.vocabulary(split.values))
+        known = split.with_values(tf.where(ids.values >= RESERVED, split.values, ""))
+        ngrams = tf.strings.ngrams(known, [2, 3], "\n", ("\n", "\n"), 1)
         return [_pooled(ids), _pooled(ngrams.with_values(self.ngrams(ngrams.values)))]
 
 

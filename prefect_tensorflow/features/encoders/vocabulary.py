@@ -1,4 +1,7 @@
-"""Ids for values. The two reserved ids are apart from the vocabulary, so no value can be mistaken for them."""
+"""Ids for values. The two reserved ids are apart from the vocabulary, so no value can be mistaken for them.
+
+Texts are looked up by their hashes, so that an exported model does not list the values that it knows.
+"""
 
 import functools
 from collections import Counter
@@ -53,7 +56,7 @@ class Vocabulary:
             texts = keys if keys.dtype == tf.string else tf.strings.as_string(keys)
             ids = tf.strings.to_hash_bucket_fast(texts, self.buckets) + RESERVED
         else:
-            ids = self.resources[0].lookup(keys) if self.values else tf.fill(tf.shape(keys), UNKNOWN)
+            ids = self.resources[0].lookup(_hashes(keys)) if self.values else tf.fill(tf.shape(keys), UNKNOWN)
         return tf.where(keys == "" if missing is None else missing, MISSING, tf.cast(ids, tf.int32))
 
 
@@ -76,7 +79,7 @@ class Vocabularies:
     def __call__(self, keys: tf.Tensor, missing: tf.Tensor) -> tf.Tensor:
         """The id of each key, of shape [batch, columns]."""
         if self.resources:
-            ids = self.resources[0].lookup(tf.constant(self._prefixes) + keys)
+            ids = self.resources[0].lookup(_hashes(tf.constant(self._prefixes) + keys))
         elif self._are_numbers and not self._first.buckets:
             places = places_among(self._keys, keys, "left")
             ids = tf.where(tf.gather(self._keys.ravel(), places) == keys, tf.gather(self._ids.ravel(), places), UNKNOWN)
@@ -93,9 +96,16 @@ def places_among(sorted_rows: np.ndarray, values: tf.Tensor, side: str) -> tf.Te
 
 
 def _table_of(ids: dict[str, int]) -> tf.lookup.StaticHashTable:
+    """The table from the `_hashes` of these texts to their ids."""
     with tf.init_scope():  # The table outlives a function that is being traced.
-        entries = tf.lookup.KeyValueTensorInitializer(list(ids), list(ids.values()), tf.string, tf.int64)
+        keys = _hashes(tf.constant(list(ids), tf.string))
+        entries = tf.lookup.KeyValueTensorInitializer(keys, list(ids.values()), tf.int64, tf.int64)
         return tf.lookup.StaticHashTable(entries, UNKNOWN)
+
+
+def _hashes(texts: tf.Tensor) -> tf.Tensor:
+    """A hash of 63 bits for each text, which is the same on every platform and in every release of TensorFlow."""
+    return tf.strings.to_hash_bucket_fast(texts, tf.int64.max)
 
 
 def is_hashed(feature: VocabularySpec) -> bool:
