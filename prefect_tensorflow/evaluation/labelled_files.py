@@ -83,7 +83,8 @@ class LabelledFiles:
         reject_unusable(rows, self.schema)
         kept = np.flatnonzero(labelled(rows, self.schema) & ~rows.rejected)
         self._count(rejected=len(rows.rejections), unlabelled=int(np.sum(~rows.rejected)) - len(kept), test=len(kept))
-        self.examples += [f"{place} {n}: {why}" for n, why in sorted(rows.rejections)[: _EXAMPLES - len(self.examples)]]
+        first = sorted(rows.rejections)[: _EXAMPLES - len(self.examples)]
+        self.examples += [f"{place} {rejection.line}: {rejection.without_value}" for rejection in first]
         if not len(kept):
             return
         cells = with_learned_numbers(rows.cells, [c for c in columns if not c.formula], self._predictor.training)

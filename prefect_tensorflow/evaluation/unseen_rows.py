@@ -36,7 +36,7 @@ def unseen_test_rows(current: ModelCard, shards: Shards) -> Mask:
 
 def _in_records(column: Column, schema: Schema) -> Column | None:
     """The stored form of a split rule's column, if there is one that gives the value which the rule hashed."""
-    stored = next((c for c in schema.columns if (c.in_file.name, c.lineage) == (column.name, column.lineage)), None)
+    stored = next((c for c in schema.columns if c.in_file.name == column.name and c.is_defined_like(column)), None)
     if stored is None or column.type == "image" or column.repeated or stored.repeated:
         return None
     return stored if stored.type == column.type or (column.type, stored.type) == ("category", "number") else None

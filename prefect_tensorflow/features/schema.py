@@ -13,8 +13,8 @@ from pydantic import Field
 from prefect_tensorflow.features.token_rules import Tokens
 from prefect_tensorflow.spec.data import ColumnType, DateOrder
 from prefect_tensorflow.spec.definitions import REPLACED
-from prefect_tensorflow.sql.expressions import SqlType
-from prefect_tensorflow.storage.records import Record
+from prefect_tensorflow.sql.expressions import Expression, SqlType
+from prefect_tensorflow.storage.records import Record, fingerprint_of
 
 USUAL_MISSING_MARKS = (
     *("", "na", "n/a", "n.a.", "nan", "nat", "null", "none"),
@@ -43,7 +43,17 @@ class Formula(Record):
     sources: list[str]
     """The stored names of all columns that it is computed from, also by way of others."""
     lineage: str
-    """A fingerprint of its text and type, and of those of the derived columns that it reads."""
+    """A fingerprint of its text and type, and of those of the derived columns that it reads. Under this name the
+    stored schema keeps what was inferred about it."""
+    meaning: str = ""
+    """The same for the parse trees, so that it is equal for all spellings. Some stored formulas lack it."""
+
+    def means_the_same_as(self, other: "Formula | None") -> bool:
+        """Whether the two are one expression, however each is spelt."""
+        if other is None:
+            return False
+        one, two = (each.meaning or meaning_of(each.text, each.type, {}) for each in (self, other))
+        return self.lineage == other.lineage or one == two
 
     @property
     def types(self) -> dict[str, SqlType]:
@@ -104,6 +114,10 @@ class Column(Record):
     def lineage(self) -> str | None:
         """What tells a derived column from others of its name. None for a file's column."""
         return self.formula.lineage if self.formula else None
+
+    def is_defined_like(self, other: "Column") -> bool:
+        """Whether both are columns of the files, or both are derived by the same expression. Names play no part."""
+        return self.formula.means_the_same_as(other.formula) if self.formula else other.formula is None
 
     @property
     def missing_numbers(self) -> list[float]:
@@ -168,6 +182,11 @@ class Schema(Record):
     def as_sent(self, stored: Mapping[str, _Values]) -> dict[str, _Values]:
         """Stored columns as callers send them to a model, which computes the derived ones by itself."""
         return {column.name: stored[column.stored_name] for column in self.file_columns if column.stored_name in stored}
+
+
+def meaning_of(text: str, result: SqlType, upstream: Mapping[str, str]) -> str:
+    """A formula's `meaning`, given that of each derived column that it reads."""
+    return fingerprint_of([Expression.parse(text, "an expression").structure, result, dict(upstream)])
 
 
 def exact_key(name: str) -> str:

@@ -8,8 +8,9 @@ from prefect_tensorflow.serving.candidates import ModelCard
 
 def has_same_targets(current: ModelCard, schema: Schema) -> bool:
     """Whether the model predicts the schema's targets, and those that are derived have the same expressions."""
-    targets = {target.name: target.lineage for target in current.objective.targets}
-    return targets == {name: schema[name].lineage for name in schema.targets}
+    targets = current.objective.targets
+    has_same_names = {target.name for target in targets} == set(schema.targets)
+    return has_same_names and all(target.is_defined_like(schema[target.name]) for target in targets)
 
 
 def obstacle_to_comparing(current: ModelCard, dataset: Dataset) -> str | None:
@@ -38,12 +39,15 @@ def is_blind_to_test_rows(current: ModelCard, dataset: Dataset) -> bool:
 
 def obstacle_to_scoring(current: ModelCard, dataset: Dataset) -> str | None:
     """Why the current model cannot be scored on the dataset's records, or None if it can."""
-    in_files = {column.name: column for column in dataset.schema.file_columns}
-    if obstacle := obstacle_to_comparing(current, dataset):
-        return obstacle
-    for column in current.features:
+    return obstacle_to_comparing(current, dataset) or obstacle_to_reading(current, dataset.schema)
+
+
+def obstacle_to_reading(model: ModelCard, schema: Schema) -> str | None:
+    """Why a model cannot take its inputs from records with this schema, or None if it can."""
+    in_files = {column.name: column for column in schema.file_columns}
+    for column in model.features:
         if column.name not in in_files:
-            return f"it needs the column {quoted(column.name)}, which this run does not read"
+            return f"it needs the column {quoted(column.name)}, which the records lack"
         now = in_files[column.name]
         if (column.type, column.repeated, column.length) != (now.type, now.repeated, now.length):
             return f"it reads the column {quoted(column.name)} as another type"

@@ -28,7 +28,7 @@ class ScoredRows:
     @classmethod
     def of(cls, batches: Iterable[Raw], scorers: list[Scorer], schema: Schema, extra_columns: list[str]) -> Self | None:
         """Runs each scorer over the batches, and keeps `extra_columns` too. None if there are no rows."""
-        judged = (name for scorer in scorers for name in scorer.objective.judged_columns)
+        judged = (name for scorer in scorers for name in scorer.objective.judged_columns if name in schema)
         kept: dict[str, list[pa.Array]] = {name: [] for name in (*judged, schema.weight, *extra_columns) if name}
         outputs = [{name: Spool() for name in scorer.objective.judged_outputs} for scorer in scorers]
         rows = 0

@@ -6,7 +6,7 @@ import contextlib
 import functools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, cast
+from typing import Any, Literal, cast
 
 from prefect_tensorflow.errors import InvalidSpecError, quoted
 from prefect_tensorflow.sql import binding, catalog, rewriting, servability, syntax
@@ -37,6 +37,11 @@ class Expression:
         """The names of the columns that it reads, each once. Letter case counts, as it does in the rest of a spec."""
         references = sorted((node for node in self.tree.walk() if node.name == "COLUMN"), key=lambda one: one.position)
         return tuple(dict.fromkeys(node.value for node in references))
+
+    @functools.cached_property
+    def structure(self) -> list[Any]:
+        """Its parse tree as plain data, in which spaces, comments and spare brackets leave no trace."""
+        return [[node.name, node.value, len(node.arguments)] for node in self.tree.walk()]
 
     def result_type(self, types: Mapping[str, SqlType]) -> SqlType:
         """The type of its result on columns of these types. A date is a timestamp."""

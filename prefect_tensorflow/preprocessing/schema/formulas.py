@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from prefect_tensorflow.errors import InvalidSpecError, listed, quoted, suggestion
 from prefect_tensorflow.features.derivation import Derivation
-from prefect_tensorflow.features.schema import Column, Formula, Operand, Schema, align
+from prefect_tensorflow.features.schema import Column, Formula, Operand, Schema, align, meaning_of
 from prefect_tensorflow.preprocessing.schema.inferred import InferredSchema
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.spec.data import ColumnType, Data
@@ -116,9 +116,15 @@ def _formula(definition: Definition, types: Mapping[str, SqlType | None], earlie
         result = expression.result_type({name: operand.type for name, operand in operands.items()})
     except InvalidSpecError as error:
         raise InvalidSpecError(" ".join([str(error), *_types_in_words(operands)])) from None
-    upstream = {name: earlier[stored].lineage for name, stored in definition.operands.items() if stored in earlier}
-    lineage = fingerprint_of([expression.text.split(), result, upstream])
-    return Formula(text=expression.text, type=result, operands=operands, sources=definition.sources, lineage=lineage)
+    upstream = {name: earlier[stored] for name, stored in definition.operands.items() if stored in earlier}
+    return Formula(
+        text=expression.text,
+        type=result,
+        operands=operands,
+        sources=definition.sources,
+        lineage=fingerprint_of([expression.text.split(), result, {name: f.lineage for name, f in upstream.items()}]),
+        meaning=meaning_of(expression.text, result, {name: f.meaning for name, f in upstream.items()}),
+    )
 
 
 def _types_in_words(operands: Mapping[str, Operand]) -> Iterable[str]:
