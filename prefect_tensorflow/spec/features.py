@@ -30,7 +30,7 @@ class NumberFeature(FeatureSpec):
     """`none` takes the number as it is; `bins` is one-hot; `piecewise` is a ramp for each bin. `auto` standardises,
     and adds ramps and an embedding of the exact value where there are rows enough."""
     range: tuple[float, float] = (0.0, 1.0)
-    """What `min_max` maps the smallest and the largest training value to."""
+    """What `min_max` maps the ends of the training range to. An end that few rows have is rounded outwards."""
     bins: int | None = Field(None, ge=2, le=1000)
     """The number of equally full bins, for `bins` and `piecewise`."""
     boundaries: list[float] | None = Field(None, min_length=1, max_length=1000)

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
-from prefect_tensorflow.errors import listed, quoted
+from prefect_tensorflow.errors import listed
 from prefect_tensorflow.features.schema import align
 from prefect_tensorflow.preprocessing.readers.base import NoRowsError, Request
 
@@ -39,10 +39,10 @@ def find_header(rows: Rows, request: Request) -> Header:
     line = short or line
     first, body = rows[line], [cells for number, cells in rows.items() if number > line]
     request.check_columns(len(first), line)
-    titles = [next(filter(None, cells)) for number, cells in rows.items() if number < line]
+    has_titles = min(rows) < line
     notes = []
-    if titles:
-        notes.append(f"passing over {listed(titles, limit=3)} above the table. data.skip_rows overrules this.")
+    if has_titles:
+        notes.append(f"passing over the text above line {line}, where the table starts. data.skip_rows overrules this.")
 
     if short:
         notes.append("the header is one name short, so the first cell of each row is read as a row name, column_1.")
@@ -51,8 +51,8 @@ def find_header(rows: Rows, request: Request) -> Header:
     if reading.columns:
         return Header(reading.columns, line, is_in_file, notes)
     if not is_in_file and reading.header is None:
-        if titles:
-            problem = f"no header fits the rows, and {quoted(titles[-1])} stands above them."
+        if has_titles:
+            problem = "no header fits the rows, and other text stands above them."
             advice = "Set data.delimiter, or name the columns in data.columns and set data.skip_rows."
             raise request.refuse(f"{problem} {advice}", line)
         notes.append("its first row looks like data, so the columns are numbered. Set data.columns or data.header.")
