@@ -24,6 +24,7 @@ import psutil
 from pydantic_core import to_jsonable_python
 
 from prefect_tensorflow.errors import StepFailedError, error_named
+from prefect_tensorflow.execution import progress
 
 GRACE_SECONDS = 10
 """How long a child that is told to stop may take to save a checkpoint."""
@@ -120,8 +121,10 @@ class Child:
                     return event["result"]
                 if "error" in event:
                     raise error_named(event["error"], event["message"])
-                extra = {"progress": event["progress"]}
-                logging.getLogger(event["logger"]).log(event["level"], "%s", event["message"], extra=extra)
+                if event["progress"] is None:
+                    logging.getLogger(event["logger"]).log(event["level"], "%s", event["message"])
+                else:  # The child's work may be only a part of the step's.
+                    progress.report(event["progress"], event["message"])
             raise StepFailedError(self._describe_death())
         finally:
             self.end()

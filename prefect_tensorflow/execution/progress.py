@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 log = logging.getLogger(__name__)
 _span: ContextVar[tuple[float, float]] = ContextVar("prefect_tensorflow_progress_span", default=(0.0, 1.0))
+_title: ContextVar[str] = ContextVar("prefect_tensorflow_progress_title", default="")
 _clock: ContextVar["_Clock | None"] = ContextVar("prefect_tensorflow_step_clock", default=None)
 _LEAST_FRACTION_FOR_ESTIMATE = 0.05
 
@@ -36,17 +37,22 @@ def running(step: str, reason: str | None = None) -> Iterator[None]:
 
 def report(fraction: float, text: str) -> None:
     """Tells how far the current step is, as a fraction from 0 to 1 and in words."""
-    log.info("%s", text, extra={"progress": _of_whole(fraction)})
+    log.info("%s%s", _title.get(), text, extra={"progress": _of_whole(fraction)})
 
 
 @contextlib.contextmanager
-def part(start: float, end: float) -> Iterator[None]:
-    """A context for the part of the work between two fractions. Inside, fractions are of that part."""
-    token = _span.set((_of_whole(start), _of_whole(end)))
+def part(start: float, end: float, title: str = "") -> Iterator[None]:
+    """A context for the part of the work between two fractions.
+
+    Inside it, fractions are of that part, and the text of each report starts with the title.
+    """
+    outer_span = _span.set((_of_whole(start), _of_whole(end)))
+    outer_title = _title.set(f"{_title.get()}{title}, " if title else _title.get())
     try:
         yield
     finally:
-        _span.reset(token)
+        _span.reset(outer_span)
+        _title.reset(outer_title)
 
 
 def fraction_in(record: logging.LogRecord) -> float | None:

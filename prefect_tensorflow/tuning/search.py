@@ -2,27 +2,32 @@
 
 import itertools
 import logging
+import math
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from prefect_tensorflow import revisions
 from prefect_tensorflow.errors import InvalidSpecError
+from prefect_tensorflow.execution import progress
 from prefect_tensorflow.execution.children import ChildFunction
 from prefect_tensorflow.execution.runs import LatestEntry, Run, latest_path
 from prefect_tensorflow.preprocessing.dataset import Dataset
 from prefect_tensorflow.results import Trial, Tuning
 from prefect_tensorflow.spec import Spec, tuned_keys
-from prefect_tensorflow.spec.loading import as_yaml
+from prefect_tensorflow.spec.loading import as_yaml, settings_of
+from prefect_tensorflow.spec.tuning import Tune
 from prefect_tensorflow.storage import entries
 from prefect_tensorflow.storage.entries import Entry
-from prefect_tensorflow.storage.records import Record, fingerprint_of, without_defaults
+from prefect_tensorflow.storage.records import Record, fingerprint_of
 from prefect_tensorflow.storage.sources import without_queries
 from prefect_tensorflow.training.checkpoints import Checkpoints
 from prefect_tensorflow.training.cluster import Member
 from prefect_tensorflow.tuning.spaces import space_of
 
 KIND = "trials"
+_TRIALS_GUESSED = 10
+"""How many trials a budget of seconds is taken to allow, until the first has shown how long one takes."""
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +77,7 @@ class Search:
             raise InvalidSpecError(
                 f"tune: no trial gave a model. The first had the spec's settings. {trials[0].reason}"
             )
-        return Tuning(trials=trials, best=best.number, yaml=self._yaml(best))
+        return Tuning(trials=trials, best=best.number, yaml=sections_to_paste(self._spec, best.settings))
 
     def entry(self, number: int) -> Entry:
         return Entry(workspace=self._workspace, kind=self._kind, inputs={"number": number}, name=str(number))
@@ -117,8 +122,10 @@ class Search:
             self._begun_here.add(training)
         finished = [trial.curve for trial in earlier if trial.state == "finished"]
         arguments = {"dataset": self._dataset, "workspace": self._workspace, "fingerprint": training}
-        outcome = self._run.call(heavy_half(spec), spec=spec, finished=finished, **arguments)
-        trial = Trial(number=len(earlier) + 1, settings=settings, seconds=time.monotonic() - started, **outcome)
+        number, share = len(earlier) + 1, share_of_next_trial(self._spec.tune, [trial.seconds for trial in earlier])
+        with progress.part(*share, title=f"trial {number}"):
+            outcome = self._run.call(heavy_half(spec), spec=spec, finished=finished, **arguments)
+        trial = Trial(number=number, settings=settings, seconds=time.monotonic() - started, **outcome)
         entry = self.entry(trial.number)
         is_best = _best([*earlier, trial]) is trial
         uses = [*checkpoints.paths(), checkpoints.logs] if is_best else []
@@ -136,11 +143,41 @@ class Search:
             Checkpoints(self._workspace, training).clear()
         self._begun_here &= kept
 
-    def _yaml(self, best: Trial) -> str:
-        """The whole of each section that the trial changes, so that it can take the place of the spec's."""
-        spec, changed = self._spec.with_settings(best.settings), {key.partition(".")[0] for key in best.settings}
-        sections = {name: getattr(spec, name) for name in tuned_keys.SECTIONS if name in changed}
-        return as_yaml(without_queries(without_defaults(sections)))
+
+def share_of_next_trial(budget: Tune, seconds: list[float]) -> tuple[float, float]:
+    """The fractions of the search at which the next trial starts and ends, after trials that took these seconds.
+
+    Each trial divides what is left among the trials that are still expected, so progress never goes back.
+    """
+    start = end = 0.0
+    for done in range(len(seconds) + 1):
+        expected = budget.trials - done if budget.trials else math.inf
+        if budget.max_seconds and (spent := sum(seconds[:done])):
+            expected = min(expected, math.ceil((budget.max_seconds - spent) / (spent / done)))
+        elif not budget.trials:
+            expected = _TRIALS_GUESSED
+        start, end = end, end + (1 - end) / max(expected, 1)
+    return start, end
+
+
+def sections_to_paste(spec: Spec, tuned: dict[str, Any]) -> str:
+    """The YAML of each whole section that has a tuned key. A tuned value is written out even if it is the default."""
+    best, columns = spec.with_settings(tuned), [feature.column for feature in spec.features]
+    paths = [tuned_keys.path_of(key, columns) for key in tuned]
+    names = [name for name in tuned_keys.SECTIONS if any(path[0] == name for path in paths)]
+    sections, with_defaults = {name: settings_of(getattr(best, name)) for name in names}, best.model_dump(mode="json")
+    for path in paths:
+        _copy_value(path, with_defaults, sections)
+    return as_yaml(without_queries(sections))
+
+
+def _copy_value(path: list[str], source: Any, destination: Any) -> None:
+    """Copies the value at a path to nested settings that may lack it, and may lack its parents."""
+    key: Any = int(path[0]) if isinstance(source, list) else path[0]
+    if isinstance(destination, dict) and key not in destination:
+        destination[key] = {} if path[1:] and isinstance(source[key], dict) else source[key]
+    if path[1:]:
+        _copy_value(path[1:], source[key], destination[key])
 
 
 def _best(trials: list[Trial]) -> Trial | None:

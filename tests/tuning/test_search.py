@@ -1,4 +1,5 @@
 import json
+import logging
 import os
 import signal
 import subprocess
@@ -25,7 +26,11 @@ from support import (
 
 from prefect_tensorflow import Spec
 from prefect_tensorflow.cleaning import clean
+from prefect_tensorflow.execution import progress
+from prefect_tensorflow.execution.runs import Run
 from prefect_tensorflow.models.trees.boosting import Boosting
+from prefect_tensorflow.steps.train import train
+from prefect_tensorflow.storage.workspace import Workspace
 from prefect_tensorflow.tasks import artifacts
 from prefect_tensorflow.training.checkpoints import Checkpoints
 
@@ -106,6 +111,21 @@ def test_a_trial_that_diverges_is_only_a_bad_trial(folder):
     assert "diverged" in result.tuning.trials[0].reason
     hopeless = run_steps(spec(1e30), "train")
     assert (hopeless.status, "no trial gave a model" in hopeless.reason) == ("invalid", True)
+
+
+@pytest.mark.long
+def test_progress_covers_the_whole_search_across_its_processes(folder, caplog, monkeypatch):
+    spec = spec_in(folder, **TREES, tune={"trials": 2, "space": [RATES]})
+    dataset = chain(new_run(spec), "validate").outputs["preprocess"]
+    monkeypatch.setattr(logging.getLogger("prefect_tensorflow"), "propagate", True)
+    caplog.set_level(logging.INFO, "prefect_tensorflow")
+    caplog.clear()
+    train(Run(spec, Workspace.of(spec)), dataset)
+    reports = [(progress.fraction_in(record), record.getMessage()) for record in caplog.records]
+    fractions = [fraction for fraction, _ in reports if fraction is not None]
+    assert fractions == sorted(fractions)
+    assert max(fraction for fraction, text in reports if text.startswith("trial 1, ")) <= 0.5
+    assert min(fraction for fraction, text in reports if text.startswith("trial 2, ")) > 0.4
 
 
 def test_a_search_needs_validation_rows(folder):
