@@ -1,9 +1,12 @@
 """Says in a user's words why a step's stored result does not fit: what differs between two sets of its inputs."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from prefect_tensorflow.errors import listed
+from prefect_tensorflow.spec import Spec
+from prefect_tensorflow.storage.records import without_defaults
+from prefect_tensorflow.storage.sources import without_queries
 
 _Path = tuple[str, ...]
 
@@ -17,21 +20,41 @@ _IDENTITIES = {
     "trials": "the trials",
 }
 """Inputs that hold a fingerprint, whose name is no key of the spec."""
+_SECTIONS_WITHOUT_EFFECT = ("root", "storage", "beam", "steps")
+_MAX_NAMES = 5
 
 
-def what_changed(step: str, before: dict[str, Any], after: dict[str, Any]) -> str:
-    """The differences between two sets of the step's inputs, in words. Empty if there is none."""
+class Basis(NamedTuple):
+    """What a step's result was made from."""
+
+    inputs: dict[str, Any]
+    settings: dict[str, Any] | None
+    """What `settings_with_effect` gave for the run's spec, if that is known."""
+
+
+def settings_with_effect(spec: Spec) -> dict[str, Any]:
+    """The settings that differ from their defaults, without those that name files or say where a run works."""
+    settings = {key: value for key, value in without_defaults(spec).items() if key not in _SECTIONS_WITHOUT_EFFECT}
+    settings["data"] = {key: value for key, value in settings["data"].items() if key not in (*_FILE_LISTS, "exclude")}
+    return without_queries(settings)
+
+
+def what_changed(step: str, before: Basis, after: Basis) -> str:
+    """The differences that keep the step from reusing its result, in words. Empty if there is none."""
     file_lists = _FILE_LISTS if step == "preprocess" else _FILE_LISTS[-1:]
     files = [
-        {name: digest for key in file_lists for name, digest in (side.get(key) or {}).items()}
+        {name: digest for key in file_lists for name, digest in (side.inputs.get(key) or {}).items()}
         for side in (before, after)
     ]
     phrases = list(file_changes(*files))
     # Files that only moved from one split to another show as a change of that split.
-    paths = [path for path in changed_paths(before, after) if path[0] not in file_lists or not phrases]
-    if names := list(dict.fromkeys(_name_of(path, file_lists) for path in paths)):
-        more = f" and {len(names) - 5} more" if len(names) > 5 else ""
-        phrases.append(f"changed: {', '.join(names[:5])}{more}")
+    paths = [path for path in changed_paths(before.inputs, after.inputs) if path[0] not in file_lists or not phrases]
+    described = {path: _description(path, file_lists) for path in paths}
+    from_spec = [path for path in paths if not described[path]]
+    names = [*dict.fromkeys(filter(None, described.values())), *_settings_behind(from_spec, before, after)]
+    if names:
+        more = f" and {len(names) - _MAX_NAMES} more" if len(names) > _MAX_NAMES else ""
+        phrases.append(f"changed: {', '.join(names[:_MAX_NAMES])}{more}")
     return "; ".join(phrases)
 
 
@@ -60,11 +83,24 @@ def changed_paths(before: Any, after: Any, path: _Path = ()) -> Iterator[_Path]:
         yield path
 
 
-def _name_of(path: _Path, file_lists: tuple[str, ...]) -> str:
+def _description(path: _Path, file_lists: tuple[str, ...]) -> str | None:
+    """The words for an input that does not come from the spec."""
     if path[0] in file_lists:
         return "the split of the files"
-    if path[0].startswith("revision of "):
-        return f"this release's {path[0].removeprefix('revision of ')}"
+    if path[-1].startswith("revision of "):
+        return f"this release's {path[-1].removeprefix('revision of ')}"
     if path[0] in _IDENTITIES and (len(path) == 1 or path[0].endswith("source")):
         return _IDENTITIES[path[0]]
-    return ".".join(path)
+    return None
+
+
+def _settings_behind(inputs: list[_Path], before: Basis, after: Basis) -> list[str]:
+    """The keys of the spec that have changed these inputs.
+
+    An input may only follow from settings, as the default `tune.space` does, so its own name is never given.
+    """
+    if not inputs or before.settings is None:
+        return []
+    changed = list(changed_paths(before.settings, after.settings))
+    matching = [key for key in changed if any(key[: len(path)] == path[: len(key)] for path in inputs)]
+    return [".".join(key) for key in matching or changed]

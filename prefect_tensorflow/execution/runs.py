@@ -16,7 +16,7 @@ from pydantic_core import to_jsonable_python
 from prefect_tensorflow.errors import RejectedError, StepFailedError
 from prefect_tensorflow.execution import children, progress
 from prefect_tensorflow.execution.children import ChildFunction
-from prefect_tensorflow.execution.reasons import what_changed
+from prefect_tensorflow.execution.reasons import Basis, settings_with_effect, what_changed
 from prefect_tensorflow.results import StepStatus
 from prefect_tensorflow.spec import STEPS, Spec, StepName
 from prefect_tensorflow.storage import entries, lease
@@ -32,6 +32,8 @@ class LatestEntry(CacheDocument):
     """The entry that a step used last, against which the next run explains why it cannot reuse it."""
 
     entry: str
+    settings: dict[str, Any] | None = None
+    """The spec's settings in that run, against which the next run names those that were changed."""
 
 
 def latest_path(step: str) -> str:
@@ -130,8 +132,8 @@ class Run:
             if (result := entry.load(kind)) is None:
                 raise StepFailedError(f"What {step} wrote to {self.workspace.url} could not be read back.")
             self.statuses[step] = "ran"
-        if latest is None or latest.entry != entry.path:
-            self.workspace.commit(latest_path(step), LatestEntry(entry=entry.path))
+        if latest != (used := LatestEntry(entry=entry.path, settings=settings_with_effect(self.spec))):
+            self.workspace.commit(latest_path(step), used)
         self.outputs[step] = result
         return result
 
@@ -149,5 +151,6 @@ class Run:
         if latest is None:
             return "first run"
         before = Manifest.read(self.workspace / latest.entry / entries.MANIFEST)
-        changes = before and what_changed(step, before.inputs, entry.inputs)
+        now = Basis(entry.inputs, settings_with_effect(self.spec))
+        changes = before and what_changed(step, Basis(before.inputs, latest.settings), now)
         return changes or "its stored result is out of date"
