@@ -7,8 +7,6 @@ from pathlib import Path
 from servers import BUSY, program
 from support import wait_for
 
-UIS = {"v1": "", "v2": "/v2"}
-
 
 @contextlib.contextmanager
 def chromium(width=1280):
@@ -35,10 +33,10 @@ def keep_picture(page, name):
 
 
 class Ui:
-    """One of the server's two UIs."""
+    """The UI of a Prefect server."""
 
-    def __init__(self, page, server, name):
-        self.page, self.server, self.name, self.url = page, server, name, server.url + UIS[name]
+    def __init__(self, page, server):
+        self.page, self.url = page, f"{server.url}/v2"
 
     def open_form(self, deployment):
         self.page.goto(f"{self.url}/deployments/deployment/{deployment['id']}/run")
@@ -60,16 +58,6 @@ class Ui:
         self.page.goto(f"{self.url}/runs/flow-run/{run['id']}")
         self.page.get_by_role("tablist").get_by_text("Artifacts").click()
 
-    def scroll_to(self, text):
-        """The older UI draws a list's entries only when they come into view."""
-
-        def is_drawn():
-            self.page.mouse.move(700, 880)  # Below the timeline, which the wheel would zoom.
-            self.page.mouse.wheel(0, 300)
-            return self.page.get_by_text(text).count()
-
-        wait_for(is_drawn, 30, pause=0.3)
-
     def open_summary(self, run, title):
         """Goes from the run's page to its artifact with this title, and returns the text of that."""
         self.open_artifacts(run)
@@ -77,13 +65,12 @@ class Ui:
         return self.text_with("Output:" if title == "Prediction" else "Open the report")
 
     def open_report(self):
-        # Not a click, which in the older UI opens another tab.
-        self.page.goto(self.page.get_by_role("link", name="Open the report").evaluate("link => link.href"))
+        self.page.get_by_role("link", name="Open the report").click()
         return self.text_with("Distributions")
 
     def text_with(self, words):
         def text():
-            # One reading for both, since the newer UI empties a page while it loads the rest.
+            # One reading for both, since the UI empties a page while it loads the rest.
             self.page.wait_for_timeout(200)
             body = self.page.locator("body").inner_text()
             return words in body and "show raw data" in body.lower() and body

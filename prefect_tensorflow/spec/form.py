@@ -1,4 +1,4 @@
-"""The spec as a form. Prefect's two UIs draw a run's form from the JSON schema of the flow's parameters."""
+"""The spec as a form. Prefect's UI draws a run's form from the JSON schema of the flow's parameters."""
 
 from typing import Annotated, Any
 
@@ -69,9 +69,9 @@ def _fold(name: str, setting: _Schema) -> None:
 
 
 def _typed_choices(choices: list[_Schema], handler: GetJsonSchemaHandler) -> list[_Schema]:
-    """The choices in a form that survives the newer UI, which ignores `type`.
+    """The choices in a form that survives the UI, which ignores `type`.
 
-    That UI takes the first choice that has the most of a value's keys, and fills in that choice's defaults. So the
+    The UI takes the first choice that has the most of a value's keys, and fills in that choice's defaults. So the
     smallest choices come first, and none has a default that another would refuse.
     """
     for choice in map(handler.resolve_ref_schema, choices):

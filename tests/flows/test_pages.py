@@ -3,7 +3,7 @@
 from typing import get_args
 
 import pytest
-from browser import UIS, Ui, chromium, keep_picture
+from browser import Ui, chromium, keep_picture
 from prefect.settings import PREFECT_API_URL, temporary_settings
 from servers import running
 from support import COMMAND, customers, run_steps, spec_file, wait_for, write_csv
@@ -53,17 +53,17 @@ def test_the_forms_below_are_those_of_all_families():
     assert set(FAMILIES) == {kind.model_fields["type"].default for kind in get_args(get_args(Model)[0])}
 
 
-def test_each_familys_form_submits_its_spec_unedited_in_both_uis(prefect_server, folder):
+def test_each_familys_form_submits_its_spec_unedited(prefect_server, folder):
     specs = {name: Spec.load(spec_file(folder, name=f"form-{name}", **keys)) for name, keys in FAMILIES.items()}
     with temporary_settings({PREFECT_API_URL: prefect_server.env["PREFECT_API_URL"]}):
         deployments = {name: {"id": deployments_of(spec, None)[0].apply()} for name, spec in specs.items()}
     with chromium() as page:
+        ui = Ui(page, prefect_server)
         for family, spec in specs.items():
-            for ui in (Ui(page, prefect_server, name) for name in UIS):
-                ui.open_form(deployments[family])
-                keep_picture(page, f"form-{family}-{ui.name}")
-                assert page.get_by_text("Settings for this run alone").bounding_box()["y"] < 900
-                assert Spec.parse(ui.submit()["parameters"]["spec"]) == spec, (family, ui.name)
+            ui.open_form(deployments[family])
+            keep_picture(page, f"form-{family}")
+            assert page.get_by_text("Settings for this run alone").bounding_box()["y"] < 900
+            assert Spec.parse(ui.submit()["parameters"]["spec"]) == spec, family
 
 
 def test_a_form_takes_an_edit_and_keeps_the_other_values(prefect_server, folder):
@@ -71,7 +71,7 @@ def test_a_form_takes_an_edit_and_keeps_the_other_values(prefect_server, folder)
     with temporary_settings({PREFECT_API_URL: prefect_server.env["PREFECT_API_URL"]}):
         deployment = {"id": deployments_of(Spec.load(path), None)[0].apply()}
     with chromium() as page:
-        ui = Ui(page, prefect_server, "v1")
+        ui = Ui(page, prefect_server)
         ui.open_form(deployment)
         field = page.locator(".p-label", has=page.get_by_text("Min (Optional)", exact=True)).last
         field.get_by_role("spinbutton").fill("1")
@@ -85,7 +85,7 @@ def test_each_runs_page_leads_to_the_metrics_the_model_and_the_report(prefect_se
     env |= request.getfixturevalue("s3").env if store == "s3" else {}
     path = spec_file(folder, name=name, root=root, model="linear", evaluate__slices=["plan"])
     with running([*COMMAND, "serve", path], folder / "log", server.env | env), chromium() as page:
-        deployment = server.deployment("train-model", name)
+        deployment, ui = server.deployment("train-model", name), Ui(page, server)
         for state, overrides in [
             ("Published", []),
             ("Unchanged", []),
@@ -96,19 +96,15 @@ def test_each_runs_page_leads_to_the_metrics_the_model_and_the_report(prefect_se
             assert (run["state_name"], run["name"]) == (state, body["name"]), run["state"]["message"]
             assert (run["state_type"] == "FAILED") == (state == "Rejected")
             assert f"Model: {root}/{name}/models/1" in run["state"]["message"]
-            for ui in (Ui(page, server, name) for name in UIS):
-                summary = ui.open_summary(run, "Verdict")
-                keep_picture(page, f"{store}-{state}-{ui.name}")
-                for words in (state, f"{root}/{name}/models/1", "auc", 'recall for "', "Slices", "Next:"):
-                    assert words in summary
-                assert ("train.seed is 7" in summary) == (state == "Rejected")
-                author = "Rejected" if state == "Rejected" else "Published"
-                assert f"written by the run “my {author} run”" in ui.open_report()
-                keep_picture(page, f"{store}-{state}-report-{ui.name}")
-                page.locator("img[src^='data:']").nth(3).wait_for()
-                if (state, store) == ("Unchanged", "disk"):
-                    ui.open_artifacts(run)
-                    ui.scroll_to(f"{name}-metrics")
+            summary = ui.open_summary(run, "Verdict")
+            keep_picture(page, f"{store}-{state}")
+            for words in (state, f"{root}/{name}/models/1", "auc", 'recall for "', "Slices", "Next:"):
+                assert words in summary
+            assert ("train.seed is 7" in summary) == (state == "Rejected")
+            author = "Rejected" if state == "Rejected" else "Published"
+            assert f"written by the run “my {author} run”" in ui.open_report()
+            keep_picture(page, f"{store}-{state}-report")
+            page.locator("img[src^='data:']").nth(3).wait_for()
     assert "Traceback" not in (folder / "log").read_text()
 
 
@@ -129,17 +125,17 @@ def test_the_pages_of_predictions_and_evaluations_say_what_was_done_and_where_it
             run_of("predict", input="new.csv", output="out.csv"),
             run_of("evaluate-model", input="late.csv"),
         )
+        ui = Ui(page, server)
         refused = run_of("predict", input="new.csv", output="out.csv", keep=["nothing"])
-        for ui in (Ui(page, server, name) for name in UIS):
-            summary = ui.open_summary(scored, "Prediction")
-            keep_picture(page, f"predict-{ui.name}")
-            for words in ("Version 1 scored 400 of 500 rows", "error: 100", str(folder / "out.csv")):
-                assert words in summary
-                assert words in scored["state"]["message"]
-            assert "Version 1 on 400 labelled rows: passed" in ui.open_summary(judged, "Evaluation")
-            keep_picture(page, f"evaluation-{ui.name}")
-            assert "Drift" in ui.open_report()
-            ui.open_form(server.deployment("predict", "scoring"))
-            assert page.get_by_text("A .csv, .jsonl or .parquet file.").bounding_box()["y"] < 900
+        summary = ui.open_summary(scored, "Prediction")
+        keep_picture(page, "predict")
+        for words in ("Version 1 scored 400 of 500 rows", "error: 100", str(folder / "out.csv")):
+            assert words in summary
+            assert words in scored["state"]["message"]
+        assert "Version 1 on 400 labelled rows: passed" in ui.open_summary(judged, "Evaluation")
+        keep_picture(page, "evaluation")
+        assert "Drift" in ui.open_report()
+        ui.open_form(server.deployment("predict", "scoring"))
+        assert page.get_by_text("A .csv, .jsonl or .parquet file.").bounding_box()["y"] < 900
     assert (refused["state_type"], "nothing" in refused["state"]["message"]) == ("FAILED", True)
     assert "Traceback" not in (folder / "log").read_text()
