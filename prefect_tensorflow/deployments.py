@@ -1,13 +1,18 @@
 """Serves the flows from this machine, as deployments."""
 
 import inspect
+import itertools
 import os
+import re
 from typing import Any
 
 import prefect
-from prefect.client.orchestration import get_client
+from prefect.client.orchestration import SyncPrefectClient, get_client
+from prefect.client.schemas.actions import DeploymentScheduleCreate
 from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
-from prefect.events.schemas.automations import AutomationCore
+from prefect.client.schemas.responses import DeploymentResponse
+from prefect.deployments.runner import RunnerDeployment
+from prefect.exceptions import ObjectNotFound
 from prefect.settings import get_current_settings
 from prefect.types.entrypoint import EntrypointType
 from pydantic import ValidationError
@@ -18,49 +23,39 @@ from prefect_tensorflow.flows.prediction import prediction_flow
 from prefect_tensorflow.flows.training import training_flow
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.spec.form import form_values
+from prefect_tensorflow.spec.paths import is_url, shown
+from prefect_tensorflow.tasks import crash_detection
 
-TAG = "prefect-tensorflow"
-
-# A run whose process is gone cannot say so itself, and would hold its deployment's one slot.
-CRASH_DETECTION: dict[str, Any] = {
-    "name": "prefect-tensorflow: mark silent runs as crashed",
-    "trigger": {
-        "type": "event",
-        "posture": "Proactive",
-        "match": {"prefect.resource.id": "prefect.flow-run.*"},
-        "match_related": {"prefect.resource.id": f"prefect.tag.{TAG}"},
-        "after": ["prefect.flow-run.heartbeat"],
-        "expect": ["prefect.flow-run.*"],
-        "for_each": ["prefect.resource.id"],
-        "threshold": 1,
-        "within": 90,
-    },
-    "actions": [{"type": "change-flow-run-state", "state": "CRASHED", "message": "No heartbeat for 90 seconds."}],
-}
+_FLOWS = (training_flow, prediction_flow, evaluation_flow)
 
 
-def serve(spec: Spec, cron: str | None) -> None:
-    """Serves the training, prediction and evaluation flows until it is interrupted, which pauses the schedule."""
+def serve(spec: Spec, cron: str | None, name: str | None = None, replace: bool = False) -> None:
+    """Serves the training, prediction and evaluation flows until it is interrupted, which pauses the schedules.
+
+    The deployments are called `name`, or else after the model. With `replace`, they may be taken from another model.
+    """
     if not get_current_settings().api.url:
         raise InvalidSpecError(
             "Schedules and the UI need a Prefect server. Start one with `prefect server start`, "
             "and set PREFECT_API_URL=http://127.0.0.1:4200/api."
         )
-    deployments = deployments_of(spec, cron)
+    deployments = deployments_of(spec, cron, name)
     with get_client(sync_client=True) as client:
-        if not client.read_automations_by_name(CRASH_DETECTION["name"]):
-            client.create_automation(AutomationCore(**CRASH_DETECTION))
-    os.environ["PREFECT_FLOWS_HEARTBEAT_FREQUENCY"] = "30"  # The runs inherit it.
+        make_way(client, spec, deployments, replace)
+        crash_detection.install(client)
+    os.environ["PREFECT_FLOWS_HEARTBEAT_FREQUENCY"] = str(crash_detection.HEARTBEAT_SECONDS)  # The runs inherit it.
     prefect.serve(*deployments)
 
 
-def deployments_of(spec: Spec, cron: str | None) -> list[Any]:
+def deployments_of(spec: Spec, cron: str | None, name: str | None = None) -> list[Any]:
     """The deployments for training, prediction and evaluation, with the spec filled in."""
+    if name is not None and not re.fullmatch(r"\w[\w.-]*", name):
+        raise InvalidSpecError(f"--name: {quoted(name)} is not valid. Use letters, digits and . _ - only.")
     shared: dict[str, Any] = {
-        "name": spec.name,
         "parameters": {"spec": form_values(spec)},
-        "tags": [TAG],
+        "tags": [crash_detection.TAG],
         "entrypoint_type": EntrypointType.MODULE_PATH,
+        "name": name or spec.name,
     }
     one_at_a_time = ConcurrencyLimitConfig(limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW)
     try:
@@ -68,6 +63,55 @@ def deployments_of(spec: Spec, cron: str | None) -> list[Any]:
     except ValidationError:
         raise InvalidSpecError(f'--cron: {quoted(cron)} is no cron expression, such as "0 3 * * *".') from None
     return [training, *(_spec_last(flow).to_deployment(**shared) for flow in (prediction_flow, evaluation_flow))]
+
+
+def make_way(client: SyncPrefectClient, spec: Spec, deployments: list[RunnerDeployment], replace: bool) -> None:
+    """Makes sure that applying the deployments loses nothing that is on the server under their names.
+
+    It raises if a name is in other use, unless `replace` is set. A deployment without a schedule gets those that its
+    name has on the server, which Prefect would erase.
+    """
+    for deployment in deployments:
+        if not (existing := _read(client, deployment.full_name)):
+            continue
+        if not replace and (use := _other_use(existing, spec)):
+            raise InvalidSpecError(
+                f"The deployment {deployment.full_name} exists, and {use}. To serve this spec beside it, add "
+                f"--name {_free_name(client, deployment.name)}. To take the deployment over, add --replace."
+            )
+        if existing.schedules and not deployment.schedules:
+            kept = set(DeploymentScheduleCreate.model_fields)
+            deployment.schedules = [DeploymentScheduleCreate(**s.model_dump(include=kept)) for s in existing.schedules]
+            removal = f"prefect deployment schedule clear {deployment.full_name}"
+            print(f"{deployment.full_name} keeps its schedule. `{removal}` removes it.", flush=True)
+
+
+def _read(client: SyncPrefectClient, full_name: str) -> DeploymentResponse | None:
+    try:
+        return client.read_deployment_by_name(full_name)
+    except ObjectNotFound:
+        return None
+
+
+def _other_use(existing: DeploymentResponse, spec: Spec) -> str | None:
+    """What a deployment does, unless it is one that `serve` made for this spec's model."""
+    if existing.work_pool_name:
+        return f"runs on the work pool {quoted(existing.work_pool_name)}"
+    settings = existing.parameters.get("spec")
+    if not isinstance(settings, dict) or not {"root", "name"} <= set(settings):
+        return "was not made by `prefect-tf serve`"
+    folder = _folder(str(settings["root"]), str(settings["name"]))
+    return None if folder == _folder(spec.root, spec.name) else f"serves the model in {shown(folder)}"
+
+
+def _folder(root: str, name: str) -> str:
+    """A model's folder, in one spelling for all the ways to write it."""
+    return f"{root.rstrip('/')}/{name}" if is_url(root) else os.path.realpath(os.path.join(root, name))
+
+
+def _free_name(client: SyncPrefectClient, taken: str) -> str:
+    names = (f"{taken}-{number}" for number in itertools.count(2))
+    return next(name for name in names if not any(_read(client, f"{flow.name}/{name}") for flow in _FLOWS))
 
 
 def _spec_last(flow: prefect.Flow[..., Any]) -> prefect.Flow[..., Any]:

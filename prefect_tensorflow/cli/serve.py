@@ -18,5 +18,5 @@ def serve(arguments: argparse.Namespace) -> Outcome:
 
     startup.require_server()
     os.chdir(Path(arguments.spec).absolute().parent)  # Runs start here, and so do relative paths in their forms.
-    deployments.serve(spec, arguments.cron)
+    deployments.serve(spec, arguments.cron, arguments.name, arguments.replace)
     return {}, ""

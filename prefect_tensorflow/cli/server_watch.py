@@ -22,6 +22,7 @@ def call_flow(flow: Callable[[], Any], describe: Callable[[Any], Outcome], as_js
     """
     import httpx
     from prefect.events.worker import EventsWorker
+    from prefect.exceptions import CancelledRun
     from prefect.logging.handlers import APILogWorker
     from prefect.settings import get_current_settings
 
@@ -52,6 +53,8 @@ def call_flow(flow: Callable[[], Any], describe: Callable[[Any], Outcome], as_js
     try:
         with on_result(start_timer):
             return describe(flow())
+    except CancelledRun:  # The flow has turned Ctrl-C into its final state.
+        raise KeyboardInterrupt from None
     except (httpx.HTTPError, OSError):
         if not results:
             raise

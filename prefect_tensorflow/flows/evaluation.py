@@ -1,15 +1,14 @@
 """The evaluation flow."""
 
-from prefect import flow
-
 from prefect_tensorflow.results import EvaluationResult
 from prefect_tensorflow.spec.form import SpecForm
 from prefect_tensorflow.spec.paths import Patterns
-from prefect_tensorflow.tasks.ending import conclude_evaluation, flow_run_name, showing_errors
+from prefect_tensorflow.tasks.ending import conclude_evaluation
+from prefect_tensorflow.tasks.model_flow import model_flow
 from prefect_tensorflow.tasks.steps import monitor, with_retries
 
 
-@flow(name="evaluate-model", flow_run_name=flow_run_name, persist_result=False)
+@model_flow("evaluate-model", "Evaluation")
 def evaluation_flow(spec: SpecForm, input: Patterns, version: int | None = None) -> EvaluationResult:
     """Judges a published model on labelled files, such as those whose labels have arrived since.
 
@@ -18,6 +17,5 @@ def evaluation_flow(spec: SpecForm, input: Patterns, version: int | None = None)
         input: A file, folder or glob, or a list of them, with the model's columns and the target.
         version: The version to judge. By default the current one.
     """
-    with showing_errors(spec.name, "Evaluation"):
-        result = with_retries(monitor, spec)(spec, input, version)
+    result = with_retries(monitor, spec)(spec, input, version)
     return conclude_evaluation(spec, result)

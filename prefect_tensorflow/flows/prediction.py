@@ -1,6 +1,5 @@
 """The prediction flow."""
 
-import functools
 from typing import Annotated, Any
 
 from prefect import Flow
@@ -10,7 +9,8 @@ from prefect_tensorflow.preprocessing.frames import is_table
 from prefect_tensorflow.spec.form import SpecForm
 from prefect_tensorflow.spec.paths import Patterns, Url
 from prefect_tensorflow.steps.predict import PredictionResult
-from prefect_tensorflow.tasks.ending import conclude_prediction, flow_run_name, showing_errors
+from prefect_tensorflow.tasks.ending import conclude_prediction
+from prefect_tensorflow.tasks.model_flow import model_flow
 from prefect_tensorflow.tasks.steps import predict, with_retries
 
 # The form asks for paths. A table passes by the check, which would take its column names for those.
@@ -26,7 +26,7 @@ class _FlowOfTables(Flow[..., PredictionResult]):
         )
 
 
-@functools.partial(_FlowOfTables, name="predict", flow_run_name=flow_run_name, persist_result=False)
+@model_flow("predict", "Prediction", _FlowOfTables)
 def prediction_flow(
     spec: SpecForm,
     input: _Input,
@@ -47,6 +47,5 @@ def prediction_flow(
         explain: How many reasons to give for each prediction.
         overwrite: Replace the output even if it is not an earlier file of predictions.
     """
-    with showing_errors(spec.name, "Prediction"):
-        result = with_retries(predict, spec)(spec, input, output, version, keep, explain)
+    result = with_retries(predict, spec)(spec, input, output, version, keep, explain, overwrite)
     return conclude_prediction(spec.name, result)

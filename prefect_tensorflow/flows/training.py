@@ -1,15 +1,13 @@
 """The training flow."""
 
-from prefect import flow
-
 from prefect_tensorflow.results import RunResult
 from prefect_tensorflow.spec import Spec, StepName
 from prefect_tensorflow.spec.form import SpecForm
-from prefect_tensorflow.tasks.ending import flow_run_name
+from prefect_tensorflow.tasks.model_flow import model_flow
 from prefect_tensorflow.tasks.pipeline import Tasks, run_chain
 
 
-@flow(name="train-model", flow_run_name=flow_run_name, persist_result=False)
+@model_flow("train-model", "Verdict")
 def training_flow(
     spec: SpecForm, until: StepName | None = None, force: StepName | None = None, overrides: list[str] | None = None
 ) -> RunResult:

@@ -10,7 +10,7 @@ from prefect_tensorflow.preprocessing.dataset import Dataset
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.steps.train import train
 from prefect_tensorflow.tasks import outbox, reporting, session
-from prefect_tensorflow.tasks.ending import flow_run_name
+from prefect_tensorflow.tasks.model_flow import flow_run_name
 
 
 @flow(name="train-step", flow_run_name=flow_run_name, persist_result=False)

@@ -27,6 +27,12 @@ _NEXT_STEPS = {
     "failed": "Remove the cause and run again. The steps that ended are reused.",
     "invalid": "Mend what the message names, and run again.",
 }
+_NEXT_STEPS_AFTER_EVALUATION = {
+    "passed": "There is nothing to do. The report has the slices, and the columns that drifted.",
+    "rejected": "Nothing was changed. To replace a current version, train on newer data or roll back.",
+}
+RUN_AGAIN = "Run it again. Work that was finished is reused, and a training goes on from its last checkpoint."
+"""The next step after a run that was cancelled or has crashed."""
 
 
 @dataclass(frozen=True)
@@ -71,24 +77,29 @@ def of_prediction(result: PredictionResult) -> Overview:
             f"{rows:,} rows have a value in {quoted(column)} that the model never saw"
             for column, rows in result.unknown.items()
         ],
+        "Input": _first_of(result.inputs) or ["a table in memory"],
         "Output": [result.output],
     }
-    next_step = "Mend the bad rows, and score them again." if result.rejected else ""
+    next_step = "Mend the bad rows, and score them again." if result.rejected else "The output is ready for use."
     return Overview(headline, reason, facts=facts, next_step=next_step)
 
 
 def of_evaluation(result: EvaluationResult) -> Overview:
     headline = f"Version {result.version} on {result.rows.test:,} labelled rows: {result.status}."
-    facts = {"Rows": _rows(result.rows), "Report": [result.report]}
-    next_step = "Nothing was changed. To replace a current version, train on newer data or roll back."
-    return Overview(headline, result.reason, result.notes, facts, next_step if result.status == "rejected" else "")
+    facts = {"Input": _first_of(result.files), "Rows": _rows(result.rows), "Report": [result.report]}
+    return Overview(headline, result.reason, result.notes, facts, _NEXT_STEPS_AFTER_EVALUATION[result.status])
 
 
-def of_error(error: PrefectTensorFlowError) -> Overview:
-    """The overview of a prediction or an evaluation that did not end."""
+def of_error(error: Exception) -> Overview:
+    """The overview of a run that an error has ended before it had a result."""
     if isinstance(error, InvalidInputError):
         return Overview("The input is not valid.", str(error), next_step=_NEXT_STEPS["invalid"])
-    return Overview("Failed.", str(error), next_step="Remove the cause and run again.")
+    reason = str(error) if isinstance(error, PrefectTensorFlowError) else f"{type(error).__name__}: {error}"
+    return Overview("Failed.", reason, next_step="Remove the cause and run again.")
+
+
+def of_cancellation() -> Overview:
+    return Overview("Cancelled.", "The run was told to stop before its end.", next_step=RUN_AGAIN)
 
 
 def metric_lines(metrics: dict[str, float | None], labels: dict[str, str]) -> list[str]:

@@ -5,13 +5,12 @@ import logging
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import replace
-from datetime import UTC, datetime
 from typing import Any
 
 from prefect.context import FlowRunContext
 from prefect.events import emit_event
-from prefect.runtime import flow_run
-from prefect.states import Completed, Failed
+from prefect.logging import get_run_logger
+from prefect.states import Cancelled, Completed, Failed
 
 from prefect_tensorflow.errors import PrefectTensorFlowError, RejectedError
 from prefect_tensorflow.execution.history import record
@@ -19,6 +18,7 @@ from prefect_tensorflow.execution.runs import Run
 from prefect_tensorflow.results import EvaluationResult, RunResult
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.steps import overview
+from prefect_tensorflow.steps.overview import Overview
 from prefect_tensorflow.steps.predict import PredictionResult
 from prefect_tensorflow.steps.summary import summarise
 from prefect_tensorflow.tasks import outbox, run_page, session
@@ -45,29 +45,21 @@ def announce(result: object) -> None:
     outbox.flush()
 
 
-def flow_run_name() -> str:
-    """The current flow run's name in the UI: the one that it was given, or else the model's name and the time."""
-    context = FlowRunContext.get()
-    if context and (run := context.flow_run) and run.deployment_id and not run.auto_scheduled:
-        return run.name
-    spec = flow_run.parameters["spec"]
-    return f"{spec['name'] if isinstance(spec, dict) else spec.name} {datetime.now(UTC):%Y-%m-%d %H:%M:%S}"
-
-
 def conclude(name: str, run: Run | None, error: PrefectTensorFlowError | None) -> Any:
     """Records the run of the model `name`, and returns the flow's final state, named after the result's status.
 
-    A failure or bad input is raised instead, with the result attached. `run` is None if it could not be opened.
+    After a failure or bad input, the caller gets the error with the result attached. `run` is None if it could not
+    be opened.
     """
     result = summarise(run, error)
     if run:
         add_to_history(run, result)
     tell_prefect(name, run, result)
     announce(result)
+    message = run_page.state_message(overview.of_training(result))
     if error and result.status in ("failed", "invalid"):
         error.result = result
-        raise error
-    message = run_page.state_message(overview.of_training(result))
+        return Failed(message=message, data=error)
     return _final_state(result, message, error if result.status == "rejected" else None)
 
 
@@ -104,15 +96,29 @@ def conclude_evaluation(spec: Spec, result: EvaluationResult) -> Any:
     return _final_state(result, message, RejectedError(message) if result.status == "rejected" else None)
 
 
-@contextlib.contextmanager
-def showing_errors(name: str, title: str) -> Iterator[None]:
-    """Gives a prediction or an evaluation that ends in one of the package's errors a page that says why."""
-    try:
-        yield
-    except PrefectTensorFlowError as error:
-        run_page.show(name, title, overview.of_error(error))
-        announce(error)
-        raise
+def conclude_with_error(name: str, title: str, error: PrefectTensorFlowError) -> Any:
+    """Tells Prefect why a run has no result, and returns the flow's final state, from which callers get the error."""
+    summary = overview.of_error(error)
+    run_page.show(name, title, summary)
+    announce(error)
+    return Failed(message=run_page.state_message(summary), data=error)
+
+
+def conclude_cancellation(name: str, title: str, signal: BaseException) -> Any:
+    """Tells Prefect how to go on after a cancelled run, and passes the signal on."""
+    summary = overview.of_cancellation()
+    get_run_logger().warning("%s", run_page.state_message(summary))
+    show_page(name, title, summary)
+    if isinstance(signal, KeyboardInterrupt) and _listener.get():
+        # Prefect would call Ctrl-C a crash. Only the command line, which listens, expects a state in its place.
+        return Cancelled(message=run_page.state_message(summary))
+    raise signal
+
+
+def show_page(name: str, title: str, summary: Overview) -> None:
+    """Posts the page of a run whose final state Prefect chooses, and lets waiting reports go out."""
+    run_page.show(name, title, summary)
+    outbox.flush()
 
 
 def _final_state(result: RunResult | EvaluationResult, message: str, rejection: Exception | None) -> Any:

@@ -1,20 +1,18 @@
-"""Keeps Prefect from logging bad input and rejections as crashes, with tracebacks."""
+"""Keeps Prefect from logging bad input, rejections and cancellations as crashes, with tracebacks."""
 
 import logging
 
-from prefect.exceptions import ParameterTypeError
-
 from prefect_tensorflow.errors import PrefectTensorFlowError, StepFailedError
+from prefect_tensorflow.tasks import cancellation
 
 
 def install() -> None:
     for name in ("prefect.engine", "prefect.flow_runs", "prefect.task_runs"):
         logging.getLogger(name).addFilter(_without_needless_traceback)
+    logging.getLogger("prefect.task_runs").addFilter(cancellation.without_false_crash)
 
 
 def _without_needless_traceback(record: logging.LogRecord) -> bool:
     """A log filter. The final state, which Prefect logs too, has the message of each error that it drops."""
     error = record.exc_info[1] if record.exc_info else None
-    if isinstance(error, ParameterTypeError):
-        record.exc_info = None
     return not isinstance(error, PrefectTensorFlowError) or isinstance(error, StepFailedError)

@@ -22,9 +22,13 @@ def show(name: str, title: str, overview: Overview, report: Location | None = No
 
 def state_message(overview: Overview) -> str:
     """The overview in one paragraph, for the top of a run's page and for lists of runs."""
-    facts = (f"{label}: {overview.facts[label][0]}" for label in ("Model", "Output") if overview.facts.get(label))
-    story = " ".join([overview.headline, *overview.warnings, overview.reason])[:_MAX_MESSAGE_LENGTH]
-    return " ".join([story.strip(), *facts])
+    story = " ".join([overview.headline, *overview.warnings, overview.reason]).strip()
+    parts = [story if len(story) <= _MAX_MESSAGE_LENGTH else f"{story[:_MAX_MESSAGE_LENGTH]}…"]
+    parts += [f"Next: {overview.next_step}"] if overview.next_step else []
+    for label in ("Input", "Output", "Model"):
+        if lines := overview.facts.get(label):
+            parts.append(f"{label}: {lines[0]}" + (" and others" if lines[1:] else ""))
+    return " ".join(parts)
 
 
 def _send(name: str, title: str, overview: Overview, report: Location | None) -> None:

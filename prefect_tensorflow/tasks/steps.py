@@ -30,7 +30,7 @@ from prefect_tensorflow.steps import preprocess as preprocess_step
 from prefect_tensorflow.steps import train as train_step
 from prefect_tensorflow.steps import validate as validate_step
 from prefect_tensorflow.steps.predict import PredictionResult
-from prefect_tensorflow.tasks import artifacts, outbox, own_flows, quiet_errors, reporting, session
+from prefect_tensorflow.tasks import artifacts, cancellation, outbox, own_flows, quiet_errors, reporting, session
 from prefect_tensorflow.tasks.placement import place_training
 from prefect_tensorflow.validation.results import Validation
 
@@ -53,13 +53,14 @@ def _step(function: Callable[P, R]) -> Task[P, R]:
         retry_condition_fn=_is_retryable,
         cache_policy=NO_CACHE,
         persist_result=False,
-    )(function)
+    )(cancellation.catching_signal(function))
 
 
-def with_retries(step: Task[P, R], spec: Spec) -> Task[P, R]:
-    """The task with the retries that the spec gives it."""
+def with_retries(step: Task[P, R], spec: Spec) -> Callable[P, R]:
+    """The task as the package's flows call it, with the retries that the spec gives it."""
     attempts = spec.steps.of(step.name)
-    return step.with_options(retries=attempts.retries, retry_delay_seconds=attempts.delays or 0)
+    retried = step.with_options(retries=attempts.retries, retry_delay_seconds=attempts.delays or 0)
+    return cancellation.raising_signal(retried)
 
 
 @_step
@@ -99,12 +100,19 @@ def export(spec: Spec, candidate: Candidate, evaluation: Evaluation) -> Version:
 
 @_step
 def predict(
-    spec: Spec, input: Any, output: str, version: int | None = None, keep: list[str] | None = None, explain: int = 0
+    spec: Spec,
+    input: Any,
+    output: str,
+    version: int | None = None,
+    keep: list[str] | None = None,
+    explain: int = 0,
+    overwrite: bool = False,
 ) -> PredictionResult:
     """Scores files, or a table in memory, with a published model."""
     with _attempt("predict", spec) as run:
         given = input if frames.is_table(input) else paths.resolve_patterns(input, Path.cwd())
-        return predict_step.predict(run, given, paths.resolve(output, Path.cwd()), version, keep or (), explain)
+        output = paths.resolve(output, Path.cwd())
+        return predict_step.predict(run, given, output, version, keep or (), explain, overwrite)
 
 
 @_step

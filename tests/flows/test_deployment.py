@@ -9,7 +9,7 @@ from servers import kill_tree, running
 from support import COMMAND, REPOSITORY, spec_file, wait_for
 
 from prefect_tensorflow import Spec
-from prefect_tensorflow.deployments import CRASH_DETECTION
+from prefect_tensorflow.tasks import crash_detection
 
 DEPLOY = REPOSITORY / "deploy"
 PREFECT = [sys.executable, "-m", "prefect", "--no-prompt"]
@@ -20,7 +20,7 @@ def ended(server, deployment, state):
 
 
 def test_the_automation_file_is_the_one_that_serve_creates():
-    assert yaml.safe_load((DEPLOY / "crash-detection.yaml").read_text()) == CRASH_DETECTION
+    assert yaml.safe_load((DEPLOY / "crash-detection.yaml").read_text()) == crash_detection.AUTOMATION
 
 
 @pytest.mark.slow
@@ -91,6 +91,32 @@ def test_a_run_whose_worker_died_ends_as_crashed_and_the_next_resumes_across_a_s
         server.start()
         wait_for(lambda: ended(server, deployment, "Published"), 300, pause=2)
     assert [path.name for path in (folder / "runs" / "zombie" / "models").iterdir()] == ["1"]
+
+
+@pytest.mark.slow
+@pytest.mark.long
+def test_the_crash_automation_leaves_a_finished_scheduled_run_alone(prefect_server, folder):
+    server, path = prefect_server, spec_file(folder, name="punctual")
+
+    def copy_of_the_automation(**changes):
+        """The real one waits twice as long."""
+        trigger = crash_detection.AUTOMATION["trigger"] | {"within": 45, **changes}
+        return server.api("automations/", name="copy", trigger=trigger, actions=[{"type": "do-nothing"}])["id"]
+
+    def has_fired(automation):
+        found = server.api("events/filter", filter={"resource": {"id": [f"prefect.automation.{automation}"]}})
+        return any(run["id"] in json.dumps(event["payload"]) for event in found["events"])
+
+    # The later one lacks the event for a run's end. Its false alarm shows that the other has had time for one.
+    sound, faulty = copy_of_the_automation(), copy_of_the_automation(expect=["prefect.flow-run.*"], within=50)
+    with running([*COMMAND, "serve", path], folder / "log", server.env | {"PREFECT_RUNNER_POLL_FREQUENCY": "1"}):
+        address = f"deployments/{(deployment := server.deployment('train-model', 'punctual'))['id']}"
+        server.api(address, "PATCH", schedules=[{"schedule": {"interval": 15}, "parameters": {"until": "preprocess"}}])
+        server.api(f"{address}/schedule")
+        run, *_ = wait_for(lambda: ended(server, deployment, "Stopped"), 240, pause=1)
+        server.api(address, "PATCH", schedules=[])
+        wait_for(lambda: has_fired(faulty), 120, pause=2)
+    assert not has_fired(sound)
 
 
 @pytest.mark.slow

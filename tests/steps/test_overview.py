@@ -11,8 +11,11 @@ from support import customers, output_of, run_steps, spec_file, spec_in, write_c
 from prefect_tensorflow import Spec
 from prefect_tensorflow.cli import console, main
 from prefect_tensorflow.execution import progress
-from prefect_tensorflow.execution.reasons import what_changed
-from prefect_tensorflow.steps.overview import of_training
+from prefect_tensorflow.execution.reasons import Basis, settings_with_effect, what_changed
+from prefect_tensorflow.results import EvaluationResult, RowCounts
+from prefect_tensorflow.steps.overview import of_evaluation, of_prediction, of_training
+from prefect_tensorflow.steps.predict import PredictionResult
+from prefect_tensorflow.tasks.run_page import state_message
 
 slow = pytest.mark.slow
 
@@ -20,14 +23,41 @@ slow = pytest.mark.slow
 def test_a_step_says_in_plain_words_why_it_runs():
     before = {"train": {"/d/m1.csv": "a", "/d/m2.csv": "b"}, "data": {"delimiter": ";"}, "revision of reader csv": 2}
     after = {"train": {"/d/m2.csv": "c", "/d/m3.csv": "d"}, "data": {}, "revision of reader csv": 3}
-    assert what_changed("preprocess", before, after) == (
+    assert what_changed("preprocess", Basis(before, {"data": {"delimiter": ";"}}), Basis(after, {"data": {}})) == (
         'new file "m3.csv"; changed file "m2.csv"; dropped file "m1.csv"; '
-        "changed: data.delimiter, this release's reader csv"
+        "changed: this release's reader csv, data.delimiter"
     )
-    assert what_changed("preprocess", {"train": {"a": "1"}}, {"test": {"a": "1"}}) == "changed: the split of the files"
-    assert what_changed("train", {"data": "1", "train": {}}, {"data": "2", "train": {"epochs": 3}}) == (
+    moved = Basis({"train": {"a": "1"}}, {}), Basis({"test": {"a": "1"}}, {})
+    assert what_changed("preprocess", *moved) == "changed: the split of the files"
+    longer = {"train": {"epochs": 3}}
+    assert what_changed("train", Basis({"data": "1"}, {}), Basis({"data": "2", **longer}, longer)) == (
         "changed: the data, train.epochs"
     )
+
+
+@pytest.mark.parametrize(
+    ("settings", "inputs", "named"),
+    [
+        ({"tune__trials": 3}, {"tune": {"trials": 3, "space": ["the default"]}}, "tune.trials"),
+        ({"evaluate__positive_label": "no"}, {"predictions": [{}, "no"]}, "evaluate.positive_label"),
+        ({"train__epochs": 3, "evaluate__slices": ["plan"]}, {"train": {"epochs": 3}}, "train.epochs"),
+    ],
+    ids=["follows from a setting", "has another name", "has no effect on the step"],
+)
+def test_a_step_names_only_settings_that_were_changed(tmp_path, settings, inputs, named):
+    before, after = (settings_with_effect(spec_in(tmp_path, **given)) for given in ({}, settings))
+    assert what_changed("train", Basis({}, before), Basis(inputs, after)) == f"changed: {named}"
+
+
+def test_a_prediction_and_an_evaluation_name_their_input():
+    scored = PredictionResult(version=1, rows=2, rejected=0, output="/d/out.csv", inputs=["/d/a.csv", "/d/b.csv"])
+    judged = EvaluationResult.model_construct(
+        status="passed", reason="", version=1, files=["/d/late.csv"], rows=RowCounts(), notes=[], report="/d/r.html"
+    )
+    for summary, names in ((of_prediction(scored), scored.inputs), (of_evaluation(judged), judged.files)):
+        assert all(name in console.overview(summary) for name in names)
+        assert f"Input: {names[0]}" in state_message(summary)
+        assert "Next: " in state_message(summary)
 
 
 def test_the_estimate_follows_the_speed_since_the_first_report(monkeypatch):
