@@ -21,7 +21,7 @@ from prefect_tensorflow.evaluation.report.document import (
 _MAX_ROWS = 200
 # A word of letters, digits and harmless punctuation, with underscores only inside, that would not become a link.
 _PLAIN_WORD = re.compile(
-    r"""(?!.*www\.)(?:[^\W_]|(?<=[^\W_])_(?=[^\W_])|(?<=\d):(?=\d)|[.,;%()'"“”·…+-])*:?""", re.IGNORECASE
+    r"""(?!.*www\.)(?:[^\W_]|(?<=[^\W_])_(?=[^\W_])|(?<=\d):(?=\d)|[.,;?%()'"“”·…+-])*:?""", re.IGNORECASE
 )
 # A word, in which a quotation or a list stays whole.
 _PHRASE = re.compile(r"""(?:"[^"]*"|\[[^][]*\]|\S)+""")
