@@ -13,10 +13,9 @@ from prefect_tensorflow.features.statistics import Statistics
 from prefect_tensorflow.preprocessing import frames
 from prefect_tensorflow.serving import versions
 from prefect_tensorflow.serving.candidates import CARD, GRAPH, STATISTICS, ModelCard
+from prefect_tensorflow.serving.cpu_only import start_tensorflow
 from prefect_tensorflow.serving.extras import Extras
-from prefect_tensorflow.serving.predictor import Predictor
 from prefect_tensorflow.serving.reading import InputSettings
-from prefect_tensorflow.serving.scoring import Scorer
 from prefect_tensorflow.serving.versions import Version
 from prefect_tensorflow.spec import Spec, paths
 from prefect_tensorflow.storage.entries import StoredFile
@@ -33,6 +32,11 @@ class LoadedModel:
     def __init__(
         self, card: ModelCard, files: Mapping[str, StoredFile], workspace: Workspace, version: Version | None
     ) -> None:
+        start_tensorflow()
+        # These import TensorFlow, so they come after the choice of how it starts.
+        from prefect_tensorflow.serving.predictor import Predictor
+        from prefect_tensorflow.serving.scoring import Scorer
+
         self.version = version.number if version else None
         """The version's number. None for a folder that was copied out of its root."""
         self.columns = [column.name for column in card.columns]
@@ -40,13 +44,14 @@ class LoadedModel:
         self._settings = InputSettings.of_model(card, version)
         self._positive_label = version.positive_label if version else None
         training = files[STATISTICS].load(workspace, Statistics)
-        self._predictor = Predictor(Scorer(card, files, workspace), training, self._settings, Extras())
+        scorer = Scorer(card, files, workspace, on_cpu=True)
+        self._predictor = Predictor(scorer, training, self._settings, Extras())
 
     def predict(self, data: Any, *, explain: int = 0) -> Any:
         """A prediction or an `error` for each row, with the fields of a file of predictions.
 
         A list of dicts gives a list of dicts, a DataFrame one with the same index, and any other table an Arrow table.
-        `explain` adds so many reasons. Unknown values are logged as warnings, and a column that all rows lack raises.
+        `explain` adds so many reasons. Unusual values are logged as warnings, and a column that all rows lack raises.
         """
         if isinstance(data, Mapping) and not all(map(_is_column, data.values())):
             return self.predict([data], explain=explain)[0]

@@ -5,17 +5,17 @@ import socket
 import threading
 
 import httpx
-import uvicorn
 
 from prefect_tensorflow.serving.http.app import build_app
 from prefect_tensorflow.serving.http.current_model import CurrentModel
+from prefect_tensorflow.serving.http.server import server_for
 from prefect_tensorflow.storage.workspace import Workspace
 
 
 @contextlib.contextmanager
-def client_of(spec, token=None):
+def client_of(spec, token=None, **limits):
     app = build_app(spec.name, CurrentModel(Workspace.of(spec)), token)
-    server = uvicorn.Server(uvicorn.Config(app, log_config=None))
+    server = server_for(app, **limits)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         (thread := threading.Thread(target=server.run, args=[[listener]])).start()
         try:

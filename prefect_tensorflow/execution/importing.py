@@ -1,12 +1,14 @@
-"""Makes large imports quicker."""
+"""Makes large imports quicker and quieter."""
 
 import contextlib
 import gc
 import importlib
+import os
 import sys
 from collections.abc import Iterator
 
 _OPTIONAL = {"keras", "matplotlib", "pandas", "scipy", "sklearn"}
+_STDERR = 2
 
 
 @contextlib.contextmanager
@@ -18,6 +20,23 @@ def quick_imports() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+
+
+@contextlib.contextmanager
+def quiet_tensorflow() -> Iterator[None]:
+    """Discards the process's standard error while TensorFlow is imported, and turns its later log lines off.
+
+    It prints some lines as it loads, whatever `TF_CPP_MIN_LOG_LEVEL` says. Real faults still raise.
+    """
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    original = os.dup(_STDERR)
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), _STDERR)
+        yield
+    finally:
+        os.dup2(original, _STDERR)
+        os.close(original)
 
 
 def import_alone(library: str) -> None:

@@ -10,8 +10,8 @@ from prefect_tensorflow.preprocessing.cells import Cells
 from prefect_tensorflow.preprocessing.sizes import value_sizes
 from prefect_tensorflow.preprocessing.values.timestamps import to_iso
 
-_SCORED_BYTES = 8 << 20
-"""The most raw values that one call of the model takes."""
+_SCORED_BYTES = 2 << 20
+"""The most raw values that one call of the model takes. Splitting a text into tokens takes 100 times its size."""
 
 
 def as_input(cells: Cells, column: Column) -> np.ndarray:

@@ -138,10 +138,10 @@ class Predictor:
             converter = Converter(source, reader, self.card.decimal_marks, {}, opens_paths)
             tables = self.tables(converter, Span(), lambda line: f"row {line - starts[part_of(line)]}", on_batch)
             table, reading_notes = pa.concat_tables(tables), reader.notes
-        scored = [
-            Scored(table[start:stop], found.unknown_rows, [*reading_notes, *found.notes(self.training)])
-            for (start, stop), found in zip(itertools.pairwise(starts.tolist()), unusual, strict=True)
-        ]
+        scored = []
+        for (start, stop), found in zip(itertools.pairwise(starts.tolist()), unusual, strict=True):
+            notes = [*reading_notes, *found.notes(self.training, for_sender=True)]
+            scored.append(Scored(table[start:stop], found.unknown_rows, notes))
         return scored, bool(reading_notes)
 
     def _scored(self, rows: Rows, place: Callable[[int], str]) -> Iterator[pa.Table]:

@@ -1,5 +1,6 @@
 """Scores raw rows with a SavedModel, exactly as a model server would."""
 
+import contextlib
 import posixpath
 import uuid
 from collections.abc import Iterator, Mapping
@@ -22,18 +23,24 @@ _MAX_BATCH_ROWS = 4096
 class Scorer:
     """A loaded SavedModel. Calling it with raw columns, by their names, gives the outputs of a signature."""
 
-    def __init__(self, card: ModelCard, files: Mapping[str, StoredFile], workspace: Workspace) -> None:
+    def __init__(
+        self, card: ModelCard, files: Mapping[str, StoredFile], workspace: Workspace, on_cpu: bool = False
+    ) -> None:
+        """With `on_cpu` it leaves the GPUs alone, also where TensorFlow sees them."""
+        self._on_cpu = on_cpu
         self.card, self.objective, self.files, self._workspace = card, card.objective, files, workspace
         self.batch_rows = max(min(_MAX_BATCH_ROWS, _MAX_BATCH_VALUES // len(self.objective.prediction_fields)), 1)
         """How many rows to score at once. They are few if each has many outputs."""
         self._passed_through = {column.name for column in card.columns} - {column.name for column in card.features}
         named = zip(card.columns, card.input_names.values(), strict=True)
         self._inputs = [(column.name, name, raw_spec(column).dtype) for column, name in named]
-        self.model = _load(files, workspace)
+        with self._device():
+            self.model = _load(files, workspace)
 
     def __call__(self, raw: Mapping[str, Any], signature: str = "serving_default") -> Outputs:
-        inputs = {name: tf.convert_to_tensor(raw[column], dtype) for column, name, dtype in self._inputs}
-        return _arrays(self.model.signatures[signature](**inputs))
+        with self._device():
+            inputs = {name: tf.convert_to_tensor(raw[column], dtype) for column, name, dtype in self._inputs}
+            return _arrays(self.model.signatures[signature](**inputs))
 
     def without_key(self, raw: Mapping[str, Any], signature: str = "serving_default") -> Outputs:
         """The outputs for rows that may lack the model's key, unless a feature is derived from it."""
@@ -60,6 +67,9 @@ class Scorer:
     def on_examples(self, records: Any) -> Outputs:
         """The outputs for serialized `tf.Example`s."""
         return _arrays(self.model.signatures["examples"](examples_bytes=tf.convert_to_tensor(records)))
+
+    def _device(self) -> contextlib.AbstractContextManager[Any]:
+        return tf.device("CPU:0") if self._on_cpu else contextlib.nullcontext()
 
 
 def _load(files: Mapping[str, StoredFile], workspace: Workspace) -> Any:

@@ -40,9 +40,9 @@ class Unusual(Record):
         """For each column, how many rows have a value that the model never saw."""
         return {column: found.rows for column, found in self.unknown.items()}
 
-    def notes(self, training: Statistics) -> list[str]:
-        """A sentence for each finding."""
-        notes = [found.note(column, training[column]) for column, found in self.unknown.items()]
+    def notes(self, training: Statistics, for_sender: bool = False) -> list[str]:
+        """A sentence for each finding. Only notes `for_sender`, who has the rows anyway, quote their rare values."""
+        notes = [found.note(column, training[column], for_sender) for column, found in self.unknown.items()]
         for column, rows in self.out_of_range.items():
             notes.append(
                 f"Column {quoted(column)}: {rows:,} {'row has' if rows == 1 else 'rows have'} a value far outside "

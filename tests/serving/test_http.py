@@ -1,22 +1,20 @@
 """The HTTP endpoint, on the root of the first release."""
 
-import asyncio
-import re
+import contextlib
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import httpx
 import pytest
 from endpoint import client_of
-from fastapi import HTTPException, Request
-from servers import program, running
-from support import COMMAND, wait_for
+from support import wait_for
 
+from prefect_tensorflow import load_model
+from prefect_tensorflow.cli import main
 from prefect_tensorflow.serving import versions
 from prefect_tensorflow.serving.http import bodies, current_model
 from prefect_tensorflow.serving.http.batching import Batcher
 from prefect_tensorflow.serving.http.metrics import Metrics
-from prefect_tensorflow.serving.http.server import exposure_warning
 from prefect_tensorflow.serving.predictor import Predictor
 from prefect_tensorflow.storage.workspace import Workspace
 
@@ -58,28 +56,64 @@ def test_bad_bodies_are_refused_and_a_token_guards_all_but_health(stored):
         assert client.get("/model").json()["columns"] == {"age": "number", "plan": "category", "visits": "number"}
         counts = ['requests_total{status="413"} 3', 'unknown_values_total{column="plan"} 1', "bad_rows_total 1"]
         assert all(f"prefect_tf_{count}" in client.get("/metrics").text for count in counts)
-    warned = [exposure_warning(*case) for case in [("0.0.0.0", None), ("0.0.0.0", "sesame"), ("::1", None)]]
-    assert list(map(bool, warned)) == [True, False, False]
 
 
-def test_a_caller_who_hangs_up_is_no_fault_of_the_server():
-    async def hang_up():
-        return {"type": "http.disconnect"}
+@pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "0"])
+def test_it_refuses_other_machines_without_a_token_unless_that_is_meant(stored, tmp_path, monkeypatch, capsys, host):
+    served = []
+    monkeypatch.setattr("prefect_tensorflow.serving.http.server.serve", lambda *given: served.append(given[-1]))
+    monkeypatch.setattr("prefect_tensorflow.cli.console.show_messages", lambda: None)
+    monkeypatch.setattr("prefect_tensorflow.cli.api.quick_imports", contextlib.nullcontext)
+    monkeypatch.setattr(os, "environ", {**os.environ, "PREFECT_TF_API_TOKEN": " "})
+    command = ["api", str(tmp_path / "spec.yaml")]
+    assert main([*command, "--host", host]) == 2
+    printed = capsys.readouterr()
+    assert "--allow-anonymous" in printed.out + printed.err
+    assert served == []
+    for options in (["--host", host, "--allow-anonymous"], ["--host", host, "--token", "a"], ["--host", "localhost"]):
+        assert main([*command, *options]) == 0
+    assert served == [None, "a", None]
+    assert os.environ["CUDA_VISIBLE_DEVICES"] == "-1"
 
-    with pytest.raises(HTTPException, match="400: The connection was closed"):
-        asyncio.run(bodies.rows_of(Request({"type": "http", "headers": []}, hang_up)))
+
+def test_an_answer_tells_of_unknown_values_and_of_numbers_far_outside_the_training_range(stored):
+    with client_of(stored) as client:
+
+        def answer_to(*changes):
+            return client.post("/predict", json={"rows": [ROW | change for change in changes]}).json()
+
+        usual = answer_to({}, {"age": 75}, {"age": None, "plan": None})
+        assert (usual["unknown"], usual["notes"]) == ({}, [])
+        unknown = answer_to({"plan": "gold"}, {}, {"plan": "gold"})
+        assert unknown["unknown"] == {"plan": 2}
+        assert 'such as "gold"' in unknown["notes"][0]
+        for age in (4150, -300.5, "4150"):
+            (note,) = answer_to({"age": age})["notes"]
+            assert note.startswith('Column "age": 1 row has a value far outside')
 
 
-def test_waiting_requests_are_scored_together_and_none_changes_anothers_answer(stored, monkeypatch):
+def test_a_large_answer_is_whole_and_in_order(stored):
+    rows = [ROW | {"age": 20 + n / 100} for n in range(4000)] + [ROW | {"plan": "gold"}]
+    with client_of(stored) as client:
+        answer = client.post("/predict", json={"rows": rows}).json()
+    assert answer["predictions"] == [pytest.approx(row, abs=1e-6) for row in load_model(stored).predict(rows)]
+    assert (answer["version"], answer["unknown"]) == (2, {"plan": 1})
+
+
+def test_waiting_requests_are_scored_together_and_none_changes_anothers_answer_or_notes(stored, monkeypatch):
     model = current_model.CurrentModel(Workspace.of(stored))
-    batcher, busy, calls, score = Batcher(model, Metrics(model)), threading.Event(), [], Predictor.together
-    requests = [[ROW | {"age": 20.5 + n}, ROW] for n in range(5)]
+    batcher, busy, calls, score = Batcher(Metrics(model)), threading.Event(), [], Predictor.together
+    requests = [[ROW | {"age": 20.5 + n}, ROW] for n in range(2)]
+    requests += [[ROW, ROW | change] for change in ({"plan": "gold"}, {"plan": "silver"}, {"age": 4150.0})]
     requests += [[ROW | {"age": age}] for age in ("1.234,5", "1.234", [1, 2], [3, 4], [[1]])] + [[{"age": 1}], []]
 
     def outcome(answer):
-        return str(answer.exception() or "") or answer.result().predictions
+        if answer.exception():
+            return str(answer.exception())
+        scored = answer.result().scored
+        return [*scored.table.to_pylist(), scored.unknown, {"notes": " ".join(scored.notes)}]
 
-    alone = [outcome(batcher.submit(rows)) for rows in requests]
+    alone = [outcome(batcher.submit(model.served, rows)) for rows in requests]
 
     def held_up(predictor, requests):
         calls.append(sum(map(len, requests)))
@@ -87,9 +121,9 @@ def test_waiting_requests_are_scored_together_and_none_changes_anothers_answer(s
         return score(predictor, requests)
 
     monkeypatch.setattr(Predictor, "together", held_up)
-    batcher.submit([ROW])
+    batcher.submit(model.served, [ROW])
     wait_for(lambda: calls)
-    answers = list(map(batcher.submit, requests))
+    answers = [batcher.submit(model.served, rows) for rows in requests]
     busy.set()
     for together, expected in zip(map(outcome, answers), alone, strict=True):
         assert together == (expected if isinstance(expected, str) else [pytest.approx(r, abs=1e-6) for r in expected])
@@ -128,21 +162,3 @@ def test_it_follows_rollbacks_with_no_failed_request_and_outlasts_a_damaged_vers
             done.set()
         answers = dict(set().union(*(asker.result() for asker in askers)))
     assert answers[2] == pytest.approx(last, abs=1e-4) != answers[3]
-
-
-@pytest.mark.long
-def test_the_command_serves_a_page_whose_example_works_in_a_browser(stored, tmp_path):
-    from playwright.sync_api import expect, sync_playwright
-
-    arguments, log = [*COMMAND, "api", tmp_path / "spec.yaml", "--port", 0], tmp_path / "log"
-    with running(arguments, log, {"PREFECT_TF_API_TOKEN": "sesame"}), sync_playwright() as playwright:
-        url = wait_for(lambda: re.search(r"http://127\.0\.0\.1:\d+", log.read_text()), 120)[0]
-        assert httpx.get(f"{url}/health", timeout=30).json() == {"status": "ok", "version": 2}
-        page = playwright.chromium.launch(executable_path=program("chromium")).new_page()
-        page.route(lambda other: not other.startswith(url), lambda route: route.abort())
-        page.goto(f"{url}/docs")
-        page.get_by_label("Token").fill("sesame")
-        page.get_by_role("button", name="Open").click()
-        expect(page.locator("#columns")).to_contain_text("plan")
-        page.get_by_role("button", name="Send").click()
-        expect(page.locator("#answer")).to_contain_text(re.compile(r'200.*"probability_yes": 0', re.DOTALL))

@@ -1,5 +1,6 @@
 """Checks images by their content, so that none that reaches a record can fail in training."""
 
+import base64
 import io
 import re
 import warnings
@@ -50,6 +51,18 @@ def checked(data: bytes) -> bytes:
         raise ValueError(f"is not an image in any of the formats {', '.join(_FORMATS)}") from None
     except Exception as error:  # Pillow's decoders raise all kinds.
         raise ValueError(f"is a damaged image ({error})") from None
+
+
+def pixels_in_base64(text: str) -> int:
+    """How many pixels an image in base64 has, from its header. It is 0 for a text that is no image."""
+    from PIL import Image
+
+    try:
+        file = io.BytesIO(base64.urlsafe_b64decode(text.rpartition(",")[2] + "=="))
+        with warnings.catch_warnings(action="ignore"), Image.open(file, formats=_FORMATS) as image:
+            return image.width * image.height
+    except Exception:  # Pillow's decoders raise all kinds, and `checked` gives the reason.
+        return 0
 
 
 def from_buffer(data: bytes, height: int, width: int, channels: int | None = None) -> bytes:

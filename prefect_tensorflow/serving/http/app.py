@@ -13,14 +13,14 @@ from fastapi import Depends, FastAPI, HTTPException, Request, Response
 from fastapi.openapi.utils import get_openapi
 from fastapi.responses import HTMLResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from pydantic_core import to_json
 
 from prefect_tensorflow.errors import InvalidInputError
-from prefect_tensorflow.serving.http.batching import Batcher
-from prefect_tensorflow.serving.http.bodies import rows_of
+from prefect_tensorflow.serving.http.answers import response_for
+from prefect_tensorflow.serving.http.bodies import receive
 from prefect_tensorflow.serving.http.current_model import CurrentModel
-from prefect_tensorflow.serving.http.description import predict_operation
+from prefect_tensorflow.serving.http.lanes import Lanes
 from prefect_tensorflow.serving.http.metrics import Metrics
+from prefect_tensorflow.serving.http.transfers import Transfers
 
 _PAGE_POLICY = "default-src 'none'; connect-src 'self'; script-src 'unsafe-inline'; style-src 'unsafe-inline'"
 
@@ -28,7 +28,7 @@ _PAGE_POLICY = "default-src 'none'; connect-src 'self'; script-src 'unsafe-inlin
 def build_app(name: str, model: CurrentModel, token: str | None) -> FastAPI:
     """The application that serves a model. With a token, all that tells anything of the model asks for it."""
     metrics = Metrics(model)
-    batcher = Batcher(model, metrics)
+    lanes, transfers = Lanes(model, metrics), Transfers()
 
     @contextlib.asynccontextmanager
     async def following(_: FastAPI) -> AsyncIterator[None]:
@@ -38,8 +38,10 @@ def build_app(name: str, model: CurrentModel, token: str | None) -> FastAPI:
 
     async def authorise(request: Request) -> None:
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer" or not hmac.compare_digest(given.encode("latin-1"), str(token).encode()):
+        if scheme.lower() != "bearer":
             raise HTTPException(401, "Send the header Authorization: Bearer TOKEN.", {"WWW-Authenticate": "Bearer"})
+        if not hmac.compare_digest(given.encode("latin-1"), str(token).encode()):
+            raise HTTPException(401, "The token is wrong.", {"WWW-Authenticate": 'Bearer error="invalid_token"'})
 
     # FastAPI's own pages load their scripts from the internet, and its schema would not follow the version.
     app = FastAPI(openapi_url=None, lifespan=following)
@@ -50,39 +52,30 @@ def build_app(name: str, model: CurrentModel, token: str | None) -> FastAPI:
         """A prediction or an error for each row, in order."""
         started, status = time.perf_counter(), 500
         try:
-            answer = await asyncio.wrap_future(batcher.submit(await rows_of(request)))
+            with transfers.open() as transfer:
+                answer = await lanes.answer(request, await receive(request, transfers, transfer))
             status = 200
-            return Response(to_json(answer._asdict(), inf_nan_mode="null"), media_type="application/json")
+            return response_for(answer, transfers)
         except HTTPException as refusal:
             status = refusal.status_code
             raise
         except InvalidInputError as error:
             raise HTTPException(status := 400, str(error)) from None
+        except asyncio.CancelledError:  # Only the deadline of a shutdown does this.
+            raise HTTPException(status := 503, "The server is stopping. Send the request again.") from None
         finally:
             metrics.requests.labels(status).inc()
             metrics.seconds.observe(time.perf_counter() - started)
 
     @app.get("/health")
     async def health() -> dict[str, Any]:
-        """The version that is served. The status is `stale` while the current one does not load."""
+        """The version that is served. The status is "stale" while the current one does not load."""
         return {"status": "stale" if model.problem else "ok", "version": model.served.version.number}
 
     @app.get("/model", dependencies=guard)
     async def card() -> dict[str, Any]:
         """What the model takes and gives, and how it scored when it was published."""
-        version, predictor = model.served
-        return {
-            "name": name,
-            "version": version.number,
-            "published": version.published,
-            "task": version.card.task,
-            "targets": [target.name for target in version.card.objective.targets],
-            "columns": {column.name: column.type for column in version.card.columns},
-            "fields": predictor.schema.names,
-            "classes": version.card.classes,
-            "thresholds": version.card.thresholds,
-            "metrics": version.metrics,
-        }
+        return {"name": name, **model.served.description.card()}
 
     @app.get("/metrics", dependencies=guard)
     async def prometheus() -> Response:
@@ -91,9 +84,9 @@ def build_app(name: str, model: CurrentModel, token: str | None) -> FastAPI:
 
     @app.get("/openapi.json", dependencies=guard, include_in_schema=False)
     async def openapi() -> dict[str, Any]:
-        version, predictor = model.served
-        schema = get_openapi(title=name, version=str(version.number), routes=app.routes)
-        schema["paths"]["/predict"]["post"] |= predict_operation(predictor)
+        served = model.served
+        schema = get_openapi(title=name, version=str(served.version.number), routes=app.routes)
+        schema["paths"]["/predict"]["post"] |= served.description.predict_operation()
         if token:
             schema["components"] = {"securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}}
             schema["security"] = [{"token": []}]

@@ -10,9 +10,10 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from prefect_tensorflow.features.schema import Column
-from prefect_tensorflow.serving.http.current_model import CurrentModel, Served
+from prefect_tensorflow.serving.http.current_model import Served
 from prefect_tensorflow.serving.http.metrics import Metrics
 from prefect_tensorflow.serving.plain_rows import MOST_ROWS
+from prefect_tensorflow.serving.predictor import Scored
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
@@ -21,13 +22,12 @@ class Answer(NamedTuple):
     """A request's predictions, and the version that made them."""
 
     version: int
-    predictions: list[dict[str, Any]]
-    unknown: dict[str, int]
-    notes: list[str]
+    scored: Scored
 
 
 @dataclass
 class _Request:
+    served: Served
     rows: list[Any]
     answer: Future[Answer] = field(default_factory=Future)
 
@@ -35,31 +35,36 @@ class _Request:
 class Batcher:
     """One thread that scores all that has arrived while it was busy. A lone request waits for nothing."""
 
-    def __init__(self, model: CurrentModel, metrics: Metrics) -> None:
-        self._model, self._metrics = model, metrics
+    def __init__(self, metrics: Metrics) -> None:
+        self._metrics = metrics
         self._waiting: queue.SimpleQueue[_Request] = queue.SimpleQueue()
         threading.Thread(target=self._work, name="scoring", daemon=True).start()
 
-    def submit(self, rows: list[Any]) -> Future[Answer]:
-        self._waiting.put(request := _Request(rows))
+    def submit(self, served: Served, rows: list[Any]) -> Future[Answer]:
+        self._waiting.put(request := _Request(served, rows))
         return request.answer
 
     def _work(self) -> None:
         while True:
-            requests = [self._waiting.get()]
-            while not self._waiting.empty() and sum(len(request.rows) for request in requests) < MOST_ROWS:
-                requests.append(self._waiting.get())
-            self._answer([request for request in requests if request.answer.set_running_or_notify_cancel()])
+            self._answer(self._next_requests())
+
+    def _next_requests(self) -> list[_Request]:
+        """Waits for a request, and returns it with those that have come meanwhile."""
+        requests = [self._waiting.get()]
+        while not self._waiting.empty() and sum(len(request.rows) for request in requests) < MOST_ROWS:
+            requests.append(self._waiting.get())
+        return [request for request in requests if request.answer.set_running_or_notify_cancel()]
 
     def _answer(self, requests: list[_Request]) -> None:
-        served, groups = self._model.served, defaultdict(list)
+        groups = defaultdict(list)
         for request in requests:
-            form = len(requests) > 1 and _form_of(request.rows, served.predictor.columns)
-            groups[form or id(request)].append(request)
+            form = len(requests) > 1 and _form_of(request.rows, request.served.predictor.columns)
+            groups[request.served.version.number, form or id(request)].append(request)
         for group in groups.values():
-            self._score(served, group)
+            self._score(group)
 
-    def _score(self, served: Served, group: list[_Request]) -> None:
+    def _score(self, group: list[_Request]) -> None:
+        served = group[0].served
         try:
             parts = served.predictor.together([request.rows for request in group])
         except Exception as error:
@@ -67,11 +72,11 @@ class Batcher:
                 group[0].answer.set_exception(error)
                 return
             for request in group:  # The fault of one request must not fail another.
-                self._score(served, [request])
+                self._score([request])
             return
         self._metrics.count(parts)
         for request, part in zip(group, parts, strict=True):
-            request.answer.set_result(Answer(served.version.number, part.table.to_pylist(), part.unknown, part.notes))
+            request.answer.set_result(Answer(served.version.number, part))
 
 
 def _form_of(rows: list[Any], columns: list[Column]) -> Hashable:

@@ -1,45 +1,150 @@
 """Reads the body of a request, and refuses one that is past a limit before any row is scored."""
 
+import functools
 import json
-from typing import Any
+import unicodedata
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
+import numpy as np
 from fastapi import HTTPException, Request
-from starlette.requests import ClientDisconnect
 
-from prefect_tensorflow.preprocessing.readers.base import MAX_NESTING
+from prefect_tensorflow.errors import quoted
+from prefect_tensorflow.preprocessing.readers.base import MAX_COLUMNS, MAX_NESTING
+from prefect_tensorflow.preprocessing.sizes import utf8_size
+from prefect_tensorflow.preprocessing.values.images import MAX_PIXELS, pixels_in_base64
+from prefect_tensorflow.serving.http.outline import Outline
+from prefect_tensorflow.serving.http.transfers import Transfer, Transfers
+from prefect_tensorflow.serving.predictor import Predictor
 
 MAX_BYTES = 16 << 20
+MAX_VALUE_BYTES = 1 << 20
+"""The largest text, list or object that a column may hold. An image is bounded by the body, and by its pixels."""
+MAX_ITEMS = 2_000_000
+"""The most items in all the lists and objects that the model takes. Each becomes an object of Python."""
 MAX_ROWS = 10_000
+MAX_ANSWER_VALUES = 10_000_000
+"""The most rows times fields in one answer. A model with very many classes takes fewer rows."""
+
 _FORM = 'Send {"rows": [{"column": value, ...}, ...]}.'
+# The depths of the parts of {"rows": [{"column": [...]}]}.
+_BODY, _ROWS, _ROW, _CELL = 1, 2, 3, 4
 
 
-async def rows_of(request: Request) -> list[Any]:
-    """The rows in a request's body. Raises `HTTPException` with what is wrong."""
-    too_large = HTTPException(413, f"The body is larger than the limit of {MAX_BYTES >> 20} MB. Send fewer rows.")
-    too_deep = HTTPException(400, f"A row is nested deeper than the limit of {MAX_NESTING} levels. Flatten it.")
+class Body(NamedTuple):
+    """The rows of a request, with only the columns that the model takes."""
+
+    rows: list[Any]
+    pixels: int
+    """Of all its images."""
+
+
+async def receive(request: Request, transfers: Transfers, transfer: Transfer) -> bytearray:
+    """The bytes of a request's body. Raises `HTTPException` if it is too large, too slow or cut off."""
+    problem = f"The body is larger than the limit of {MAX_BYTES >> 20} MB. Send fewer rows."
     if int(request.headers.get("content-length", 0)) > MAX_BYTES:
-        raise too_large
-    body = bytearray()
+        raise HTTPException(413, problem)
+    content = bytearray()
     try:
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > MAX_BYTES:
-                raise too_large
-    except ClientDisconnect:
-        raise HTTPException(400, "The connection was closed before the body's end.") from None
-    try:
-        content = json.loads(body, object_pairs_hook=_without_repeated_keys)
-    except RecursionError:
-        raise too_deep from None
-    except ValueError as error:
-        raise HTTPException(400, f"The body is not JSON ({error}). {_FORM}") from None
-    if not isinstance(content, dict) or content.keys() != {"rows"} or not isinstance(rows := content["rows"], list):
-        raise HTTPException(400, f"The body must hold a list of rows, and nothing else. {_FORM}")
-    if len(rows) > MAX_ROWS:
-        raise HTTPException(413, f"{len(rows):,} rows exceed the limit of {MAX_ROWS:,}. Send them in several requests.")
-    if _is_too_deep(rows):
-        raise too_deep
-    return rows
+        while True:
+            message = await transfer.wait_for(request.receive())
+            if message["type"] == "http.disconnect":
+                raise HTTPException(400, "The connection was closed before the body's end.")
+            content += message.get("body", b"")
+            if len(content) > MAX_BYTES:
+                raise HTTPException(413, problem)
+            transfers.hold(transfer, len(content))
+            if not message.get("more_body"):
+                return content
+    except HTTPException:
+        content.clear()  # The traceback would keep it until the next garbage collection.
+        raise
+
+
+class BodyParser:
+    """Turns bodies into rows for one model."""
+
+    def __init__(self, predictor: Predictor) -> None:
+        columns = predictor.card.columns
+        self.max_rows = min(MAX_ROWS, MAX_ANSWER_VALUES // len(predictor.schema))
+        self._used = {key for column in columns for name in (column.name, *column.size_columns) for key in _keys(name)}
+        self._images = {key for name in predictor.card.image_columns for key in _keys(name)}
+
+    def __call__(self, content: bytearray) -> Body:
+        """Raises `HTTPException` with what is wrong. The unused lists and objects in `content` are blanked out."""
+        try:
+            outline = Outline(content)
+            self._check_counts(outline)
+            self._blank_unused(outline, content)
+            del outline
+            parsed = json.loads(content.decode("utf-8-sig"), object_pairs_hook=_without_repeated_keys)
+        except ValueError as error:
+            raise HTTPException(400, f"The body is not JSON ({error}). {_FORM}") from None
+        if not isinstance(parsed, dict) or not isinstance(rows := parsed.get("rows"), list):
+            raise _wrong_form()
+        return self._used_part(rows)
+
+    def _check_counts(self, outline: Outline) -> None:
+        if outline.depth > _ROWS + MAX_NESTING:
+            raise HTTPException(400, f"A row is nested deeper than the limit of {MAX_NESTING} levels. Flatten it.")
+        if len(outline.commas(_BODY)):
+            raise _wrong_form()
+        between_rows = outline.commas(_ROWS)
+        if (rows := len(between_rows) + 1) > self.max_rows:
+            advice = "Send them in several requests."
+            raise HTTPException(413, f"{rows:,} rows exceed the limit of {self.max_rows:,}. {advice}")
+        between_cells = outline.commas(_ROW)
+        commas_by_row = np.diff(np.searchsorted(between_cells, between_rows), prepend=0, append=len(between_cells))
+        if commas_by_row.max() >= MAX_COLUMNS:
+            raise HTTPException(413, f"A row has more than the limit of {MAX_COLUMNS:,} columns. Leave some out.")
+
+    def _blank_unused(self, outline: Outline, content: bytearray) -> None:
+        """Puts a 0 in place of each list or object that the model does not take. Spaces keep all else in its place."""
+        items = 0
+        for key, value in outline.members(_CELL):
+            name, size = json.loads(content[key].decode()) if key else "", value.stop - value.start
+            if _folded(name) not in self._used:
+                content[value] = b"0".ljust(size)
+            elif size > MAX_VALUE_BYTES:
+                raise _too_large(name)
+            elif (items := items + outline.items_in(value)) > MAX_ITEMS:
+                raise HTTPException(413, f"The lists have more than the limit of {MAX_ITEMS:,} items. Send fewer rows.")
+
+    def _used_part(self, rows: list[Any]) -> Body:
+        fold, pixels = functools.lru_cache(MAX_COLUMNS)(_folded), 0
+        for index, row in enumerate(rows):
+            if not isinstance(row, dict):
+                rows[index] = str(row)[:100]  # It is only quoted in that row's error.
+                continue
+            rows[index] = used = {name: value for name, value in row.items() if fold(name) in self._used}
+            for name, value in used.items():
+                if fold(name) in self._images:
+                    pixels += sum(map(pixels_in_base64, _texts_in(value)))
+                elif isinstance(value, str) and utf8_size(value) > MAX_VALUE_BYTES:
+                    raise _too_large(name)
+        if pixels > MAX_PIXELS:
+            advice = "Send fewer or smaller ones."
+            raise HTTPException(413, f"The images have more than the limit of {MAX_PIXELS:,} pixels. {advice}")
+        return Body(rows, pixels)
+
+
+def _keys(column: str) -> list[str]:
+    """The folded keys of a row under which a column can come: `address.city` also comes within `address`."""
+    parts = column.split(".")
+    return [_folded(".".join(parts[:count])) for count in range(1, len(parts) + 1)]
+
+
+def _folded(name: str) -> str:
+    """The name without what the readers overlook in matching columns: its letter case and its spaces."""
+    return "".join(unicodedata.normalize("NFC", name).casefold().split())
+
+
+def _texts_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts_in(item)
 
 
 def _without_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -48,9 +153,10 @@ def _without_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return record
 
 
-def _is_too_deep(values: list[Any]) -> bool:
-    for _ in range(MAX_NESTING + 1):
-        if not (nested := [value for value in values if isinstance(value, dict | list)]):
-            return False
-        values = [item for value in nested for item in (value.values() if isinstance(value, dict) else value)]
-    return True
+def _wrong_form() -> HTTPException:
+    return HTTPException(400, f"The body must hold a list of rows, and nothing else. {_FORM}")
+
+
+def _too_large(column: str) -> HTTPException:
+    problem = f"A value in column {quoted(column)} is larger than the limit of {MAX_VALUE_BYTES >> 20} MB."
+    return HTTPException(413, f"{problem} Shorten it, or score it from a file.")

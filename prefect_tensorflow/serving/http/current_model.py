@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from prefect_tensorflow.serving import versions
 from prefect_tensorflow.serving.extras import Extras
-from prefect_tensorflow.serving.http.description import example_row
+from prefect_tensorflow.serving.http.bodies import BodyParser
+from prefect_tensorflow.serving.http.description import Description
 from prefect_tensorflow.serving.predictor import Predictor
 from prefect_tensorflow.serving.reading import InputSettings
 from prefect_tensorflow.serving.versions import Version
@@ -25,6 +26,8 @@ class Served(NamedTuple):
 
     version: Version
     predictor: Predictor
+    parse: BodyParser
+    description: Description
 
 
 class CurrentModel:
@@ -63,7 +66,8 @@ class CurrentModel:
 
     def _load(self, version: Version) -> Served:
         predictor = Predictor.of(version, self._workspace, InputSettings.of_model(version.card, version), Extras())
+        description = Description(version, predictor)
         # A first call takes long, and shows whether the model runs at all.
-        predictor.in_memory([example_row(predictor)], opens_paths=False)
+        predictor.in_memory([description.example_row()], opens_paths=False)
         log.info("Serving version %d.", version.number)
-        return Served(version, predictor)
+        return Served(version, predictor, BodyParser(predictor), description)
