@@ -19,6 +19,7 @@ from prefect_tensorflow.evaluation.report.document import (
 )
 
 _MAX_ROWS = 200
+_MAX_COLUMNS = 4
 # A word of letters, digits and harmless punctuation, with underscores only inside, that would not become a link.
 _PLAIN_WORD = re.compile(
     r"""(?!.*www\.)(?:[^\W_]|(?<=[^\W_])_(?=[^\W_])|(?<=\d):(?=\d)|[.,;?%()'"“”·…+-])*:?""", re.IGNORECASE
@@ -68,7 +69,7 @@ def of_blocks(blocks: Iterable[Block]) -> str:
 def _paragraphs(block: Block) -> Iterator[str]:
     match block:
         case Table():
-            yield table(block.header, ([_in_words(cell) for cell in row] for row in block.rows))
+            yield from _narrow_tables(block)
         case Figures():
             for figure in block.figures:
                 yield f"**{as_text(figure.caption)}**"
@@ -85,10 +86,20 @@ def _paragraphs(block: Block) -> Iterator[str]:
             yield as_text(block.text)
 
 
+def _narrow_tables(wide: Table) -> Iterator[str]:
+    """The table in parts that each repeat its first column, since Prefect's UI cuts off what is too wide."""
+    lines = [wide.header, *([_in_words(cell) for cell in row] for row in wide.rows)]
+    for start in range(1, max(len(wide.header), 2), _MAX_COLUMNS - 1):
+        header, *rows = ([line[0], *line[start : start + _MAX_COLUMNS - 1]] for line in lines)
+        yield table(header, rows)
+
+
 def _in_words(cell: Cell) -> str:
     return f"{cell.text} ({cell.detail})" if cell.detail else cell.text
 
 
 def _as_code(text: str) -> str:
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence} {text.replace('|', '¦')} {fence}"
+    """A code span. The punctuation of the sentence around it stays outside, so that the span can be copied."""
+    code = text[:-1] if len(text) > 1 and text[-1] in ",.;?" and text[-2] != " " else text
+    fence = "`" * (1 + max(map(len, re.findall("`+", code)), default=0))
+    return f"{fence} {code.replace('|', '¦')} {fence}{text[len(code) :]}"

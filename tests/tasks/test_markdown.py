@@ -33,3 +33,12 @@ def test_a_quotation_or_a_list_is_one_code_span():
 def test_only_embedded_images_are_passed_on():
     with pytest.raises(ValidationError):
         Figure(caption="", image="http://127.0.0.1/a.png")
+
+
+def test_a_code_span_leaves_out_the_punctuation_after_it():
+    assert as_text('Set ["age"]. Or /d/a.csv, then') == 'Set ` ["age"] `. Or ` /d/a.csv `, then'
+
+
+def test_a_wide_table_is_shown_in_parts_that_lose_no_column():
+    section = Section(title="Files", blocks=[Table.of("abcde", ["12345"])])
+    assert of_section(section).split("\n\n")[1:] == [table("abcd", ["1234"]), table("ae", ["15"])]
