@@ -29,7 +29,7 @@ _NEXT_STEPS = {
 }
 _NEXT_STEPS_AFTER_EVALUATION = {
     "passed": "There is nothing to do. The report has the slices, and the columns that drifted.",
-    "rejected": "Nothing was changed. To replace a current version, train on newer data or roll back.",
+    "rejected": "To replace the current version, train on newer data or roll back. An evaluation changes nothing.",
 }
 RUN_AGAIN = "Run it again. Work that was finished is reused, and a training goes on from its last checkpoint."
 """The next step after a run that was cancelled or has crashed."""
@@ -90,16 +90,18 @@ def of_evaluation(result: EvaluationResult) -> Overview:
     return Overview(headline, result.reason, result.notes, facts, _NEXT_STEPS_AFTER_EVALUATION[result.status])
 
 
-def of_error(error: Exception) -> Overview:
-    """The overview of a run that an error has ended before it had a result."""
+def of_error(error: Exception, inputs: list[str]) -> Overview:
+    """The overview of a run that an error has ended before it had a result. `inputs` are the paths it was given."""
+    facts = {"Input": _first_of(inputs)}
     if isinstance(error, InvalidInputError):
-        return Overview("The input is not valid.", str(error), next_step=_NEXT_STEPS["invalid"])
+        return Overview("The input is not valid.", str(error), facts=facts, next_step=_NEXT_STEPS["invalid"])
     reason = str(error) if isinstance(error, PrefectTensorFlowError) else f"{type(error).__name__}: {error}"
-    return Overview("Failed.", reason, next_step="Remove the cause and run again.")
+    return Overview("Failed.", reason, facts=facts, next_step="Remove the cause and run again.")
 
 
-def of_cancellation() -> Overview:
-    return Overview("Cancelled.", "The run was told to stop before its end.", next_step=RUN_AGAIN)
+def of_cancellation(inputs: list[str]) -> Overview:
+    reason = "The run was told to stop before its end."
+    return Overview("Cancelled.", reason, facts={"Input": _first_of(inputs)}, next_step=RUN_AGAIN)
 
 
 def metric_lines(metrics: dict[str, float | None], labels: dict[str, str]) -> list[str]:

@@ -7,6 +7,7 @@ from prefect.client.schemas.objects import FlowRun, State
 from prefect.events import emit_event
 from prefect.events.actions import ChangeFlowRunState
 from prefect.events.schemas.automations import AutomationCore, EventTrigger
+from prefect.logging.loggers import flow_run_logger
 
 from prefect_tensorflow.steps.overview import RUN_AGAIN
 from prefect_tensorflow.tasks import outbox
@@ -62,3 +63,8 @@ def note_end_of_run(flow: object, flow_run: FlowRun, state: State) -> None:
                 {"prefect.resource.id": f"prefect.flow-run.{flow_run.id}", "prefect.resource.name": flow_run.name},
                 related=[{"prefect.resource.id": f"prefect.tag.{TAG}", "prefect.resource.role": "tag"}],
             )
+
+
+def advise_after_crash(flow: Any, flow_run: FlowRun, state: State) -> None:
+    """A state hook that logs the cause and the next step. If the run's process was killed, its runner calls it."""
+    flow_run_logger(flow_run, flow).error("%s Next: %s", state.message, RUN_AGAIN)

@@ -59,7 +59,7 @@ def conclude(name: str, run: Run | None, error: PrefectTensorFlowError | None) -
     message = run_page.state_message(overview.of_training(result))
     if error and result.status in ("failed", "invalid"):
         error.result = result
-        return Failed(message=message, data=error)
+        return _failure("Failed", message, error)
     return _final_state(result, message, error if result.status == "rejected" else None)
 
 
@@ -96,17 +96,15 @@ def conclude_evaluation(spec: Spec, result: EvaluationResult) -> Any:
     return _final_state(result, message, RejectedError(message) if result.status == "rejected" else None)
 
 
-def conclude_with_error(name: str, title: str, error: PrefectTensorFlowError) -> Any:
+def conclude_with_error(name: str, title: str, summary: Overview, error: PrefectTensorFlowError) -> Any:
     """Tells Prefect why a run has no result, and returns the flow's final state, from which callers get the error."""
-    summary = overview.of_error(error)
     run_page.show(name, title, summary)
     announce(error)
-    return Failed(message=run_page.state_message(summary), data=error)
+    return _failure("Failed", run_page.state_message(summary), error)
 
 
-def conclude_cancellation(name: str, title: str, signal: BaseException) -> Any:
+def conclude_cancellation(name: str, title: str, summary: Overview, signal: BaseException) -> Any:
     """Tells Prefect how to go on after a cancelled run, and passes the signal on."""
-    summary = overview.of_cancellation()
     get_run_logger().warning("%s", run_page.state_message(summary))
     show_page(name, title, summary)
     if isinstance(signal, KeyboardInterrupt) and _listener.get():
@@ -124,8 +122,14 @@ def show_page(name: str, title: str, summary: Overview) -> None:
 def _final_state(result: RunResult | EvaluationResult, message: str, rejection: Exception | None) -> Any:
     """A deployment's rejected run fails, so that it is red in the UI. A caller in Python gets a result instead."""
     if rejection and _is_deployed():
-        return Failed(name="Rejected", message=message, data=rejection)
+        return _failure("Rejected", message, rejection)
     return Completed(name=result.status.capitalize(), message=message, data=result)
+
+
+def _failure(name: str, message: str, error: Exception) -> Any:
+    """A failed state. Its message is also logged as an error, since the log is what a run's page shows first."""
+    get_run_logger().error("%s", message)
+    return Failed(name=name, message=message, data=error)
 
 
 def _is_deployed() -> bool:

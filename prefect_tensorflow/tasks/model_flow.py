@@ -4,20 +4,20 @@ import functools
 import inspect
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 from prefect import Flow
-from prefect.client.schemas.objects import FlowRun, State
 from prefect.context import FlowRunContext
 from prefect.exceptions import ParameterTypeError
-from prefect.logging.loggers import flow_run_logger
 from prefect.runtime import flow_run
 
 from prefect_tensorflow.errors import InvalidSpecError, PrefectTensorFlowError
 from prefect_tensorflow.spec import Spec
+from prefect_tensorflow.spec.paths import shown
 from prefect_tensorflow.steps import overview
 from prefect_tensorflow.tasks import cancellation, ending
-from prefect_tensorflow.tasks.crash_detection import note_end_of_run
+from prefect_tensorflow.tasks.crash_detection import advise_after_crash, note_end_of_run
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -30,16 +30,16 @@ def model_flow(name: str, title: str, kind: type[Flow[Any, Any]] = Flow) -> Call
         @functools.wraps(function)
         def run(*arguments: P.args, **options: P.kwargs) -> Any:
             given = inspect.signature(function).bind(*arguments, **options).arguments
-            model = _model_name(given["spec"])
+            model, inputs = _model_name(given["spec"]), _paths_in(given.get("input"))
             try:
                 with cancellation.watching():
                     return function(**_validated(flow, given))  # type: ignore[call-arg]
             except PrefectTensorFlowError as error:
-                return ending.conclude_with_error(model, title, error)
+                return ending.conclude_with_error(model, title, overview.of_error(error, inputs), error)
             except cancellation.SIGNALS as signal:
-                return ending.conclude_cancellation(model, title, signal)
+                return ending.conclude_cancellation(model, title, overview.of_cancellation(inputs), signal)
             except Exception as error:
-                ending.show_page(model, title, overview.of_error(error))
+                ending.show_page(model, title, overview.of_error(error, inputs))
                 raise
 
         flow = kind(
@@ -67,15 +67,16 @@ def flow_run_name() -> str:
     return f"{_model_name(flow_run.parameters.get('spec'))} {datetime.now(UTC):%Y-%m-%d %H:%M:%S}"
 
 
-def advise_after_crash(flow: Flow[Any, Any], flow_run: FlowRun, state: State) -> None:
-    """A state hook. If the run's process was killed, the process that started it calls this."""
-    flow_run_logger(flow_run, flow).warning("Next: %s", overview.RUN_AGAIN)
-
-
 def _model_name(spec: object) -> str:
     """The name in a spec that has not been checked yet."""
     name = spec.get("name") if isinstance(spec, Mapping) else getattr(spec, "name", None)
     return str(name or "model")
+
+
+def _paths_in(given: object) -> list[str]:
+    """The paths in an `input` that has not been checked yet. A table has none."""
+    paths = given if isinstance(given, list) else [given]
+    return [shown(str(path)) for path in paths if isinstance(path, str | Path)]
 
 
 def _validated(flow: Flow[Any, Any], parameters: dict[str, Any]) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from prefect.artifacts import create_markdown_artifact
 
+from prefect_tensorflow.errors import printable
 from prefect_tensorflow.evaluation.report.files import read_beside
 from prefect_tensorflow.steps.overview import Overview
 from prefect_tensorflow.storage.locations import Location
@@ -13,6 +14,8 @@ from prefect_tensorflow.tasks.artifacts import key_of
 from prefect_tensorflow.tasks.markdown import as_text, of_report, of_section
 
 _MAX_MESSAGE_LENGTH = 1500
+_PATHS = ("Input", "Output", "Bad rows", "Model", "Report")
+"""The labels of the facts that are paths."""
 
 
 def show(name: str, title: str, overview: Overview, report: Location | None = None) -> None:
@@ -21,7 +24,7 @@ def show(name: str, title: str, overview: Overview, report: Location | None = No
 
 
 def state_message(overview: Overview) -> str:
-    """The overview in one paragraph, for the top of a run's page and for lists of runs."""
+    """The overview in one paragraph, for the details of a run and for the last line of its log."""
     story = " ".join([overview.headline, *overview.warnings, overview.reason]).strip()
     parts = [story if len(story) <= _MAX_MESSAGE_LENGTH else f"{story[:_MAX_MESSAGE_LENGTH]}…"]
     parts += [f"Next: {overview.next_step}"] if overview.next_step else []
@@ -60,12 +63,15 @@ def _opening(overview: Overview) -> Iterator[str]:
     if overview.next_step:
         yield f"**Next:** {overview.next_step}"  # Ours, with code spans that are meant.
     if "--set" in overview.reason:
-        yield "In a custom run's form, what follows `--set` goes under **overrides**."
+        yield "In a custom run's form, what follows `--set` goes under **overrides**, without the quotes around it."
 
 
 def _facts(overview: Overview) -> Iterator[str]:
     for label, lines in overview.facts.items():
-        if len(lines) == 1:
+        if label in _PATHS and lines:
+            # As a block of code, which scrolls. Within a line, a long path would run over the edge of the page.
+            yield "\n".join([f"**{label}:**\n", *(f"    {printable(line)}" for line in lines)])
+        elif len(lines) == 1:
             yield f"**{label}:** {as_text(lines[0])}"
         elif lines:
             yield "\n".join([f"**{label}:**\n", *(f"- {as_text(line)}" for line in lines)])

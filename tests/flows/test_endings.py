@@ -47,6 +47,7 @@ def test_a_mistyped_gate_is_named_on_the_runs_page(server, flow, parameters):
         assert "evaluate.gates[0].mni" in text
         assert '"min"?' in text
         assert "Next:" in text
+        assert all(path in text for path in parameters[:1])
 
 
 def test_a_mistake_beside_the_spec_is_named_on_the_runs_page(server):

@@ -67,15 +67,17 @@ def test_each_familys_form_submits_its_spec_unedited(prefect_server, folder):
 
 
 def test_a_form_takes_an_edit_and_keeps_the_other_values(prefect_server, folder):
-    path = spec_file(folder, name="edited", evaluate__gates=[{"metric": "auc", "min": 0.6}], **FAMILIES["dnn"])
+    untuned = FAMILIES["dnn"] | {"tune": {}}
+    path = spec_file(folder, name="edited", evaluate__gates=[{"metric": "auc", "min": 0.6}], **untuned)
     with temporary_settings({PREFECT_API_URL: prefect_server.env["PREFECT_API_URL"]}):
         deployment = {"id": deployments_of(Spec.load(path), None)[0].apply()}
     with chromium() as page:
         ui = Ui(page, prefect_server)
         ui.open_form(deployment)
-        field = page.locator(".p-label", has=page.get_by_text("Min (Optional)", exact=True)).last
-        field.get_by_role("spinbutton").fill("1")
-        assert Spec.parse(ui.submit()["parameters"]["spec"]) == Spec.load(path, ["evaluate.gates.0.min=1"])
+        page.locator("input[value='0.6']").fill("1")
+        page.get_by_role("tab", name="trees", exact=True).click()
+        edited = Spec.load(path, ["evaluate.gates.0.min=1", "model=trees"])
+        assert Spec.parse(ui.submit()["parameters"]["spec"]) == edited
 
 
 @pytest.mark.parametrize("store", ["disk", "s3"])
