@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prefect_tensorflow.errors import InvalidDataError, printable
+from prefect_tensorflow.errors import InvalidDataError
 from prefect_tensorflow.sql import database, subset
 from prefect_tensorflow.sql.expressions import Expression, SqlType
 
@@ -29,10 +29,11 @@ def evaluate(expression: Expression, table: pa.Table) -> pa.Array:
     batch = pa.table(columns or {"row": np.zeros(table.num_rows, bool)})
     try:
         result = database.query(f"SELECT {term.sql} FROM batch", batch=batch)
-    except database.DatabaseError as error:
-        problem = printable(str(error))[:300]
+    except database.DatabaseError:
+        # DuckDB's own message quotes the row's value, which must not reach a log.
+        problem = "fails on a row, since one of its functions cannot take the value there"
         advice = "Correct it, or put the failing part in try(...), which gives null for such a row."
-        raise InvalidDataError(f"{expression.place} fails on a row: {problem}. {advice}") from None
+        raise InvalidDataError(f"{expression.place} {problem}. {advice}") from None
     return _storable(result.column(0), expression.result_type(types))
 
 

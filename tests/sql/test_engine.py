@@ -60,8 +60,9 @@ def test_the_values_are_those_that_the_manual_describes(text, expected):
 
 
 def test_a_function_outside_the_subset_that_fails_on_a_row_says_so():
-    with pytest.raises(InvalidDataError, match=r'data.where fails on a row: .*"UA".* try\(...\)'):
+    with pytest.raises(InvalidDataError, match=r"data.where fails on a row, .* try\(...\)") as error:
         values("strptime(s, '%d')")
+    assert "UA" not in str(error.value)
 
 
 @pytest.mark.slow
