@@ -12,9 +12,9 @@ REVISIONS = {
     "step preprocess": 1,
     "step validate": 2,
     "step train": 1,
-    "step evaluate": 2,
+    "step evaluate": 3,
     # In no fingerprint. Data that a published model knows needs no new verdict, and a root keeps its split's columns.
-    "data checks": 2,
+    "data checks": 3,
     "split columns": 2,
     # By format.
     "reader csv": 2,
@@ -73,7 +73,7 @@ REVISIONS = {
     "postprocessing": 1,
     # How a search proposes and prunes trials. A default space needs no revision, as it is in the fingerprint.
     "tuning": 1,
-    # The exported model, apart from its weights. A published one stays as it is, unless its export is forced.
+    # The exported model, apart from its weights.
     "signatures": 2,
 }
 

@@ -88,7 +88,8 @@ def settings_with(**settings):
         *parents, key = path.split("__")
         place = nested
         for parent in parents:
-            place = place.setdefault(parent, {})
+            place[parent] = dict(place.get(parent, {}))  # A copy, since the caller may share it between specs.
+            place = place[parent]
         place[key] = value
     return nested
 

@@ -1,23 +1,48 @@
-"""The current model as the baseline of a candidate, and the ways in which the two can be compared."""
+"""The current model as the baseline of a candidate: which of its targets are the candidate's, and what it scored."""
 
-import math
+import functools
 from dataclasses import dataclass, field
 from typing import Self
 
 from prefect_tensorflow.errors import listed
-from prefect_tensorflow.evaluation.results import Estimate, Evaluation, Scores
+from prefect_tensorflow.evaluation.results import Estimate, Scores
+from prefect_tensorflow.evaluation.same_labels import Likeness, likeness
 from prefect_tensorflow.features.statistics import Statistics
-from prefect_tensorflow.preprocessing.dataset import Dataset
+from prefect_tensorflow.objectives.base import Objective
+from prefect_tensorflow.objectives.multi_target import under
+from prefect_tensorflow.preprocessing.dataset import Dataset, Shard
+from prefect_tensorflow.preprocessing.shards import Shards
 from prefect_tensorflow.serving.candidates import STATISTICS
-from prefect_tensorflow.serving.compatibility import obstacle_to_comparing, obstacle_to_scoring
+from prefect_tensorflow.serving.compatibility import obstacle_to_reading
 from prefect_tensorflow.serving.scoring import Scorer
 from prefect_tensorflow.serving.versions import Version
 from prefect_tensorflow.spec import Spec
+from prefect_tensorflow.spec.evaluation import Evaluate
 from prefect_tensorflow.storage.entries import MANIFEST, DamagedFileError, Manifest
-from prefect_tensorflow.storage.records import without_defaults
+from prefect_tensorflow.storage.records import Record, without_defaults
 from prefect_tensorflow.storage.workspace import Workspace
 from prefect_tensorflow.validation.baseline import with_sound_files
 from prefect_tensorflow.validation.labels import replaced_labels
+
+
+class _Recorded(Record):
+    """The part of a stored result of `evaluate` that every release has written."""
+
+    scores: Scores
+    slices: dict[str, dict[str, Scores]]
+
+
+@dataclass(frozen=True)
+class Counterpart:
+    """The target of the current model that one of the candidate's targets is compared with."""
+
+    objective: Objective
+    prefix: str
+    """What the names of its outputs and metrics start with."""
+    is_same: bool = True
+    """False for another target with the same classes, on which the current model may still be the better one."""
+    renaming: str | None = None
+    """How its labels have been renamed. The model would be wrong on all their rows, however good it is."""
 
 
 @dataclass
@@ -25,83 +50,155 @@ class Baseline:
     """What is known of the current model's quality."""
 
     version: Version
+    workspace: Workspace
+    counterparts: dict[str, Counterpart] = field(default_factory=dict)
+    """By the prefix of the candidate's target."""
     scorer: Scorer | None = None
-    """None if the model cannot be scored on the new test rows."""
-    obstacle: str = ""
-    """Why it cannot."""
-    recorded: dict[str, Estimate] = field(default_factory=dict)
-    """Its metrics when it was published. Empty if they mean something else than the candidate's."""
-    recorded_slices: dict[str, dict[str, Scores]] = field(default_factory=dict)
+    """None if its files are damaged."""
+    obstacle: str | None = None
+    """Why it cannot be scored on the new test rows."""
+    mismatch: str | None = None
+    """Why a target has no counterpart, if there is more to say than that it is another target."""
 
     @classmethod
-    def of(cls, version: Version, spec: Spec, dataset: Dataset, workspace: Workspace) -> Self:
-        card, models = version.card, (version.spec.get("model", {}), without_defaults(spec.model))
-        if obstacle := obstacle_to_comparing(card, dataset) or card.objective.obstacle_to_comparing(*models):
-            return cls(version, obstacle=obstacle)
-        baseline = cls.as_recorded(version, workspace)
+    def for_candidate(cls, version: Version, candidate: Objective, spec: Spec, shards: Shards) -> Self:
+        """The version as the baseline of a candidate that was trained with the spec on these shards."""
+        baseline, statistics = cls(version, shards.workspace), None
         try:
-            sound = with_sound_files(version, workspace)
-            baseline.obstacle = obstacle_to_scoring(card, dataset) or _renamed_labels(sound, dataset, workspace) or ""
-            if not baseline.obstacle:
-                baseline.scorer = Scorer(card, sound.files, workspace)
+            files = with_sound_files(version, shards.workspace).files
+            baseline.scorer = Scorer(version.card, files, shards.workspace)
+            baseline.obstacle = obstacle_to_reading(version.card, shards.dataset.schema)
+            statistics = files[STATISTICS].load(shards.workspace, Statistics)
         except DamagedFileError as damage:
             baseline.obstacle = str(damage)
+        models = version.spec.get("model", {}), without_defaults(spec.model)
+        baseline.mismatch = version.card.objective.obstacle_to_comparing(*models)
+        if not baseline.mismatch:
+            baseline._match_targets(candidate, shards, statistics)
         return baseline
 
     @classmethod
-    def as_recorded(cls, version: Version, workspace: Workspace) -> Self:
-        """The version with the scores that it had when it was published, and without its model."""
-        baseline = cls(version, recorded={name: Estimate(value=value) for name, value in version.metrics.items()})
-        # The intervals are in a cache entry. Without it, the candidate's own stand in for them.
-        manifest = Manifest.read(workspace / version.entries[0] / MANIFEST)
-        if manifest and (evaluation := manifest.result_as(Evaluation)):
-            baseline.recorded, baseline.recorded_slices = evaluation.scores.candidate, evaluation.slices
-        return baseline
+    def for_itself(cls, version: Version, workspace: Workspace) -> Self:
+        """The version as it was when it was published, to be compared with its scores on later rows."""
+        objective = version.card.objective
+        prefixes = {objective.prefix_of(part): part for part in objective.parts}
+        return cls(version, workspace, {prefix: Counterpart(part, prefix) for prefix, part in prefixes.items()})
 
-    def describe(self, scores: Scores) -> str:
-        """The sentence that says how the candidate was compared."""
-        name = f"version {self.version.number}"
-        if not scores.change:
-            cause = self.obstacle or ("it has no recorded score" if scores.rows else "there are no test rows")
-            return f"Version {self.version.number} is not comparable: {cause}."
-        if scores.paired_rows == scores.rows:
-            return f"Compared with {name} on the same rows."
-        if scores.paired_rows:
-            return f"Compared with {name} on {scores.paired_rows:,} test rows that neither model learned from."
-        cause = self.obstacle or "it may have learned from some of the test rows, as the split has changed"
-        return f"Compared with the recorded score of {name}, since {cause}."
+    @property
+    def name(self) -> str:
+        return f"version {self.version.number}"
+
+    @property
+    def was_tested(self) -> bool:
+        return any(value is not None for value in self.version.metrics.values())
+
+    def has_target(self, prefix: str) -> bool:
+        """Whether it predicts the candidate's target whose metrics have this prefix."""
+        return prefix in self.counterparts and self.counterparts[prefix].is_same
+
+    @functools.cached_property
+    def records(self) -> Shards | None:
+        """The records that it was trained and tested on, unless they are gone."""
+        dataset = self.version.dataset(self.workspace)
+        if dataset is None or not all((self.workspace / shard.file.path).exists() for shard in _all_shards(dataset)):
+            return None
+        return Shards(dataset, self.workspace)
+
+    @functools.cached_property
+    def recorded(self) -> _Recorded:
+        """Its scores when it was published. The intervals and slices are in a cache entry, and so may be gone."""
+        manifest = Manifest.read(self.workspace / self.version.entries[0] / MANIFEST)
+        if manifest and (recorded := manifest.result_as(_Recorded)):
+            return recorded
+        values = {name: Estimate(value=value) for name, value in self.version.metrics.items()}
+        return _Recorded(scores=Scores(rows=0, candidate=values), slices={})
+
+    @property
+    def dropped_targets(self) -> list[str]:
+        """Its targets that the candidate does not predict."""
+        kept = {counterpart.prefix for counterpart in self.counterparts.values() if counterpart.is_same}
+        objective = self.version.card.objective
+        return [part.target_name for part in objective.parts if part.target and objective.prefix_of(part) not in kept]
+
+    def recorded_for(self, own: Objective, prefix: str, settings: Evaluate, scores: Scores) -> dict[str, Estimate]:
+        """Those of its recorded `scores` that mean what the metrics of a candidate's target mean, without a prefix."""
+        counterpart = self.counterparts.get(prefix)
+        if not counterpart or not counterpart.is_same or _tokens_of(counterpart.objective) != _tokens_of(own):
+            return {}
+        then = counterpart.objective.positive_labels(Evaluate(positive_label=self.version.positive_label))
+        now = own.positive_labels(settings)
+        recorded = under(counterpart.prefix, scores.candidate)
+        return {
+            name: estimate.replace(rows=estimate.rows or scores.rows)
+            for name, estimate in recorded.items()
+            if then.get(name) == now.get(name)
+        }
+
+    def _match_targets(self, candidate: Objective, shards: Shards, statistics: Statistics | None) -> None:
+        """Pairs the targets: first those with the same definition, and then those that give the same labels."""
+        current = self.version.card.objective
+        own = {candidate.prefix_of(part): part for part in candidate.parts}
+        unmatched = {current.prefix_of(part): part for part in current.parts}
+
+        def pairs() -> list[tuple[str, Objective, str, Objective]]:
+            return [
+                (p, new, q, old) for p, new in own.items() for q, old in unmatched.items() if type(new) is type(old)
+            ]
+
+        def pair(prefix: str, their_prefix: str, found: Likeness) -> None:
+            new, old = own.pop(prefix), unmatched.pop(their_prefix)
+            renaming = _renaming(old, new, statistics, shards) if statistics else None
+            if found == "renamed":
+                renaming = renaming or "its labels have other names"
+            self.counterparts[prefix] = Counterpart(old, their_prefix, renaming=renaming)
+
+        for prefix, new, their_prefix, old in pairs():
+            if prefix in own and their_prefix in unmatched and _have_one_definition(old, new):
+                # Another mapping of labels may merge or swap classes, which only the rows can show.
+                found = "same" if _has_same_mapping(old, new) else self._likeness(old, new, shards)
+                if found != "other":
+                    pair(prefix, their_prefix, found)
+        for prefix, new, their_prefix, old in pairs():
+            is_open = prefix in own and their_prefix in unmatched
+            if is_open and (found := self._likeness(old, new, shards)) in ("same", "renamed"):
+                pair(prefix, their_prefix, found)
+        for prefix, new, their_prefix, old in pairs():
+            if old.classes == new.classes:
+                self.counterparts.setdefault(prefix, Counterpart(old, their_prefix, is_same=False))
+
+    def _likeness(self, old: Objective, new: Objective, shards: Shards) -> Likeness:
+        if not (self.records and old.target and new.target):
+            return "unknown"
+        with self.records.reading():
+            return likeness(self.records, old.target, shards, new.target)
 
 
-def _renamed_labels(version: Version, dataset: Dataset, workspace: Workspace) -> str | None:
-    """Which of the model's labels now have other names, if any. It would be wrong on all their rows, however good."""
-    training = dataset.load_statistics(workspace)["train"]
-    for objective in version.card.objective.parts:
-        if unseen := objective.unseen_labels(training):
-            before = version.files[STATISTICS].load(workspace, Statistics)[objective.target_name].counts
-            now = training[objective.target_name].counts
-            assert before
-            assert now
-            if gone := [label for label in replaced_labels(unseen, before, now) if label not in now.top]:
-                return f"the data has {listed(unseen)} in place of its labels {listed(gone)}"
-    return None
+def _all_shards(dataset: Dataset) -> list[Shard]:
+    return [shard for of_split in dataset.shards.values() for shard in of_split]
 
 
-def against_recorded(scores: Scores, recorded: dict[str, Estimate]) -> Scores:
-    """The candidate's scores, with the change from those that another model had on other rows."""
-    current = {name: recorded.get(name, Estimate(value=None)) for name in scores.candidate}
-    change = {name: _difference(own, current[name]) for name, own in scores.candidate.items()}
-    if all(estimate.value is None for estimate in change.values()):
-        return scores
-    return scores.replace(current=current, change=change)
+def _tokens_of(objective: Objective) -> str | None:
+    return objective.target.tokens if objective.target else None
 
 
-def _difference(one: Estimate, other: Estimate) -> Estimate:
-    """One estimate less another, whose errors are independent."""
-    if one.value is None or other.value is None:
-        return Estimate(value=None, lower_is_better=one.lower_is_better)
-    value = one.value - other.value
-    own_margins = one.margins or (0.0, 0.0)
-    (below, above), (other_below, other_above) = own_margins, other.margins or own_margins
-    return one.replace(
-        value=value, low=value - math.hypot(below, other_above), high=value + math.hypot(above, other_below)
-    )
+def _have_one_definition(old: Objective, new: Objective) -> bool:
+    """Whether both targets are the same column of the files, or the same expression under any name."""
+    if not (old.target and new.target):
+        return old.target is new.target
+    return old.target.is_defined_like(new.target) and bool(old.target.formula or old.target.name == new.target.name)
+
+
+def _has_same_mapping(old: Objective, new: Objective) -> bool:
+    return not (old.target and new.target) or old.target.labels == new.target.labels
+
+
+def _renaming(old: Objective, new: Objective, statistics: Statistics, shards: Shards) -> str | None:
+    """Which of the old target's labels have other names in the new training rows, if any."""
+    if not (unseen := [label for label in new.classes if label not in old.classes]):
+        return None
+    before = statistics[old.target_name].counts
+    now = shards.dataset.load_statistics(shards.workspace)["train"][new.target_name].counts
+    assert before
+    assert now
+    gone = [label for label in replaced_labels(unseen, before, now) if label not in now.top]
+    return f"the data has {listed(unseen)} in place of its labels {listed(gone)}" if gone else None

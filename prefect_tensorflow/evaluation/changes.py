@@ -15,6 +15,9 @@ from prefect_tensorflow.storage.sources import without_queries
 _WITHOUT_EFFECT = {("root",), ("storage",), ("beam",), ("steps",), ("export", "keep")} | {
     ("data", key) for key in ("train", "validation", "test", "exclude")
 }
+_CHOOSING_ROWS = {("key",), ("train", "weight_column")} | {
+    ("data", key) for key in ("where", "query", "split", "missing", "fields", "schema_revision")
+}
 _VALUE_LENGTH = 80
 
 
@@ -29,12 +32,34 @@ def without_beam_options(spec: Spec) -> Spec:
 
 
 def changes_since(version: Version, spec: Spec, dataset: Dataset) -> list[str]:
-    """A phrase for each kind of change in the files, and one for each setting that differs."""
+    """A line for each kind of change to the files, and one for each setting that differs."""
     files = [{file.name: file.digest for file in side} for side in (version.card.files, dataset.files)]
     before, after = version.spec, recorded_settings(spec)
-    paths = (path for path in changed_paths(before, after) if _WITHOUT_EFFECT.isdisjoint({path[:1], path[:2]}))
-    settings = (f"{'.'.join(path)} is {_value_at(path, after)}, and was {_value_at(path, before)}" for path in paths)
+    # A setting that now names the value which the version had chosen by itself is no change.
+    effective = without_queries(spec.model_dump(mode="json"))
+    paths = [
+        path
+        for path in _changed_settings(version, spec)
+        if not version.settings or _value_at(path, version.settings) != _value_at(path, effective)
+    ]
+    settings = (f"{'.'.join(path)} is {_shown(path, after)}, and was {_shown(path, before)}" for path in paths)
     return [*file_changes(*files), *settings]
+
+
+def has_same_files_and_settings(version: Version, spec: Spec, dataset: Dataset) -> bool:
+    """Whether the version was made from these files, with settings that differ at most in how a model is judged."""
+    files = [sorted((file.role, file.digest) for file in side) for side in (version.card.files, dataset.files)]
+    return files[0] == files[1] and all(path[0] in ("checks", "evaluate") for path in _changed_settings(version, spec))
+
+
+def chooses_other_rows(version: Version, spec: Spec) -> bool:
+    """Whether a setting has changed that decides which rows of a file are test rows, or how much each counts."""
+    return any(not _CHOOSING_ROWS.isdisjoint({path[:1], path[:2]}) for path in _changed_settings(version, spec))
+
+
+def _changed_settings(version: Version, spec: Spec) -> list[tuple[str, ...]]:
+    paths = changed_paths(version.spec, recorded_settings(spec))
+    return [path for path in paths if _WITHOUT_EFFECT.isdisjoint({path[:1], path[:2]})]
 
 
 def name_of_test_set(card: ModelCard, settings: dict[str, Any]) -> str:
@@ -50,5 +75,9 @@ def _value_at(path: tuple[str, ...], settings: Any) -> str:
         if not isinstance(settings, dict) or key not in settings:
             return "the default"
         settings = settings[key]
-    text = json.dumps(settings, ensure_ascii=False)
+    return json.dumps(settings, ensure_ascii=False)
+
+
+def _shown(path: tuple[str, ...], settings: Any) -> str:
+    text = _value_at(path, settings)
     return text if len(text) <= _VALUE_LENGTH else f"{text[: _VALUE_LENGTH - 1]}…"

@@ -1,36 +1,97 @@
-"""All that the gates decide on."""
+"""Sums scores up as the evidence for a verdict: what each target was compared with, and how."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Mapping
 
-from prefect_tensorflow.evaluation.results import Scores
-from prefect_tensorflow.objectives.metrics.base import Metrics
-from prefect_tensorflow.serving.versions import Version
+from prefect_tensorflow.errors import listed
+from prefect_tensorflow.evaluation.baseline import Baseline
+from prefect_tensorflow.evaluation.comparison import USEFUL_RANKING, USEFUL_SKILL, Comparison
+from prefect_tensorflow.evaluation.results import Evidence, Scores, TargetEvidence
+from prefect_tensorflow.objectives.base import Objective
+from prefect_tensorflow.spec.evaluation import Evaluate
 
 
-@dataclass(frozen=True)
-class Evidence:
-    scores: Scores
-    slices: dict[str, dict[str, Scores]] = field(default_factory=dict)
-    without_outliers: Scores | None = None
-    """The scores without the rows whose target is wild, if there are any."""
-    trivial: Metrics = field(default_factory=dict)
-    """The metrics of a guess that ignores its input."""
-    guarded_metrics: Sequence[str] = ()
-    positive_labels: Mapping[str, str] = field(default_factory=dict)
-    prefixes: Sequence[str] = ("",)
-    """What the names of each target's metrics start with."""
-    skill: float | None = None
-    skill_error: float = 0.0
-    current: Version | None = None
-    """The version that the candidate would replace with another model."""
+def evidence_of(
+    objective: Objective,
+    settings: Evaluate,
+    scores: Scores,
+    comparisons: Mapping[str, Comparison],
+    baseline: Baseline | None,
+) -> Evidence:
+    """The evidence from the scores on all rows. `comparisons` has each target's by its prefix, if there are rows."""
+    targets = {}
+    for part in objective.parts:
+        prefix = objective.prefix_of(part)
+        comparison = comparisons.get(prefix)
+        target = TargetEvidence(
+            name=part.target_name if prefix else None,
+            metrics=[prefix + name for name in part.metrics(settings)] if prefix else list(scores.candidate),
+            guarded_metrics=[prefix + name for name in part.guarded_metrics],
+            lead=comparison.lead(scores) if comparison else None,
+        )
+        if baseline:
+            target = target.replace(obstacle=_obstacle(target, prefix, scores, baseline))
+        if baseline and comparison and baseline.has_target(prefix):
+            target = target.replace(current_lead=_current_lead(comparison, scores, baseline))
+        targets[prefix] = target
+    evidence = Evidence(
+        scores=scores, targets=list(targets.values()), positive_labels=objective.positive_labels(settings)
+    )
+    if not baseline:
+        return evidence.replace(comparison="There is no current model to compare with.")
+    gaps = []
+    if baseline.dropped_targets and not any(target.obstacle for target in targets.values()):
+        gaps.append(f"The model does not predict {listed(baseline.dropped_targets)}, which {baseline.name} does")
+    return evidence.replace(
+        baseline=baseline.version.number,
+        baseline_was_tested=baseline.was_tested,
+        comparison=_comparison_in_words(targets, scores, baseline),
+        gaps=gaps,
+    )
 
-    @property
-    def beats_guess(self) -> bool:
-        """Whether the candidate beats the trivial guess by more than chance, in its loss or its main metric."""
-        if self.skill is not None and self.skill > 2 * self.skill_error:
-            return True
-        name, main = next(iter(self.scores.candidate.items()))
-        if (guess := self.trivial.get(name)) is None or main.low is None or main.high is None:
-            return False
-        return main.high < guess if main.lower_is_better else main.low > guess
+
+def _obstacle(target: TargetEvidence, prefix: str, scores: Scores, baseline: Baseline) -> str | None:
+    """Why the current model is no yardstick for this target, or None if it is one."""
+    if not baseline.has_target(prefix):
+        return baseline.mismatch or f"{baseline.name} has another target or task"
+    if any(map(scores.has_change, target.metrics)):
+        return None
+    return f"{baseline.name} has no recorded score" if scores.rows else "there are no test rows"
+
+
+def _current_lead(comparison: Comparison, scores: Scores, baseline: Baseline) -> float | None:
+    """The current model's lead over a guess, if it is useful: the lesser of what it had and what it has here."""
+    version, their_prefix = baseline.version, baseline.counterparts[comparison.prefix].prefix
+    auc = f"{comparison.prefix}auc"
+    if auc in scores.candidate and scores.candidate[auc].value is not None:
+        areas = [
+            version.metrics.get(f"{their_prefix}auc"),
+            scores.current[auc].value if auc in scores.current else None,
+        ]
+        leads, useful = [2 * area - 1 for area in areas if area is not None], USEFUL_RANKING
+    else:
+        then = version.metrics.get(f"{their_prefix}r2") if their_prefix else version.skill
+        leads, useful = [lead for lead in (then, comparison.current_skill()) if lead is not None], USEFUL_SKILL
+    if not leads and not baseline.was_tested:
+        return useful  # A model that had no test rows may be a good one.
+    return min(leads) if leads and min(leads) >= useful else None
+
+
+def _comparison_in_words(targets: Mapping[str, TargetEvidence], scores: Scores, baseline: Baseline) -> str:
+    """A sentence for each way in which some of the targets were compared."""
+    ways = defaultdict(list)
+    for prefix, target in targets.items():
+        if not (metric := next(filter(scores.has_change, target.metrics), None)):
+            continue
+        if metric not in scores.compared:
+            cause = baseline.counterparts[prefix].renaming or baseline.obstacle
+            cause = cause or "it may have learned from some of the test rows, as the split has changed"
+            way = f"the recorded score of {baseline.name}, since {cause}"
+        elif (rows := scores.compared[metric].rows) == scores.rows_of(metric):
+            way = f"{baseline.name} on the same rows"
+        else:
+            way = f"{baseline.name} on {rows:,} test rows that neither model learned from"
+        ways[way].append(target.name)
+    if [len(names) for names in ways.values()] == [len(targets)]:
+        return f"Compared with {next(iter(ways))}."
+    return " ".join(f"Compared with {way}, for {listed(names)}." for way, names in ways.items())

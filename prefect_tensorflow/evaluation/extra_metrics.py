@@ -7,8 +7,9 @@ from typing import Any, Self
 import numpy as np
 import numpy.typing as npt
 
+from prefect_tensorflow.features.arrays import Mask
 from prefect_tensorflow.objectives.base import Columns, Objective, Outputs
-from prefect_tensorflow.objectives.metrics.base import Floats, Metrics, Results
+from prefect_tensorflow.objectives.metrics.base import Floats, Indices, Metrics, Results
 from prefect_tensorflow.plugins import CustomMetric
 
 
@@ -51,6 +52,15 @@ class WithExtraMetrics(Results):
 
     def losses(self) -> Floats:
         return self.results.losses()
+
+    def outliers(self) -> Indices:
+        return self.results.outliers()
+
+    def deciding_rows(self) -> dict[str, Mask]:
+        return self.results.deciding_rows()
+
+    def positive_rows(self) -> tuple[Mask, Mask] | None:
+        return self.results.positive_rows()
 
     def take(self, rows: npt.NDArray[Any]) -> Self:
         outputs = {name: values[rows] for name, values in self.outputs.items()}

@@ -1,100 +1,276 @@
-"""Decides whether a candidate may be published, and says why."""
+"""The gates: the limits that the spec sets on a model's metrics, and the default gate, which needs no setting."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from statistics import NormalDist
 
 from prefect_tensorflow.errors import quoted
-from prefect_tensorflow.evaluation.default_gate import default_gate
-from prefect_tensorflow.evaluation.evidence import Evidence
-from prefect_tensorflow.evaluation.regressions import regression_result
-from prefect_tensorflow.evaluation.results import GateResult, Scores, Verdict
+from prefect_tensorflow.evaluation.results import Evidence, GateResult, Scores, TargetEvidence
 from prefect_tensorflow.objectives.metrics.base import format_metric, metric_title
+from prefect_tensorflow.serving.versions import Shortfall
 from prefect_tensorflow.spec.evaluation import Evaluate, Gate
 
-Slices = dict[str, dict[str, Scores]]
+SCORE_TOLERANCE = 0.01
+"""How much worse a main metric between 0 and 1 may become."""
+ERROR_TOLERANCE = 0.02
+"""How much worse an error may become, as a share of the current model's."""
+_COLLAPSE_TOLERANCES = 5
+"""A guarded metric has collapsed if it loses this many tolerances, and also half its lead over a trivial guess."""
+_RISK = 0.025
+"""How often chance may make a sound model look clearly worse. All targets share it."""
+_RISK_AGAINST_A_RECORD = 0.005
+"""The same against a recorded score. That score was lucky more often than not, since it got its model published."""
 
 
-def judge(settings: Evaluate, evidence: Evidence, comparison: str, objections: Iterable[str] = ()) -> Verdict:
-    """The verdict of all gates.
+@dataclass(frozen=True)
+class _Subject:
+    """One metric on one set of rows."""
 
-    `comparison` is the sentence that says how the candidate was compared with the current model. Each of the
-    `objections`, such as those of hooks, counts as a failed gate.
-    """
-    overall = evidence.scores
-    results = _results_of(settings.gates, overall, evidence.slices, objections, evidence.positive_labels)
-    if settings.default_gate:
-        results += default_gate(settings, evidence)
+    metric: str
+    scores: Scores
+    rows_in_words: str = ""
+    """Empty for all test rows."""
 
-    failures = [result.message for result in results if result.outcome == "failed"]
-    summary = _summary_of_failures(failures) if failures else _summary_of_passes(results)
-    if evidence.current and not overall.change:
-        reason = f"{comparison} {summary}"
-    elif failures and not overall.change:
-        reason = summary
-    else:
-        reason = f"{summary} {comparison}"
-    if failures and settings.override:
-        reason = f"{reason} Overridden: {settings.override}"
-        return Verdict(passed=True, reason=reason, gates=results, override=settings.override)
-    return Verdict(passed=not failures, reason=reason, gates=results)
+    @property
+    def key(self) -> str:
+        return f"{self.metric} {self.rows_in_words}".strip()
+
+    @property
+    def is_paired(self) -> bool:
+        """Whether both models were scored on the same rows."""
+        return self.metric in self.scores.compared
 
 
-def judge_limits(
-    gates: list[Gate], scores: Scores, slices: Slices, objections: Iterable[str], labels: Mapping[str, str]
-) -> Verdict:
-    """The verdict of the gates' `min` and `max` alone, for a model that is compared with no other."""
-    limits = [gate.model_copy(update={"max_regression": None}) for gate in gates]
-    results = _results_of(limits, scores, slices, objections, labels)
-    failures = [result.message for result in results if result.outcome == "failed"]
-    reason = _summary_of_failures(failures) if failures else _summary_of_passes(results)
-    return Verdict(passed=not failures, reason=reason, gates=results)
+@dataclass(frozen=True)
+class _Loss:
+    """How much worse a model is than the one that it is measured against. A gain is a negative loss."""
+
+    before: float
+    now: float
+    amount: float
+    chance: float | None
+    """How much of it chance can explain, or None if the rows are too few to say."""
+    best_version: int | None = None
+    """The version that it is measured against, if that is an earlier and better one than the current."""
 
 
-def _results_of(
-    gates: list[Gate], overall: Scores, slices: Slices, objections: Iterable[str], labels: Mapping[str, str]
-) -> list[GateResult]:
-    results = [GateResult.of(False, objection.rstrip(".")) for objection in objections]
-    for gate in gates:
-        title = metric_title(gate.metric, labels)
-        subjects = [
-            (f"{title} where {quoted(gate.slice)} is {quoted(value)}", scores)
-            for value, scores in slices.get(gate.slice or "", {}).items()
+@dataclass(frozen=True)
+class Gates:
+    """Applies the gates to what was measured."""
+
+    settings: Evaluate
+    evidence: Evidence
+    earlier_shortfalls: Mapping[str, Shortfall]
+    """How far the current version is behind the best one on its test rows."""
+    compares: bool = True
+    """False for the current model itself, which only has to keep the limits."""
+
+    def results(self) -> list[GateResult]:
+        """How each gate came out."""
+        results = [GateResult.of(False, objection.rstrip(".")) for objection in self.evidence.objections]
+        if self.compares:
+            results += map(_skipped, self.evidence.gaps)
+        for gate in self.settings.gates:
+            results += self._limits(gate)
+            results += self._max_regression(gate)
+        if not self.settings.default_gate:
+            return [*results, *self._without_the_default_gate()]
+        for target in self.evidence.targets:
+            comparisons = list(self._against_the_current_model(target)) if self.compares else []
+            against_a_guess = self._against_a_guess(target)
+            # That a model beats a guess goes without saying once it has been compared with a better yardstick.
+            goes_without_saying = against_a_guess.outcome == "passed" and any(
+                c.outcome == "passed" for c in comparisons
+            )
+            results += comparisons if goes_without_saying else [*comparisons, against_a_guess]
+        return results
+
+    def any_loss(self) -> str | None:
+        """A sentence on why the model may be worse than the current one, however slightly. None if it is no worse."""
+        for target in self.evidence.targets:
+            if not (main := self._main_metric(target, self.evidence.scores)):
+                return "It cannot be compared with the current model."
+            subject = _Subject(main, self.evidence.scores)
+            if (loss := _loss_since_current(subject)).amount > 0:
+                return f"{self._change_in_words(subject, loss)}."
+        return None
+
+    def shortfalls(self) -> dict[str, Shortfall]:
+        """For each metric in which the model is behind the best version on these test rows, how far."""
+        scores, shortfalls = self.evidence.scores, {}
+        subjects = [_Subject(metric, scores) for metric in scores.change]
+        subjects += [subject for gate in self.settings.gates if gate.slice for subject in self._subjects(gate)]
+        for subject in subjects:
+            if subject.is_paired and subject.scores.has_change(subject.metric):
+                loss = self._loss(subject)
+                if loss.amount > 0 and (version := loss.best_version or self.evidence.baseline):
+                    shortfall = Shortfall(value=loss.now, best=loss.before, version=version, chance=loss.chance)
+                    shortfalls[subject.key] = shortfall
+        return shortfalls
+
+    # The spec's gates
+
+    def _subjects(self, gate: Gate) -> list[_Subject]:
+        """The gate's metric on each slice that has rows of its target, or else on all rows."""
+        slices = [
+            _Subject(gate.metric, scores, f"where {quoted(gate.slice)} is {quoted(value)}")
+            for value, scores in self.evidence.slices.get(gate.slice or "", {}).items()
+            if scores.rows_of(gate.metric)
         ]
-        for subject, scores in subjects or [(title, overall)]:
-            results += _apply(gate, scores, subject, is_comparable=bool(overall.change))
-    return results
+        return slices or [_Subject(gate.metric, self.evidence.scores)]
+
+    def _limits(self, gate: Gate) -> Iterator[GateResult]:
+        for subject in self._subjects(gate):
+            title, estimate = self._title(subject), subject.scores.candidate[gate.metric]
+            if estimate.value is None:
+                yield GateResult.of(False, f"{title} is undefined on its {estimate.rows:,} rows")
+                continue
+            stated = f"{title} is {format_metric(estimate.value)}"
+            if gate.min is not None:
+                yield GateResult.of(estimate.value >= gate.min, f"{stated}, and must be at least {gate.min:g}")
+            if gate.max is not None:
+                yield GateResult.of(estimate.value <= gate.max, f"{stated}, and must be at most {gate.max:g}")
+
+    def _max_regression(self, gate: Gate) -> Iterator[GateResult]:
+        """A limit that the user has set must be shown to hold, so it fails where it cannot be applied."""
+        evidence = self.evidence
+        if gate.max_regression is None or not self.compares:
+            return
+        if evidence.baseline is None:
+            yield _skipped(f"max_regression of {gate.metric} does not apply to a first model")
+            return
+        obstacle = next((target.obstacle for target in evidence.targets if gate.metric in target.metrics), None)
+        for subject in self._subjects(gate):
+            if subject.scores.has_change(gate.metric) and not obstacle:
+                # Between scores on other rows, chance alone would fail a tight limit half of the time.
+                allows_chance = not subject.is_paired and subject.scores.change[gate.metric].chance is not None
+                yield self._regression(subject, gate.max_regression, allows_chance)
+            elif subject.scores.candidate[gate.metric].value is not None:
+                cause = obstacle or f"version {evidence.baseline} has no value for it"
+                yield GateResult.of(False, f"max_regression of {self._title(subject)} cannot be applied, as {cause}")
+        for words, scores in evidence.other_rows.items():
+            if scores.has_change(gate.metric) and not gate.slice:
+                yield self._regression(_Subject(gate.metric, scores, words), gate.max_regression, allows_chance=False)
+
+    # The default gate
+
+    def _without_the_default_gate(self) -> Iterator[GateResult]:
+        """Says so if no gate of the spec's takes the default gate's place for some target."""
+        gated = {gate.metric for gate in self.settings.gates}
+        for target in self.evidence.targets:
+            if gated.isdisjoint(target.metrics):
+                yield _skipped(f"No gate judges the model{_for(target)}, as evaluate.default_gate is false")
+
+    def _against_a_guess(self, target: TargetEvidence) -> GateResult:
+        """The model must beat a trivial guess, and must not lose half of the current model's lead over it."""
+        lead, model = target.lead, f"model{_for(target)}"
+        if lead is None:
+            untested = f"No test row shows that the {model} beats a guess"
+            is_step_back = self.compares and self.evidence.baseline_was_tested
+            return GateResult.of(False, untested) if is_step_back else _skipped(untested)
+        if lead.is_a_guess:
+            return GateResult.of(False, f"The {model} is no better than a guess: {lead.in_words}")
+        half = (target.current_lead or 0) / 2 if self.compares else 0
+        if half and lead.value < half and (not lead.is_clear or lead.is_clearly_below(half)):
+            problem = f"The {model} has lost over half of the lead that version {self.evidence.baseline} had"
+            return GateResult.of(False, f"{problem} over a guess: {lead.in_words}")
+        if not lead.is_clear:
+            doubt = f"The {lead.rows:,} test rows are too few to tell whether the {model} beats a guess"
+            return _skipped(f"{doubt}: {lead.in_words}")
+        return GateResult.of(True, f"The {model} beats a guess: {lead.in_words}")
+
+    def _against_the_current_model(self, target: TargetEvidence) -> Iterator[GateResult]:
+        """The main metric must not be clearly worse, and no guarded metric may collapse."""
+        limited = {gate.metric for gate in self.settings.gates if gate.max_regression is not None and not gate.slice}
+        if target.obstacle:
+            if self._main_metric(target, self.evidence.scores):
+                yield _skipped(
+                    f"{target.obstacle.capitalize()}, so it was judged by the labels of the model{_for(target)}"
+                )
+            else:
+                yield _skipped(f"The model{_for(target)} has nothing to be compared with, as {target.obstacle}")
+        for words, scores in {"": self.evidence.scores, **self.evidence.other_rows}.items():
+            if not (main := self._main_metric(target, scores)) or main in limited:
+                continue
+            yield self._regression(_Subject(main, scores, words), _tolerance(main, scores), allows_chance=True)
+            for metric in target.guarded_metrics:
+                if metric != main and metric not in limited and scores.has_change(metric):
+                    yield from self._collapse(_Subject(metric, scores, words))
+
+    def _collapse(self, subject: _Subject) -> Iterator[GateResult]:
+        """A model can rank as well as ever and yet decide badly, so other metrics get a wide limit of their own."""
+        current, guess = subject.scores.current[subject.metric], self.evidence.trivial.get(subject.metric)
+        lead = 0 if current.value is None or guess is None else current.value - guess
+        lead = -lead if current.lower_is_better else lead
+        least = _COLLAPSE_TOLERANCES * _tolerance(subject.metric, subject.scores)
+        if lead < least and not current.lower_is_better:
+            return  # There is no lead to lose. With a rare class, accuracy is often given up in order to find it.
+        result = self._regression(subject, max(lead / 2, least), allows_chance=True)
+        if result.outcome == "failed":
+            yield result
+
+    @staticmethod
+    def _main_metric(target: TargetEvidence, scores: Scores) -> str | None:
+        return next((metric for metric in target.metrics if scores.has_change(metric)), None)
+
+    # Comparing one metric
+
+    def _regression(self, subject: _Subject, allowed: float, allows_chance: bool) -> GateResult:
+        """Fails if the loss is above `allowed`. With `allows_chance`, one that chance can explain is left undecided."""
+        loss = self._loss(subject)
+        change = self._change_in_words(subject, loss)
+        if loss.amount <= 0:
+            return GateResult.of(True, change)
+        if loss.amount <= allowed:
+            return GateResult.of(True, f"{change}, which is within the {allowed:.3g} that is allowed")
+        if allows_chance and (loss.chance is None or loss.amount <= loss.chance * self._widening(subject)):
+            return _skipped(f"{change}, and the test rows are too few to tell that from chance")
+        return GateResult.of(False, f"{change}, and may be worse by {allowed:.3g} at most")
+
+    def _loss(self, subject: _Subject) -> _Loss:
+        """The loss since the current version or, if the test rows are unchanged, since the best version on them."""
+        loss, earlier = _loss_since_current(subject), self.earlier_shortfalls.get(subject.key)
+        # That the current model scores just what it did shows that the rows and their labels are the same.
+        if not (earlier and subject.is_paired and math.isclose(earlier.value, loss.before, rel_tol=1e-5)):
+            return loss
+        chance = None if loss.chance is None or earlier.chance is None else math.hypot(loss.chance, earlier.chance)
+        amount = loss.amount + abs(earlier.best - earlier.value)
+        return _Loss(earlier.best, loss.now, amount, chance, earlier.version)
+
+    def _widening(self, subject: _Subject) -> float:
+        """The factor that turns a 95% interval into one that keeps to the risk."""
+        risk = (_RISK if subject.is_paired else _RISK_AGAINST_A_RECORD) / len(self.evidence.targets)
+        return NormalDist().inv_cdf(risk) / NormalDist().inv_cdf(0.025)
+
+    def _title(self, subject: _Subject) -> str:
+        return f"{metric_title(subject.metric, self.evidence.positive_labels)} {subject.rows_in_words}".strip()
+
+    def _change_in_words(self, subject: _Subject, loss: _Loss) -> str:
+        before, now = format_metric(loss.before), format_metric(loss.now)
+        if before == now:
+            return f"{self._title(subject)} stays at {now}"
+        origin = f"{before} in version {loss.best_version}" if loss.best_version else before
+        return f"{self._title(subject)} {'rose' if loss.now > loss.before else 'fell'} from {origin} to {now}"
 
 
-def _apply(gate: Gate, scores: Scores, subject: str, is_comparable: bool) -> Iterator[GateResult]:
-    """A result for each limit of the gate. `subject` names the metric and its slice in the messages."""
-    value = scores.candidate[gate.metric].value
-    if value is None:
-        yield GateResult.of(False, f"{subject} is undefined on its {scores.rows:,} test rows")
-        return
-    if gate.min is not None:
-        yield GateResult.of(
-            value >= gate.min, f"{subject} is {format_metric(value)}, and must be at least {gate.min:g}"
-        )
-    if gate.max is not None:
-        yield GateResult.of(value <= gate.max, f"{subject} is {format_metric(value)}, and must be at most {gate.max:g}")
-    if gate.max_regression is None:
-        return
-    if scores.has_change(gate.metric):
-        # Between other rows, chance alone would fail a tight limit half of the time.
-        yield regression_result(gate.metric, scores, subject, gate.max_regression, allows_chance=not scores.paired_rows)
-    elif is_comparable and scores.paired_rows != scores.rows:
-        yield GateResult.of(False, f"{subject} cannot be compared, as the current model has no value for it")
-    else:
-        # There is no current model of this kind, or its own value is undefined where the candidate's is not.
-        yield GateResult(outcome="skipped", message=f"{subject} has no current value to be compared with")
+def _loss_since_current(subject: _Subject) -> _Loss:
+    before, change = subject.scores.current[subject.metric].value, subject.scores.change[subject.metric]
+    assert before is not None
+    assert change.value is not None
+    return _Loss(before, before + change.value, change.worsening, change.chance)
 
 
-def _summary_of_failures(failures: list[str]) -> str:
-    more = f" (and {len(failures) - 3} more)" if len(failures) > 3 else ""
-    return f"{'; '.join(failures[:3])}{more}."
+def _tolerance(metric: str, scores: Scores) -> float:
+    if scores.candidate[metric].lower_is_better:
+        return ERROR_TOLERANCE * (scores.current[metric].value or 0)
+    return SCORE_TOLERANCE
 
 
-def _summary_of_passes(results: list[GateResult]) -> str:
-    passed = [result.message for result in results if result.outcome == "passed"]
-    if len(passed) > 1:
-        return f"All {len(passed)} gates passed."
-    return f"{passed[0]}." if passed else "No gate applies."
+def _for(target: TargetEvidence) -> str:
+    """The words that name one of several targets."""
+    return f" of {quoted(target.name)}" if target.name else ""
+
+
+def _skipped(message: str) -> GateResult:
+    return GateResult(outcome="skipped", message=message)

@@ -27,11 +27,13 @@ def importance_of(scorer: Scorer, shards: Shards) -> dict[str, float]:
     sample = next(iter(shards.records(test).shard(stride, 0).batch(size)))
     raw = records.parse(sample, shards.dataset.schema.columns)
     truth = {name: to_arrow(raw[name]) for name in objective.judged_columns}
+    weight = shards.dataset.schema.weight
+    weights = raw[weight].numpy() if weight else np.ones(len(sample))
     raw = shards.dataset.schema.as_sent(raw)
     order = np.random.default_rng(0).permutation(len(sample))
 
     def loss(changes: dict[str, tf.Tensor]) -> float:
-        return float(objective.results(truth, scorer.judged_outputs(raw | changes), Evaluate()).losses().mean())
+        return float(objective.results(truth, scorer.judged_outputs(raw | changes), Evaluate()).losses() @ weights)
 
     unshuffled = max(loss({}), 1e-12)
     rises = {name: loss({name: tf.gather(raw[name], order)}) / unshuffled - 1 for name in names}

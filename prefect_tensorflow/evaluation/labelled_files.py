@@ -6,12 +6,12 @@ import numpy as np
 import tensorflow as tf
 
 from prefect_tensorflow.errors import InvalidDataError, InvalidSpecError, listed
+from prefect_tensorflow.evaluation.measurement import group_column
 from prefect_tensorflow.features.derivation import Derivation
 from prefect_tensorflow.features.records import Raw, raw_spec
 from prefect_tensorflow.features.schema import Column, Schema
 from prefect_tensorflow.features.statistics import StatisticsMerger
 from prefect_tensorflow.preprocessing.conversion import Converter, Rows
-from prefect_tensorflow.preprocessing.dataset import Dataset
 from prefect_tensorflow.preprocessing.derived_rows import derived_batches
 from prefect_tensorflow.preprocessing.pieces import labelled, reject_unusable
 from prefect_tensorflow.preprocessing.readers import open_reader
@@ -50,7 +50,10 @@ class LabelledFiles:
         needed = [*of_model, *trained.targets, *filter(None, [trained.weight]), *gated]
         needed += trained.where.sources if trained.where else []
         self._required = whole.giving(needed).inputs
-        used = whole.giving([*needed, *sliced, *(column.name for column in version.card.derived)])
+        self.group = group_column(version.spec.get("data", {}).get("split", {}), version.card.key)
+        used = whole.giving(
+            [*needed, *sliced, *filter(None, [self.group]), *(column.name for column in version.card.derived)]
+        )
         self._derivation = Derivation(used.inputs, used.derived, trained.where)
         names = {column.stored_name for column in (*used.inputs, *used.derived)}
         self.schema = trained.replace(columns=[column for column in columns if column.name in names])
@@ -66,6 +69,7 @@ class LabelledFiles:
     def batches(self, files: list[Source]) -> Iterator[Raw]:
         """The rows as tensors, by their stored names. The other attributes are whole once these are exhausted."""
         options, inputs = self._workspace.options, self._derivation.inputs
+        sliced = {c.name for c in self._derivation.giving(self._spec.evaluate.sliced_columns).inputs}
         for source in files:
             reading = self._settings.reading_for(source, self._workspace)
             with open_reader(source, options, reading, [column.name for column in inputs]) as reader:
@@ -75,7 +79,9 @@ class LabelledFiles:
             require_columns(converter, self._required, "judging the model takes")
             self._count(filtered=converter.filtered)
             self._notes += [(source.name, note) for note in reader.notes]
-            if absent := [c.name for c in inputs if c.name not in converter.names and c.is_required]:
+            if absent := [
+                c.name for c in inputs if c.name not in converter.names and c.is_required and c.name in sliced
+            ]:
                 self._notes.append((source.name, f"it lacks {listed(absent)}, so its rows have no slice of that."))
 
     def _usable(self, rows: Rows, place: str) -> Iterator[Raw]:
@@ -112,8 +118,7 @@ class LabelledFiles:
 
 def _schema_of(version: Version, workspace: Workspace) -> Schema:
     """The columns of the version's records. If those are gone, its card has all that a plain model needs."""
-    entry = next((entry for entry in version.entries if entry.startswith("steps/preprocess/")), None)
-    if entry and (dataset := Dataset.stored_in(entry, workspace)):
+    if dataset := version.dataset(workspace):
         return dataset.schema
     card, data = version.card, version.spec.get("data", {})
     if data.get("where") or data.get("derive") or version.spec.get("train", {}).get("weight_column"):

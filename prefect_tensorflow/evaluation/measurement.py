@@ -1,143 +1,283 @@
-"""Measures the candidate, the current model and a trivial guess on the test rows."""
+"""Measures a model, the current model and a trivial guess on scored rows, target by target."""
 
+import dataclasses
+import functools
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
-import numpy.typing as npt
+import pyarrow.compute as pc
 
 from prefect_tensorflow.evaluation import bootstrap
-from prefect_tensorflow.evaluation.baseline import Baseline, against_recorded
+from prefect_tensorflow.evaluation.baseline import Baseline
+from prefect_tensorflow.evaluation.comparison import (
+    LEAST_ROWS_OF_A_SLICE,
+    SIDES,
+    USEFUL_SKILL,
+    Comparison,
+    against_recorded,
+)
+from prefect_tensorflow.evaluation.evidence import evidence_of
 from prefect_tensorflow.evaluation.extra_metrics import WithExtraMetrics
-from prefect_tensorflow.evaluation.results import Estimate, Scores
+from prefect_tensorflow.evaluation.results import Estimate, Evidence, Scores
 from prefect_tensorflow.evaluation.slicing import slices_of
-from prefect_tensorflow.evaluation.unseen_rows import unseen_test_rows
 from prefect_tensorflow.execution import plugins
+from prefect_tensorflow.features import privacy
 from prefect_tensorflow.features.arrays import Mask
-from prefect_tensorflow.features.schema import Schema
+from prefect_tensorflow.features.schema import Column, Schema
 from prefect_tensorflow.features.spooling import blocks_of
 from prefect_tensorflow.features.statistics import Statistics
-from prefect_tensorflow.objectives.base import Benchmarks, Outputs
-from prefect_tensorflow.objectives.metrics.base import Directions, Floats, Metrics, Results, skill_of
+from prefect_tensorflow.objectives.base import Benchmarks, Objective, Outputs
+from prefect_tensorflow.objectives.metrics.base import Floats, Indices, Metrics, Results, skill_of
+from prefect_tensorflow.objectives.metrics.multi_target import has_value
+from prefect_tensorflow.objectives.multi_target import under
 from prefect_tensorflow.plugins import CustomMetric
-from prefect_tensorflow.preprocessing.shards import Shards
 from prefect_tensorflow.serving.scored_rows import ScoredRows
 from prefect_tensorflow.serving.scoring import Scorer
-from prefect_tensorflow.spec.evaluation import Evaluate
-
-_LEAST_ROWS_FOR_AN_INTERVAL = 30
-"""A slice with fewer rows gets no interval, since a bootstrap of so few is far too sure of itself."""
-_ENOUGH_PAIRED_ROWS = 1000
-"""Of a test split that is partly unseen, this many rows or half of them tell more than a recorded score does."""
+from prefect_tensorflow.spec import Spec
 
 
 @dataclass
 class Measurements:
-    """What the test rows show."""
+    """What the rows show: the evidence for the verdict, and what the report and the version's record need besides."""
 
-    scores: Scores
-    without_outliers: Scores | None = None
-    """The same without the rows whose target is wild, if there are any."""
-    slices: dict[str, dict[str, Scores]] = field(default_factory=dict)
-    trivial: Metrics = field(default_factory=dict)
+    evidence: Evidence
     skill: float | None = None
-    skill_error: float = 0.0
-    rows_not_finite: int = 0
-    """How many rows the candidate gave an output that is NaN or infinite."""
+    """The share of the trivial guess's loss that the model does away with, over all targets."""
     results: list[Results] = field(default_factory=list)
-    """For the charts: the candidate's, and then the current model's if it was compared on the same rows."""
+    """For the charts: the model's, and then the current model's if it was compared on all rows."""
+    weights: Floats = field(default_factory=lambda: np.ones(0))
+    is_weighted: bool = False
+
+    @property
+    def scores(self) -> Scores:
+        return self.evidence.scores
+
+    @property
+    def slices(self) -> dict[str, dict[str, Scores]]:
+        return self.evidence.slices
+
+    @property
+    def trivial(self) -> Metrics:
+        return self.evidence.trivial
 
 
 @dataclass
-class _Comparison:
-    """The candidate's and the current model's results on all test rows."""
+class JudgedRows:
+    """Scored rows, with all that is needed to judge them. The first outputs are the model's, any second the current."""
 
-    metrics: Directions
-    weights: Floats
-    candidate: Results
-    current: Results | None
-    is_fair: Mask
-    """For each row, whether the current model can be judged on it."""
+    scored: ScoredRows
+    schema: Schema
+    group: str | None
+    """The column whose equal values make rows depend on each other."""
+    unseen: Mask | None = None
+    """For each row, whether the current model is known not to have learned from it. None if it was not scored."""
 
-    def scores(self, rows: npt.NDArray[np.intp], recorded: dict[str, Estimate]) -> Scores:
-        """The candidate on these rows, beside the current model on the fair ones, or else beside its record."""
-        fair = rows[self.is_fair[rows]]
-        if len(fair) == len(rows):
-            return self._paired(rows)
-        scores = bootstrap.score(self.metrics, self.candidate.take(rows), None, self.weights[rows])
-        by_record = against_recorded(scores, recorded)
-        is_enough = len(fair) >= max(min(len(rows) / 2, _ENOUGH_PAIRED_ROWS), _LEAST_ROWS_FOR_AN_INTERVAL)
-        if is_enough or (len(fair) and not by_record.change):
-            return self._paired(fair).replace(rows=scores.rows, candidate=scores.candidate)
-        return by_record
+    @functools.cached_property
+    def groups(self) -> Indices:
+        """A number for each row, which is the same for rows that depend on each other."""
+        rows = np.arange(len(self.scored.weights))
+        if self.group not in self.scored.columns:
+            return rows
+        values = self.scored.columns[self.group]
+        # A row without a value is a group of its own.
+        return np.where(has_value(values), len(rows) + pc.dictionary_encode(values).indices.to_numpy(), rows)
 
-    def _paired(self, rows: npt.NDArray[np.intp]) -> Scores:
-        assert self.current
-        return bootstrap.score(self.metrics, self.candidate.take(rows), self.current.take(rows), self.weights[rows])
+    @property
+    def is_fair(self) -> Mask:
+        """For each row, whether the current model can be judged on it."""
+        if self.unseen is None:
+            return np.zeros(len(self.scored.weights), bool)
+        return self.unseen & _is_finite(self.scored.outputs[1])
 
-
-def measure(
-    scorer: Scorer, baseline: Baseline | None, settings: Evaluate, benchmarks: Benchmarks, shards: Shards
-) -> Measurements:
-    """The metrics on all test rows and on each slice."""
-    dataset = shards.dataset
-    scorers = [scorer, baseline.scorer] if baseline and baseline.scorer else [scorer]
-    batches = shards.rows(dataset.shards["test"], dataset.schema.columns)
-    scored = ScoredRows.of(batches, scorers, dataset.schema, settings.sliced_columns)
-    training = dataset.load_statistics(shards.workspace)["train"]
-    unseen = unseen_test_rows(scorers[1].card, shards) if scored and len(scorers) > 1 else None
-    return measure_scored(scored, scorers, baseline, settings, benchmarks, dataset.schema, training, unseen)
+    @property
+    def rows_not_finite(self) -> int:
+        """How many rows the model gave an output that is NaN or infinite."""
+        return int(np.count_nonzero(~_is_finite(self.scored.outputs[0])))
 
 
-def measure_scored(
-    scored: ScoredRows | None,
-    scorers: list[Scorer],
-    baseline: Baseline | None,
-    settings: Evaluate,
-    benchmarks: Benchmarks,
-    schema: Schema,
-    training: Statistics,
-    unseen: Mask | None = None,
-) -> Measurements:
-    """The metrics of the first scorer. `unseen` has the rows on which a second one can be judged beside it."""
-    objective = scorers[0].objective
-    custom = [plugins.load(metric, CustomMetric, "evaluate.metrics") for metric in settings.metrics]
-    names = objective.metrics(settings) | {metric.name: not metric.higher_is_better for metric in custom}
-    on_benchmarks = [model.objective.benchmark_metrics(benchmarks, model.read_asset) for model in scorers]
-    recorded = baseline.recorded if baseline else {}
-    undefined = bootstrap.score(names, None, None, np.zeros(0))
-    if scored is None or not scored.weights.sum():
-        known = {name: undefined.candidate[name].replace(value=value) for name, value in on_benchmarks[0].items()}
-        return Measurements(against_recorded(undefined.replace(candidate=undefined.candidate | known), recorded))
-    columns, weights, all_rows = scored.columns, scored.weights, np.arange(len(scored.weights))
-    if not_finite := int(np.count_nonzero(~_is_finite(scored.outputs[0]))):
-        return Measurements(undefined.replace(rows=len(weights)), rows_not_finite=not_finite)
+def group_column(split: Mapping[str, Any], key: str | None) -> str | None:
+    """The column by which these settings of `data.split` keep rows together, and by which chance is measured."""
+    return split["column"] if split.get("by") == "group" else key
 
-    guesses = objective.trivial_outputs(training, scored.outputs[0])
-    # Each of these lists has the trivial guess, the candidate, and then the current model if it can be scored.
-    objectives, outputs = [objective, *(model.objective for model in scorers)], [guesses, *scored.outputs]
-    built_in = [of_model.results(columns, given, settings) for of_model, given in zip(objectives, outputs, strict=True)]
-    trivial, own, *current = (
-        WithExtraMetrics.of(results, constant, custom, of_model, columns, given)
-        for results, constant, of_model, given in zip(built_in, [{}, *on_benchmarks], objectives, outputs, strict=True)
-    )
-    is_fair = np.zeros(len(weights), bool) if unseen is None else unseen & _is_finite(scored.outputs[1])
-    comparison = _Comparison(names, weights, own, current[0] if current else None, is_fair)
 
-    measured = Measurements(comparison.scores(all_rows, recorded), trivial=trivial.metrics(weights))
-    measured.results = built_in[1:] if is_fair.all() else built_in[1:2]
-    usual = np.delete(all_rows, built_in[1].outliers())
-    if len(usual) < len(all_rows):
-        measured.without_outliers = comparison.scores(usual, recorded)
-        own, trivial, weights = own.take(usual), trivial.take(usual), weights[usual]
-    measured.skill, measured.skill_error = skill_of(own, trivial, weights) or (None, 0.0)
-    for name in settings.sliced_columns:
-        is_gated = any(gate.slice == name for gate in settings.gates)
-        before = baseline.recorded_slices.get(name, {}) if baseline else {}
-        measured.slices[name] = {
-            value: _without_hasty_intervals(comparison.scores(rows, before[value].candidate if value in before else {}))
-            for value, rows in slices_of(schema[name], columns[name], is_gated).items()
+class Measurer:
+    """Measures one model. `training` has the statistics of its training rows, from which a trivial guess is made."""
+
+    def __init__(
+        self, scorer: Scorer, baseline: Baseline | None, spec: Spec, benchmarks: Benchmarks, training: Statistics
+    ) -> None:
+        self._scorer, self._baseline, self._spec = scorer, baseline, spec
+        self._benchmarks, self._training = benchmarks, training
+        self._settings, self._objective = spec.evaluate, scorer.objective
+        self._parts = {self._objective.prefix_of(part): part for part in self._objective.parts}
+        self._custom = [plugins.load(metric, CustomMetric, "evaluate.metrics") for metric in spec.evaluate.metrics]
+        self._recorded_scores = baseline.recorded.scores if baseline else None
+        self._custom_names = {metric.name: not metric.higher_is_better for metric in self._custom}
+
+    def measure(self, rows: JudgedRows | None) -> Measurements:
+        """The metrics on all the rows, and on each slice of them."""
+        if rows is None or not rows.scored.weights.sum():
+            return self._without_rows(0, [])
+        if count := rows.rows_not_finite:
+            return self._without_rows(len(rows.groups), [f"The model's output is NaN or infinite for {count:,} rows"])
+        comparisons = {prefix: self._compare(rows, prefix) for prefix in self._parts}
+        everything = [*comparisons.values(), *self._compare_custom_metrics(rows)]
+        scores = self._scores(everything, np.arange(len(rows.groups)), self._recorded_scores)
+        evidence = self._evidence(scores, comparisons).replace(
+            slices={name: self._slices(everything, rows, name) for name in self._settings.sliced_columns},
+            other_rows=_without_wild_targets(list(comparisons.values())),
+            trivial={name: value for each in everything for name, value in each.trivial_metrics().items()},
+        )
+        results, weights = self._results_of_all_targets(rows), rows.scored.weights
+        usual = np.delete(np.arange(len(weights)), results[0].outliers())
+        skill = skill_of(results[0].take(usual), self._guess(self._objective, rows, "").take(usual), weights[usual])
+        return Measurements(evidence, skill and skill[0], results, weights, is_weighted=bool(rows.schema.weight))
+
+    def on_rows_of_baseline(self, rows: JudgedRows) -> Scores:
+        """Both models' scores on rows from the current model's records, by the labels that those have."""
+        assert self._baseline
+        comparisons = [
+            self._compare(rows, prefix, truth=counterpart.objective.target)
+            for prefix, counterpart in self._baseline.counterparts.items()
+            if counterpart.is_same and not counterpart.renaming
+        ]
+        return self._scores(comparisons, np.arange(len(rows.groups)), None)
+
+    # Results
+
+    def _compare(self, rows: JudgedRows, prefix: str, truth: Column | None = None) -> Comparison:
+        """The comparison for one target. `truth` is the column with its labels, if that is not its own."""
+        part, scored = self._parts[prefix], rows.scored
+        truth = truth or part.target
+        is_alone = len(self._parts) == 1
+        comparison = Comparison(
+            prefix=prefix,
+            metrics=part.metrics(self._settings) | (self._custom_names if is_alone else {}),
+            weights=scored.weights,
+            groups=rows.groups,
+            has_target=has_value(scored.columns[truth.name]) if truth else np.ones(len(scored.weights), bool),
+            candidate=self._results(part, truth, rows, under(prefix, scored.outputs[0]), self._scorer, is_alone),
+            trivial=self._guess(part, rows, prefix, truth),
+        )
+        counterpart = self._baseline.counterparts.get(prefix) if self._baseline else None
+        if not self._baseline or not counterpart or counterpart.renaming or rows.unseen is None:
+            return comparison
+        outputs = under(counterpart.prefix, scored.outputs[1])
+        current = self._results(counterpart.objective, truth, rows, outputs, self._baseline.scorer, is_alone)
+        is_fair = rows.is_fair
+        if not counterpart.is_same:
+            # A model of another target is a yardstick only if it would serve for this one.
+            skill = comparison.skill(current, np.flatnonzero(is_fair & comparison.has_target))
+            if not skill or skill[0] < USEFUL_SKILL:
+                return comparison
+        return dataclasses.replace(comparison, current=current, is_fair=is_fair)
+
+    def _compare_custom_metrics(self, rows: JudgedRows) -> list[Comparison]:
+        """With several targets, a custom metric is given the outputs of all, and so needs a comparison of its own."""
+        if len(self._parts) == 1 or not self._custom:
+            return []
+        scored, models = rows.scored, [self._objective, *self._current_objective_if_alike(rows)]
+        candidate, *current = (
+            self._results(objective, None, rows, outputs, None, with_extras=True)
+            for objective, outputs in zip(models, scored.outputs, strict=False)
+        )
+        every_row, trivial = np.ones(len(scored.weights), bool), self._guess(self._objective, rows, "")
+        comparison = Comparison("", self._custom_names, scored.weights, rows.groups, every_row, candidate, trivial)
+        return [dataclasses.replace(comparison, current=current[0], is_fair=rows.is_fair) if current else comparison]
+
+    def _results(
+        self,
+        objective: Objective,
+        truth: Column | None,
+        rows: JudgedRows,
+        outputs: Outputs,
+        scorer: Scorer | None,
+        with_extras: bool,
+    ) -> Results:
+        """A model's outputs beside the labels in `truth`, with the custom metrics and its benchmarks if asked."""
+        objective, columns = dataclasses.replace(objective, target=truth), rows.scored.columns
+        results = objective.results(columns, outputs, self._settings)
+        if not with_extras:
+            return results
+        constant = objective.benchmark_metrics(self._benchmarks, scorer.read_asset) if scorer else {}
+        return WithExtraMetrics.of(results, constant, self._custom, objective, columns, outputs)
+
+    def _guess(self, objective: Objective, rows: JudgedRows, prefix: str, truth: Column | None = None) -> Results:
+        """The results of a trivial guess. The training statistics know no weights, so weighted rows give their own."""
+        outputs = objective.trivial_outputs(self._training, under(prefix, rows.scored.outputs[0]))
+        with_extras = not prefix and not rows.schema.weight
+        results = self._results(objective, truth or objective.target, rows, outputs, None, with_extras)
+        return results.best_guess(rows.scored.weights) if rows.schema.weight else results
+
+    def _current_objective_if_alike(self, rows: JudgedRows) -> list[Objective]:
+        """The current model's objective, if it was scored and has just the model's targets under the same names."""
+        if not self._baseline or rows.unseen is None:
+            return []
+        objective, counterparts = self._baseline.version.card.objective, self._baseline.counterparts
+        has_same_names = [target.name for target in objective.targets] == [t.name for t in self._objective.targets]
+        are_same = all(
+            p in counterparts and counterparts[p].is_same and not counterparts[p].renaming for p in self._parts
+        )
+        return [objective] if has_same_names and are_same else []
+
+    def _results_of_all_targets(self, rows: JudgedRows) -> list[Results]:
+        models = [self._objective, *(self._current_objective_if_alike(rows) if rows.is_fair.all() else [])]
+        pairs = zip(models, rows.scored.outputs, strict=False)
+        return [objective.results(rows.scored.columns, outputs, self._settings) for objective, outputs in pairs]
+
+    # Scores
+
+    def _scores(self, comparisons: Sequence[Comparison], rows: Indices, recorded: Scores | None) -> Scores:
+        parts = [comparison.scores(rows, self._recorded(comparison.prefix, recorded)) for comparison in comparisons]
+        return Scores.merged(parts, len(rows))
+
+    def _recorded(self, prefix: str, scores: Scores | None) -> dict[str, Estimate]:
+        """What the current model had for the metrics with this prefix, among its recorded `scores`."""
+        if not self._baseline or not scores:
+            return {}
+        if prefix in self._parts:
+            return self._baseline.recorded_for(self._parts[prefix], prefix, self._settings, scores)
+        return {} if self._baseline.dropped_targets else scores.candidate  # For the custom metrics of several targets.
+
+    def _slices(self, comparisons: Sequence[Comparison], rows: JudgedRows, name: str) -> dict[str, Scores]:
+        is_gated = any(gate.slice == name for gate in self._settings.gates)
+        recorded = self._baseline.recorded.slices.get(name, {}) if self._baseline else {}
+        earlier = () if rows.is_fair.all() else recorded
+        slices = slices_of(
+            rows.schema[name], rows.scored.columns[name], is_gated, privacy.is_id(name, self._spec), earlier
+        )
+        return {
+            value: _presentable(self._scores(comparisons, members, recorded.get(value)), LEAST_ROWS_OF_A_SLICE)
+            for value, members in slices.items()
         }
-    return measured
+
+    def _without_rows(self, rows: int, objections: list[str]) -> Measurements:
+        """The measurements if no row can be judged. Only benchmarks have values then."""
+        names = self._objective.metrics(self._settings) | self._custom_names
+        scores = bootstrap.score(names, None, None, np.zeros(rows))
+        for name, value in self._objective.benchmark_metrics(self._benchmarks, self._scorer.read_asset).items():
+            scores.candidate[name] = scores.candidate[name].replace(value=value, low=value, high=value)
+        if len(self._parts) == 1:
+            scores = against_recorded(scores, self._recorded("", self._recorded_scores))
+        return Measurements(self._evidence(scores, {}).replace(objections=objections))
+
+    def _evidence(self, scores: Scores, comparisons: dict[str, Comparison]) -> Evidence:
+        evidence = evidence_of(self._objective, self._settings, scores, comparisons, self._baseline)
+        return evidence.replace(scores=_presentable(scores))
+
+
+def _without_wild_targets(comparisons: list[Comparison]) -> dict[str, Scores]:
+    """For each target that has wild values, both models' scores without those rows, by the words for that."""
+    by_words = defaultdict(list)
+    for comparison in comparisons:
+        usual = comparison.usual_rows
+        if comparison.current and (wild := len(comparison.labelled_rows) - len(usual)):
+            words = "without the wildest target" if wild == 1 else f"without the {wild:,} wildest targets"
+            by_words[words].append(comparison.scores(usual, {}))
+    return {words: Scores.merged(parts, parts[0].rows) for words, parts in by_words.items()}
 
 
 def _is_finite(outputs: Outputs) -> Mask:
@@ -150,10 +290,12 @@ def _is_finite(outputs: Outputs) -> Mask:
     return finite
 
 
-def _without_hasty_intervals(scores: Scores) -> Scores:
-    """The scores, without their intervals if they rest on too few rows."""
-    if min(scores.rows, scores.paired_rows or scores.rows) >= _LEAST_ROWS_FOR_AN_INTERVAL:
-        return scores
-    sides = {side: getattr(scores, side) for side in ("candidate", "current", "change")}
-    bare = {side: {name: e.replace(low=None, high=None) for name, e in of.items()} for side, of in sides.items()}
-    return scores.replace(**bare)
+def _presentable(scores: Scores, least_rows: int = 0) -> Scores:
+    """The scores without the intervals that would mislead: those from few rows, and those of a score without width."""
+
+    def shown(estimate: Estimate, side: str) -> Estimate:
+        misleads = estimate.rows < least_rows or (estimate.low == estimate.high and side != "change")
+        return estimate.replace(low=None, high=None) if misleads else estimate
+
+    sides = {side: {name: shown(each, side) for name, each in getattr(scores, side).items()} for side in SIDES}
+    return scores.replace(**sides)

@@ -3,13 +3,13 @@
 import tensorflow as tf
 
 from prefect_tensorflow.errors import InvalidSpecError, listed, quoted
-from prefect_tensorflow.evaluation import gates
 from prefect_tensorflow.evaluation.baseline import Baseline
+from prefect_tensorflow.evaluation.decision import Circumstances, decide
 from prefect_tensorflow.evaluation.labelled_files import LabelledFiles
-from prefect_tensorflow.evaluation.measurement import Measurements, measure_scored
+from prefect_tensorflow.evaluation.measurement import JudgedRows, Measurer
 from prefect_tensorflow.evaluation.report import bodies, opening
 from prefect_tensorflow.evaluation.report import files as report_files
-from prefect_tensorflow.evaluation.results import Verdict
+from prefect_tensorflow.evaluation.results import Evidence, Verdict
 from prefect_tensorflow.execution import plugins
 from prefect_tensorflow.execution.history import EVALUATIONS
 from prefect_tensorflow.features.statistics import Statistics
@@ -36,21 +36,22 @@ def evaluate_files(
     benchmarks: Benchmarks,
     run_id: str,
 ) -> EvaluationResult:
-    """Measures the version on the files, applies the spec's `min` and `max` gates, and writes the report."""
+    """Measures the version on the files, judges it against its scores at publishing, and writes the report."""
     predictor = Predictor.of(version, workspace, settings, Extras())
-    labelled, scorers = LabelledFiles(spec, version, predictor, settings, workspace), [predictor.scorer]
-    scored = ScoredRows.of(labelled.batches(files), scorers, labelled.schema, spec.evaluate.sliced_columns)
+    labelled = LabelledFiles(spec, version, predictor, settings, workspace)
+    kept = [*spec.evaluate.sliced_columns, *(name for name in [labelled.group] if name and name in labelled.schema)]
+    scored = ScoredRows.of(labelled.batches(files), [predictor.scorer], labelled.schema, kept)
     labelled.require_enough()
     with plugins.explaining_errors():
-        at_publishing = Baseline.as_recorded(version, workspace)
-        measured = measure_scored(
-            scored, scorers, at_publishing, spec.evaluate, benchmarks, labelled.schema, predictor.training
-        )
-    labels = version.card.objective.positive_labels(spec.evaluate)
-    verdict, now = _verdict(spec, version, measured, labels), labelled.statistics.total()
+        at_publishing = Baseline.for_itself(version, workspace)
+        measurer = Measurer(predictor.scorer, at_publishing, spec, benchmarks, predictor.training)
+        measured = measurer.measure(JudgedRows(scored, labelled.schema, labelled.group) if scored else None)
+    labels, now = measured.evidence.positive_labels, labelled.statistics.total()
     compared = (*version.card.learned_columns, *version.card.objective.targets)
     names = (c.stored_name for c in compared if c.type not in ("timestamp", "image"))
-    drifts = {name: drift.distance(predictor.training[name], now[name]) for name in names}
+    distances = {name: drift.of_column(name, predictor.training, now) for name in names}
+    drifts = dict(sorted(distances.items(), key=lambda item: -item[1]))
+    verdict = _verdict(spec, version, measured.evidence, drifts)
     estimates = measured.scores.candidate
     result = EvaluationResult(
         status="passed" if verdict.passed else "rejected",
@@ -65,7 +66,7 @@ def evaluate_files(
             column: {value: {name: e.value for name, e in s.candidate.items()} for value, s in by_value.items()}
             for column, by_value in measured.slices.items()
         },
-        drift=dict(sorted(drifts.items(), key=lambda item: -item[1])),
+        drift=drifts,
         notes=[*settings.notes, *labelled.notes, *_notes(version, files, labelled, now)],
         report=(workspace / EVALUATIONS / run_id / report_files.PAGE).url,
         positive_labels=labels,
@@ -77,16 +78,20 @@ def evaluate_files(
     return result
 
 
-def _verdict(spec: Spec, version: Version, measured: Measurements, labels: dict[str, str]) -> Verdict:
-    limits = [gate for gate in spec.evaluate.gates if gate.min is not None or gate.max is not None]
-    if absent := [gate.metric for gate in limits if gate.metric not in measured.scores.candidate]:
+def _verdict(spec: Spec, version: Version, evidence: Evidence, drifts: dict[str, float]) -> Verdict:
+    """The verdict that a candidate with these scores would get against the version as it was published."""
+    if absent := [gate.metric for gate in spec.evaluate.gates if gate.metric not in evidence.metrics]:
         raise InvalidSpecError(
             f"evaluate.gates: version {version.number} has no metric {listed(absent)}. "
-            f"Its metrics are {listed(measured.scores.candidate)}. Pass --set evaluate.gates=... to judge it."
+            f"Its metrics are {listed(evidence.metrics)}. Pass --set evaluate.gates=... to judge it."
         )
-    rows = measured.rows_not_finite
-    objections = [f"The model's output is NaN or infinite for {rows:,} rows"] if rows else []
-    return gates.judge_limits(limits, measured.scores, measured.slices, objections, labels)
+    sentences = ["Compared with its scores when it was published."] if evidence.scores.change else []
+    limit = min(spec.checks.warn_drift, spec.checks.max_drift)
+    if drifted := [name for name, distance in drifts.items() if distance > limit]:
+        sentences.insert(0, f"Drifted from the training rows: {listed(drifted)}.")
+    # An override lets one model be published, and says nothing about how that model does later.
+    settings = spec.evaluate.model_copy(update={"override": None})
+    return decide(settings, evidence.replace(comparison=" ".join(sentences)), Circumstances())
 
 
 def _notes(version: Version, files: list[Source], labelled: LabelledFiles, now: Statistics) -> list[str]:

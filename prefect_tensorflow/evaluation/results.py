@@ -1,15 +1,15 @@
-"""The result of the step `evaluate`."""
+"""What is measured of a model, and the verdict on it."""
 
 from collections.abc import Mapping
 from typing import Literal, Self
 
 from prefect_tensorflow.errors import RejectedError, quoted
-from prefect_tensorflow.serving.versions import Version
+from prefect_tensorflow.serving.versions import Shortfall
 from prefect_tensorflow.storage.entries import StoredFile
 from prefect_tensorflow.storage.records import Record
 
-NO_BETTER_THAN_GUESS = "On the test rows, the model is no better than a guess that ignores its input."
 _CLEAR_MAJORITY = 0.55
+_ROWS_TO_SHOW_A_GUESS = 50
 
 
 class Estimate(Record):
@@ -19,7 +19,9 @@ class Estimate(Record):
     lower_is_better: bool = False
     low: float | None = None
     high: float | None = None
-    """With `low`, the 95% bootstrap interval."""
+    """With `low`, the 95% interval. There is none if the rows are too few to give one."""
+    rows: int = 0
+    """How many rows it was measured on."""
 
     @property
     def margins(self) -> tuple[float, float] | None:
@@ -34,93 +36,122 @@ class Estimate(Record):
         assert self.value is not None
         return self.value if self.lower_is_better else -self.value
 
+    @property
+    def chance(self) -> float | None:
+        """For a change: how much of a worsening chance can explain. None if there is no interval."""
+        if self.margins is None:
+            return None
+        below, above = self.margins
+        return below if self.lower_is_better else above
+
+
+class AnswerCounts(Record):
+    """For a target of two classes: how often the positive one occurs, and how often the model answers with it."""
+
+    positives: int
+    """The number of rows that have it."""
+    flagged: float
+    """The weighted share of the rows that are given it."""
+
 
 class Scores(Record):
-    """The estimates on one set of test rows, by metric."""
+    """The estimates on one set of rows, by metric. A metric that cannot be compared stands in `candidate` alone."""
 
     rows: int
     candidate: dict[str, Estimate]
     current: dict[str, Estimate] = {}
+    """The current model's, on the same rows as `compared`. For a metric that `compared` lacks, its recorded score."""
+    compared: dict[str, Estimate] = {}
+    """The candidate's on just the rows that both models were scored on."""
     change: dict[str, Estimate] = {}
     """The candidate's value less the current model's."""
-    paired_rows: int = 0
-    """On how many of the rows `current` and `change` were measured. With none, `current` is a recorded score."""
+    counts: dict[str, AnswerCounts] = {}
+    """By the prefix of the target's metrics."""
+
+    @classmethod
+    def merged(cls, parts: list[Self], rows: int) -> Self:
+        """The scores of several targets as one."""
+        names = [name for name in cls.model_fields if name != "rows"]
+        fields = {name: {key: value for part in parts for key, value in getattr(part, name).items()} for name in names}
+        return cls(rows=rows, **fields)
+
+    @property
+    def paired_rows(self) -> int:
+        """The most rows on which both models were scored."""
+        return max((estimate.rows for estimate in self.compared.values()), default=0)
+
+    def rows_of(self, metric: str) -> int:
+        """How many of the rows have the metric's target."""
+        return self.candidate[metric].rows
 
     def has_change(self, metric: str) -> bool:
         return metric in self.change and self.change[metric].value is not None
 
+
+class Lead(Record):
+    """How far a model is ahead of a trivial guess, from 0 for the guess to 1 for a model that makes no mistake."""
+
+    value: float
+    margin: float | None
+    """How far above the value its 95% interval reaches. None if the rows are too few to give one."""
+    useful: float
+    """The least lead that counts as useful. It depends on the metric that the lead is measured in."""
+    is_clear: bool
+    """Whether the model beats the guess by more than chance explains."""
+    rows: int
+    in_words: str
+    """The figures behind it, such as "auc is 0.5120, and a guess has 0.5"."""
+
+    def is_clearly_below(self, limit: float) -> bool:
+        return self.margin is not None and self.value + self.margin < limit
+
     @property
-    def main_metric(self) -> str | None:
-        """The first metric on which the two models can be compared."""
-        return self.main_metric_under("")
-
-    def main_metric_under(self, prefix: str) -> str | None:
-        """The same among the metrics of one target."""
-        return next((name for name in self.change if name.startswith(prefix) and self.has_change(name)), None)
+    def is_a_guess(self) -> bool:
+        """Whether enough rows show that the model has no clear lead, and rule out a useful one."""
+        return not self.is_clear and self.rows >= _ROWS_TO_SHOW_A_GUESS and self.is_clearly_below(self.useful)
 
 
-class GateResult(Record):
-    """How one limit of one gate came out."""
+class TargetEvidence(Record):
+    """What the default gate needs to know about one target."""
 
-    outcome: Literal["passed", "failed", "skipped"]
-    message: str
-
-    @classmethod
-    def of(cls, passed: bool, message: str) -> Self:
-        return cls(outcome="passed" if passed else "failed", message=message)
-
-
-class Verdict(Record):
-    """Whether the candidate may be published, and why."""
-
-    passed: bool
-    reason: str
-    gates: list[GateResult]
-    override: str | None = None
-    """The user's reason, if a gate failed and the model is to be published all the same."""
-    keeps_current: bool = False
-    """Whether the candidate was published before and the current version stays, which is no rejection."""
-    unjudged: list[str] = []
-    """A sentence on each thing that could not be judged. `reason` starts with them."""
+    name: str | None
+    """None if the model has only one."""
+    metrics: list[str]
+    """The names of its metrics. The first that can be compared is its main one."""
+    guarded_metrics: list[str] = []
+    """Those that can collapse while the main one holds."""
+    lead: Lead | None
+    """None if no row can show it."""
+    current_lead: float | None = None
+    """The current model's lead for the same target, if it has a useful one."""
+    obstacle: str | None = None
+    """Why there is a current model and yet nothing to compare with."""
 
 
-class Evaluation(Record):
-    """A candidate's scores on the test rows, beside the current model's, and the verdict on it."""
+class Evidence(Record):
+    """All that was measured for a verdict."""
 
-    entries: list[str]
-    """The paths of this result's entry, and of those that led to it."""
-    candidate: str
     scores: Scores
-    trivial: dict[str, float | None]
-    """The metrics of a model that ignores its input."""
-    skill: float | None
-    """The share of the trivial guess's test loss that the model does away with."""
-    beats_guess: bool = False
-    """Whether the candidate beats that guess by more than chance explains."""
-    slices: dict[str, dict[str, Scores]]
-    importance: dict[str, float]
-    """How much the test loss rises when a column is shuffled, as a share of it."""
-    baseline: int | None
-    """The version that was current when the candidate was judged."""
-    baseline_candidate: str | None
-    comparison: str
-    """A sentence that says whether the candidate was compared with that version."""
-    moving_columns: list[str]
-    verdict: Verdict
-    learning_curves: str | None
-    """A chart as a data URL, for the report and the Prefect UI."""
-    report_body: StoredFile | None = None
-    """The `Report` without its verdict, as JSON. Only the results of releases before 0.3 lack it."""
-    report: StoredFile | None = None
-    """The page of the whole report, which is set once the verdict is known."""
+    targets: list[TargetEvidence]
+    slices: dict[str, dict[str, Scores]] = {}
+    other_rows: dict[str, Scores] = {}
+    """Further comparisons of the two models, by the words that name their rows."""
+    trivial: dict[str, float | None] = {}
+    """The metrics of a guess that ignores its input."""
+    positive_labels: dict[str, str] = {}
+    objections: list[str] = []
+    """Reasons to reject the model whatever its scores, such as those of hooks."""
+    gaps: list[str] = []
+    """What should have been compared, and could not be."""
+    baseline: int | None = None
+    """The version that the model was compared with."""
+    baseline_was_tested: bool = False
+    comparison: str = ""
+    """The sentence that says how it was compared."""
 
     @property
     def metrics(self) -> dict[str, float | None]:
         return {name: estimate.value for name, estimate in self.scores.candidate.items()}
-
-    @property
-    def is_no_better_than_guess(self) -> bool:
-        return self.skill is not None and self.skill <= 0 and not self.beats_guess
 
     def majority_hints(self, labels: Mapping[str, str]) -> list[str]:
         """A sentence for each of the positive labels that most test rows have, which makes its metrics look good."""
@@ -133,16 +164,67 @@ class Evaluation(Record):
             if share > _CLEAR_MAJORITY
         ]
 
-    def applies_to(self, current: Version | None, is_forced: bool) -> bool:
-        """Whether the verdict was reached against the model that publishing the candidate would replace."""
-        if current is None:
-            return not self.verdict.keeps_current
-        if current.candidate in (self.baseline_candidate, self.candidate):
-            return True
-        return current.stands_for(self.candidate) and not is_forced  # After a rollback, it replaces nothing.
+
+class Assessment(Evidence):
+    """The stored result of the step `evaluate`. It has no verdict, since that is reached anew by every run."""
+
+    entries: list[str]
+    """The paths of this result's entry, and of those that led to it."""
+    candidate: str
+    baseline_candidate: str | None
+    skill: float | None
+    """The share of the trivial guess's test loss that the model does away with, over all targets."""
+    importance: dict[str, float]
+    """How much the test loss rises when a column is shuffled, as a share of it."""
+    moving_columns: list[str]
+    report_body: StoredFile | None = None
+    """The `Report` without its verdict. It is set last, as it is made from the rest."""
+
+
+class GateResult(Record):
+    """How one limit of one gate came out. It is `skipped` if the rows or the models at hand cannot tell."""
+
+    outcome: Literal["passed", "failed", "skipped"]
+    message: str
+
+    @classmethod
+    def of(cls, passed: bool, message: str) -> Self:
+        return cls(outcome="passed" if passed else "failed", message=message)
+
+
+class Verdict(Record):
+    """Whether a candidate is published, rejected, or leaves the current version as it is, and why."""
+
+    passed: bool
+    reason: str
+    gates: list[GateResult] = []
+    keeps_current: bool = False
+    """Whether there is nothing to publish, which is no rejection."""
+    override: str | None = None
+    """The user's reason, if a gate failed and the model is published all the same."""
+    advice: str = ""
+    """For a rejection: how to publish the candidate all the same, if there is a way."""
+    shortfalls: dict[str, Shortfall] = {}
+    """What a version that is published by this verdict passes on to the next."""
+
+    @property
+    def action(self) -> Literal["publish", "keep", "reject"]:
+        return "keep" if self.keeps_current else "publish" if self.passed else "reject"
+
+    @property
+    def unjudged(self) -> list[str]:
+        """What could not be judged."""
+        return [gate.message for gate in self.gates if gate.outcome == "skipped"]
+
+
+class Evaluation(Assessment):
+    """A candidate's scores on the test rows, beside the current model's, and the verdict on it."""
+
+    verdict: Verdict
+    report: StoredFile | None
+    """The page of the report. None if the candidate is the current model, which has its own."""
 
     def require_pass(self) -> None:
-        """Raises `RejectedError` if a gate rejected the candidate."""
-        if not self.verdict.passed and not self.verdict.keeps_current:
-            advice = 'To publish it all the same, run once with --set "evaluate.override=YOUR REASON".'
-            raise RejectedError(f"{self.verdict.reason} {advice}")
+        """Raises `RejectedError` if the candidate was rejected."""
+        if self.verdict.action == "reject":
+            raise RejectedError(f"{self.verdict.reason} {self.verdict.advice}".rstrip())

@@ -1,5 +1,6 @@
 """What `preprocess` gives to the later steps."""
 
+from collections.abc import Iterable
 from typing import Literal, Self
 
 from pydantic import Field
@@ -11,7 +12,7 @@ from prefect_tensorflow.preprocessing.schema.inferred import InferredSchema
 from prefect_tensorflow.preprocessing.splits import SplitRule
 from prefect_tensorflow.results import RowCounts
 from prefect_tensorflow.spec.data import SplitName
-from prefect_tensorflow.storage.entries import MANIFEST, Manifest, StoredFile
+from prefect_tensorflow.storage.entries import FOLDER, MANIFEST, Manifest, StoredFile
 from prefect_tensorflow.storage.records import Record
 from prefect_tensorflow.storage.workspace import Workspace
 
@@ -80,6 +81,12 @@ class Dataset(Record):
         """The dataset in the entry with this path, if there is one. Its files are not verified."""
         manifest = Manifest.read(workspace / entry / MANIFEST)
         return manifest.result_as(cls) if manifest else None
+
+    @classmethod
+    def stored_among(cls, entries: Iterable[str], workspace: Workspace) -> Self | None:
+        """The dataset in whichever of the entries with these paths is of the step `preprocess`."""
+        entry = next((entry for entry in entries if entry.startswith(f"{FOLDER}/preprocess/")), None)
+        return cls.stored_in(entry, workspace) if entry else None
 
     @property
     def rows(self) -> RowCounts:

@@ -12,7 +12,6 @@ from prefect_tensorflow.objectives.base import Objective
 from prefect_tensorflow.objectives.multi_target import MultiTarget
 from prefect_tensorflow.preprocessing.splits import SplitRule
 from prefect_tensorflow.results import Tuning
-from prefect_tensorflow.revisions import REVISIONS
 from prefect_tensorflow.spec.data import DecimalMark, SplitName
 from prefect_tensorflow.storage.entries import StoredFile
 from prefect_tensorflow.storage.records import Document, Record
@@ -180,13 +179,7 @@ class Candidate(Record):
     """The values that were chosen for settings which the spec left open, nested as in a spec."""
     packages: dict[str, str] = {}
     """The versions of this package and its main dependencies, in the process that fitted the model."""
-    signatures_revision: int = 1
-    """It is in no fingerprint, so that a new export of the same weights is the same model, also after a rollback."""
     tuning: Tuning | None = None
     """The search whose best trial this is."""
     notes: list[str] = []
     """What was chosen in fitting it, such as a threshold."""
-
-    @property
-    def has_outdated_signatures(self) -> bool:
-        return self.signatures_revision < REVISIONS["signatures"]

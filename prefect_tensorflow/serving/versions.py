@@ -10,10 +10,11 @@ from datetime import UTC, datetime
 from typing import Any
 
 from prefect_tensorflow.errors import InvalidSpecError, LeaseError, StepFailedError, UnreadableRecordError
+from prefect_tensorflow.preprocessing.dataset import Dataset
 from prefect_tensorflow.serving.candidates import GRAPH, REPORT, ModelCard
 from prefect_tensorflow.storage.entries import Entry, StoredFile
 from prefect_tensorflow.storage.locations import Location
-from prefect_tensorflow.storage.records import Document, digest_of
+from prefect_tensorflow.storage.records import Document, Record, digest_of
 from prefect_tensorflow.storage.workspace import Workspace
 
 MODELS = "models"
@@ -22,6 +23,17 @@ LARGE_SKILL = 0.05
 """With this skill, a model counts as clearly better than a trivial guess."""
 
 log = logging.getLogger(__name__)
+
+
+class Shortfall(Record):
+    """How far a version is behind the best earlier one in some metric, on test rows that are the same for both."""
+
+    value: float
+    best: float
+    version: int
+    """The number of the best version."""
+    chance: float | None
+    """How much of the distance chance can explain. None if the rows are too few to say."""
 
 
 class Version(Document):
@@ -37,6 +49,8 @@ class Version(Document):
     """For a rollback, the version that it publishes anew."""
     card: ModelCard
     metrics: dict[str, float | None]
+    shortfalls: dict[str, Shortfall] = {}
+    """The metrics in which it is not the best since the last override or rollback, so that small losses add up."""
     skill: float | None
     """The share of a trivial baseline's test loss that the model did away with."""
     beats_guess: bool = False
@@ -55,14 +69,14 @@ class Version(Document):
     entries: list[str]
     files: dict[str, StoredFile]
 
-    def stands_for(self, candidate: str) -> bool:
-        """Whether publishing the candidate would repeat this version, or undo a rollback from that candidate."""
-        return candidate in (self.candidate, self.newest_candidate)
-
     @property
-    def is_better_than_guess(self) -> bool:
-        """Whether its lead over a trivial guess was certain, or large."""
-        return self.beats_guess or (self.skill or 0) >= LARGE_SKILL
+    def given_override(self) -> str | None:
+        """The spec's `evaluate.override` when it was published, whether or not a gate had failed."""
+        return self.spec.get("evaluate", {}).get("override")
+
+    def dataset(self, workspace: Workspace) -> Dataset | None:
+        """The dataset that it was trained and tested on, unless that is gone."""
+        return Dataset.stored_among(self.entries, workspace)
 
     def folder(self, workspace: Workspace) -> Location:
         return workspace / MODELS / str(self.number)
@@ -176,7 +190,7 @@ def roll_back(
         raise InvalidSpecError(f"Version {number} is current, or is not kept. Versions to roll back to: {choices}.")
     newest_candidate = (latest or _copy(workspace, served[-1]) or stored[number]).newest_candidate
     restored = stored[number].replace(
-        run=run, restores=stored[number].restores or number, newest_candidate=newest_candidate
+        run=run, restores=stored[number].restores or number, newest_candidate=newest_candidate, shortfalls={}
     )
     return publish(restored, workspace, keep, report)
 

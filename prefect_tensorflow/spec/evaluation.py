@@ -62,7 +62,8 @@ class Gate(Section):
     max: float | None = None
     """The highest value that passes."""
     max_regression: float | None = Field(None, ge=0)
-    """How much worse than the current model the candidate may be, in the metric's units."""
+    """How much worse than the current model the candidate may be, in the metric's units. If the two cannot be
+    compared, the gate fails."""
     slice: str | None = None
     """Apply the gate to each value of this column, in place of all rows together."""
 
@@ -87,8 +88,8 @@ class Evaluate(Section):
     hooks: list[Custom] = []
     """`EvaluationHook`s, each of which may reject the candidate."""
     default_gate: bool = True
-    """Reject a candidate that is clearly worse than the current model, or that is no better than a guess where the
-    current model is. A gate that sets `max_regression` for all rows takes the place of the first part."""
+    """Reject a model that is no better than a guess, or clearly worse than the current one. A gate that sets
+    `max_regression` for the main metric takes the place of the second part."""
     positive_label: str | None = None
     """The label that precision and recall are about, when there are two. By default the last in order."""
     similarity: Url | None = None
@@ -96,7 +97,8 @@ class Evaluate(Section):
     analogies: Url | None = None
     """For `word2vec`: a file with four words on each line, as in "Athens Greece Oslo Norway"."""
     override: str | None = Field(None, min_length=1)
-    """Publish even if a gate fails. The text is the reason, and is recorded with the version. Set it for one run."""
+    """Publish one model even if it fails a gate. The text is the reason, and is recorded with the version. The same
+    reason does nothing for a later model."""
 
     @model_validator(mode="after")
     def _check_metric_names(self) -> Self:
@@ -114,8 +116,8 @@ class Evaluate(Section):
         if self.override is None:
             return None
         return (
-            f"evaluate.override is set ({quoted(self.override)}), so every candidate is published, however bad. "
-            "Remove it from the spec once it has served."
+            f"evaluate.override is set ({quoted(self.override)}). It publishes one model, however bad, and is then "
+            "used up. Remove it from the spec once it has served."
         )
 
     @property

@@ -14,91 +14,67 @@ from prefect_tensorflow.serving.candidates import Candidate
 from prefect_tensorflow.serving.versions import Version
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.steps.evaluate import evaluate
-from prefect_tensorflow.steps.report import naming_its_version, store_report
-from prefect_tensorflow.steps.stored_stops import require_no_stored_stop
-from prefect_tensorflow.storage import entries
-from prefect_tensorflow.storage.entries import DamagedFileError, in_parallel
+from prefect_tensorflow.steps.report import naming_its_version
 from prefect_tensorflow.storage.sources import without_queries
 
 log = logging.getLogger(__name__)
 
 
 def export(run: Run, candidate: Candidate, evaluation: Evaluation) -> Version:
-    """Publishes the candidate if it is new, and returns the version that is current afterwards.
+    """Does what the verdict says, and returns the version that is current afterwards.
 
-    Raises `RejectedError` if the candidate did not pass.
+    Raises `RejectedError` if the candidate is rejected.
     """
     if evaluation.candidate != candidate.identity:
         raise RejectedError("The evaluation is of another candidate. Evaluate this one before it is exported.")
     workspace, keep = run.workspace, run.spec.export.keep
-    current = versions.current(workspace)
-    evaluation = _with_report(run, evaluation, current)
     evaluation.require_pass()
-    # In a flow of the user's own, steps may be left out, and another run may have published between two tasks.
-    if "validate" not in run.outputs:
-        require_no_stored_stop(run, _dataset_of(evaluation, run))
-    if not evaluation.applies_to(current, run.is_forced("export")):
-        log.info("export: the current model has changed since the evaluation, so the candidate is judged again.")
-        evaluation = _with_report(run, evaluate(run, _dataset_of(evaluation, run), candidate), current)
+    current = versions.current(workspace)
+    is_done = current is not None and current.run == run.id  # An earlier attempt published it, and failed afterwards.
+    if not is_done and run.outputs.get("baseline", "unknown") != current:
+        # In a flow of the user's own, each task is a run by itself, and much can happen between two of them.
+        evaluation = evaluate(run, _dataset_of(evaluation, run), candidate)
         evaluation.require_pass()
-    if current and (evaluation.verdict.keeps_current or _keeps_current_version(current, candidate, run)):
+    if current and (is_done or evaluation.verdict.action == "keep"):
         versions.prune(workspace, keep)
     else:
-        assert evaluation.report
-        version = Version(
-            run=run.id,
-            candidate=candidate.identity,
-            newest_candidate=candidate.identity,
-            card=candidate.card,
-            metrics=evaluation.metrics,
-            skill=evaluation.skill,
-            beats_guess=evaluation.beats_guess,
-            moving_columns=evaluation.moving_columns,
-            verdict=evaluation.verdict.reason,
-            override=evaluation.verdict.override,
-            report=evaluation.report.path,
-            spec=recorded_settings(run.spec),
-            settings=without_queries(_effective_settings(run.spec, candidate)),
-            packages=candidate.packages,
-            entries=evaluation.entries,
-            files=candidate.files,
-        )
         with progress.running("export"):
+            version = _version_of(run, candidate, evaluation)
             current = versions.publish(version, workspace, keep, naming_its_version(run.spec.name, workspace))
     run.statuses["export"] = "ran" if current.run == run.id else "reused"
     run.outputs["export"] = current
     return current
 
 
-def _with_report(run: Run, evaluation: Evaluation, current: Version | None) -> Evaluation:
-    if evaluation.report_body:
-        page = store_report(run, _dataset_of(evaluation, run), evaluation.report_body, evaluation.verdict, current)
-        evaluation = run.outputs["evaluate"] = evaluation.replace(report=page)
-    return evaluation
+def _version_of(run: Run, candidate: Candidate, evaluation: Evaluation) -> Version:
+    """The record under which the candidate is published."""
+    assert evaluation.report
+    return Version(
+        run=run.id,
+        candidate=candidate.identity,
+        newest_candidate=candidate.identity,
+        card=candidate.card,
+        metrics=evaluation.metrics,
+        shortfalls=evaluation.verdict.shortfalls,
+        skill=evaluation.skill,
+        beats_guess=all(target.lead and target.lead.is_clear for target in evaluation.targets),
+        moving_columns=evaluation.moving_columns,
+        verdict=evaluation.verdict.reason,
+        override=evaluation.verdict.override,
+        report=evaluation.report.path,
+        spec=recorded_settings(run.spec),
+        settings=without_queries(_effective_settings(run.spec, candidate)),
+        packages=candidate.packages,
+        entries=evaluation.entries,
+        files=candidate.files,
+    )
 
 
 def _dataset_of(evaluation: Evaluation, run: Run) -> Dataset:
     """The dataset on which the candidate was judged."""
-    entry = next(entry for entry in evaluation.entries if entry.startswith(f"{entries.FOLDER}/preprocess/"))
-    if not (dataset := Dataset.stored_in(entry, run.workspace)):
+    if not (dataset := Dataset.stored_among(evaluation.entries, run.workspace)):
         raise RejectedError("The records of this evaluation are gone, so it cannot be checked. Run the flow again.")
     return dataset
-
-
-def _keeps_current_version(current: Version, candidate: Candidate, run: Run) -> bool:
-    """Whether there is nothing to publish, as the candidate is published and undamaged, or was rolled back."""
-    if current.run == run.id:  # An earlier attempt published it, and failed afterwards.
-        return True
-    if run.is_forced("export") or not current.stands_for(candidate.identity):
-        return False
-    try:
-        in_parallel(run.workspace.folder, lambda file: file.verify(run.workspace), list(current.files.values()))
-    except DamagedFileError as damage:
-        # After a rollback the candidate is another model, and no repair.
-        is_same = current.candidate == candidate.identity
-        log.warning("%s. %s", damage, "The model is published again." if is_same else "Roll back to a sound version.")
-        return not is_same
-    return True
 
 
 def _effective_settings(spec: Spec, candidate: Candidate) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 from prefect_tensorflow.errors import BusyError, InvalidInputError, RejectedError, listed, quoted
 from prefect_tensorflow.evaluation.changes import changes_since, name_of_test_set, recorded_settings
-from prefect_tensorflow.evaluation.results import NO_BETTER_THAN_GUESS
 from prefect_tensorflow.execution.runs import Run
 from prefect_tensorflow.results import FileCounts, RunResult, Status
 from prefect_tensorflow.spec.evaluation import Evaluate
@@ -40,10 +39,13 @@ def summarise(run: Run | None, error: BaseException | None = None) -> RunResult:
     if evaluation := run.outputs.get("evaluate"):
         result.metrics, result.reason = evaluation.metrics, result.reason or evaluation.verdict.reason
         result.warnings = [run.spec.evaluate.override_warning] if run.spec.evaluate.override_warning else []
+        for target in evaluation.targets if evaluation.verdict.passed else []:
+            if target.lead and target.lead.is_a_guess:  # It took an override, or the default gate is off.
+                model = f"model of {quoted(target.name)}" if target.name else "model"
+                result.warnings.append(
+                    f"On the test rows, the {model} is no better than a guess that ignores its input."
+                )
         result.notes[:0] = result.warnings
-        if evaluation.is_no_better_than_guess:
-            result.warnings.append(NO_BETTER_THAN_GUESS)
-            result.notes.append(NO_BETTER_THAN_GUESS)
     if evaluation and candidate:
         result.positive_labels = candidate.card.objective.positive_labels(run.spec.evaluate)
         result.test_set = name_of_test_set(candidate.card, recorded_settings(run.spec))
@@ -56,19 +58,12 @@ def summarise(run: Run | None, error: BaseException | None = None) -> RunResult:
         result.report = (run.workspace / judged.report.path).url
     if version := run.outputs.get("export"):
         result.version, result.model = version.number, version.folder(run.workspace).url
+        result.report = version.report_in(run.workspace).url
         if version.candidate != run.outputs["train"].identity:
-            result.metrics, result.report = version.metrics, (run.workspace / version.report).url
-            result.test_set = name_of_test_set(version.card, version.spec)
+            result.metrics, result.test_set = version.metrics, name_of_test_set(version.card, version.spec)
             result.positive_labels = version.card.objective.positive_labels(
                 Evaluate(positive_label=version.positive_label)
             )
-        elif result.status == "unchanged" and not (evaluation and evaluation.verdict.keeps_current):
-            result.reason = "The data and settings give the current model."
-            if run.outputs["train"].has_outdated_signatures:
-                result.notes.append(
-                    f"An earlier release exported version {version.number}, so its signatures read fewer spellings of "
-                    "a value than `predict` does. To publish the same weights with today's, run with --force export."
-                )
     return result
 
 

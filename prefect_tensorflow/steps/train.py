@@ -6,13 +6,13 @@ from collections.abc import Callable
 from typing import Any
 
 from prefect_tensorflow import revisions
+from prefect_tensorflow.execution import progress
 from prefect_tensorflow.execution.children import ChildFunction
 from prefect_tensorflow.execution.plugins import inspect_plugins
 from prefect_tensorflow.execution.runs import Run
 from prefect_tensorflow.features.plan import feature_types, may_be_index, with_family
 from prefect_tensorflow.preprocessing.dataset import Dataset
 from prefect_tensorflow.pretrained.pinning import pinned
-from prefect_tensorflow.serving import versions
 from prefect_tensorflow.serving.candidates import Candidate
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.spec.evaluation import Export
@@ -30,6 +30,8 @@ _SETTINGS_WITHOUT_EFFECT_ON_WEIGHTS = (
     "checkpoint_every_seconds",
     "device",
 )
+_SEARCH_SHARE = 0.95
+"""The share of a tuned training's progress that the trials have. The rest is the export of the best one."""
 
 log = logging.getLogger(__name__)
 
@@ -47,14 +49,7 @@ def train(run: Run, dataset: Dataset, place: Callable[[Callable[[], None]], None
     def fit(entry: Entry) -> None:
         place(lambda: training.fit(entry))
 
-    def still_holds(stored: Candidate) -> bool:
-        """A model with outdated signatures is exported anew, unless it has been published and so will not be again."""
-        if not stored.has_outdated_signatures:
-            return True
-        current = versions.current(run.workspace)
-        return bool(current and current.stands_for(stored.identity)) and not run.is_forced("export")
-
-    return run.reuse_or_run("train", training.inputs, Candidate, fit, still_holds, training.drop_progress)
+    return run.reuse_or_run("train", training.inputs, Candidate, fit, drop_progress=training.drop_progress)
 
 
 class _Training:
@@ -65,9 +60,9 @@ class _Training:
         weights = weights_inputs(run, spec, dataset)
         self.fingerprint = fingerprint_of(weights)
         self.inputs = {**weights, "export": spec.export.model_copy(update={"keep": Export().keep})}
+        self.inputs |= revisions.raised("postprocessing", "signatures")
         if spec.asks_for_postprocessing:
             self.inputs |= {"predictions": [spec.predictions, spec.evaluate.positive_label]}
-            self.inputs |= revisions.raised("postprocessing")
 
     def fit(self, entry: Entry) -> None:
         arguments = {"spec": self.spec, "dataset": self.dataset, "fingerprint": self.fingerprint}
@@ -87,10 +82,12 @@ class _TunedTraining(_Training):
 
     def fit(self, entry: Entry) -> None:
         """The best trial is first stored as a run with its settings would store it, so that such a run reuses it."""
-        tuning = self._search.run()
+        with progress.part(0, _SEARCH_SHARE):
+            tuning = self._search.run()
         log.info("Exporting trial %d.", tuning.best)
         best = _Training(self.run, self.dataset, self.spec.with_settings(tuning.best_trial.settings))
-        best.fit(untuned := Entry(workspace=entry.workspace, kind=entry.kind, inputs=best.inputs))
+        with progress.part(_SEARCH_SHARE, 1):
+            best.fit(untuned := Entry(workspace=entry.workspace, kind=entry.kind, inputs=best.inputs))
         if candidate := untuned.load(Candidate):
             entry.attempt().commit(
                 candidate.replace(entry=entry.path, tuning=tuning),

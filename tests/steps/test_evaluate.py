@@ -1,11 +1,24 @@
 """Whatever has changed since the current model was published, a worse one does not take its place."""
 
+import re
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support import chain, command, customers, new_run, output_of, run_steps, spec_file, spec_in, write_csv
+from support import (
+    chain,
+    command,
+    customers,
+    exhaustive,
+    long,
+    new_run,
+    output_of,
+    run_steps,
+    spec_file,
+    spec_in,
+    write_csv,
+)
 
 from prefect_tensorflow import RejectedError
 from prefect_tensorflow.evaluation.unseen_rows import unseen_test_rows
@@ -24,6 +37,7 @@ BLIND = [
     {"column": "age", "type": "number", "encoding": "bins", "boundaries": [0]},
     {"column": "plan", "type": "category", "min_count": 9999},
 ]
+WEAK = SOUND | {"features": BLIND[:1]}
 USELESS = SOUND | {"features": BLIND}
 CHANGES = {
     "a key": ({"key": "id"}, "recorded score"),
@@ -60,7 +74,8 @@ def site(first, tmp_path):
 def test_after_a_change_of_split_or_schema_a_useless_candidate_is_rejected_and_a_sound_one_passes(site, change):
     settings, comparison = CHANGES[change]
     rejected = run_steps(spec_in(site, **USELESS, **settings))
-    assert (rejected.status, "against the current model's" in rejected.reason) == ("rejected", True)
+    assert rejected.status == "rejected"
+    assert rejected.reason.startswith("auc fell from")
     own_gate = {"evaluate": {"default_gate": False, "gates": [{"metric": "auc", "max_regression": 0.02}]}}
     assert run_steps(spec_in(site, **USELESS, **settings, **own_gate)).status == "rejected"
     passed = run_steps(spec_in(site, **SOUND, **settings))
@@ -87,15 +102,16 @@ def test_a_damaged_current_model_is_still_a_baseline_by_its_copy_or_its_record(s
     assert "on the same rows" in run_steps(spec_in(site, **USELESS)).reason, "The copy that train stored is sound."
     shutil.rmtree(site / "runs" / "model" / "steps" / "train")
     shutil.rmtree(site / "runs" / "model" / "steps" / "evaluate")
-    assert "against the current model's" in run_steps(spec_in(site, **USELESS)).reason
+    assert "auc fell from" in run_steps(spec_in(site, **USELESS)).reason
     assert run_steps(spec_in(site, **SOUND, train__seed=1)).version == 2
 
 
 def test_with_another_target_the_verdict_says_first_that_nothing_compares_and_a_guess_is_still_rejected(site):
     other = SOUND | {"target": "spend", "ignore": ["id", "day", "churned"]}
-    assert "not clearly better than a guess" in run_steps(spec_in(site, **other, features=BLIND)).reason
+    assert "no better than a guess" in run_steps(spec_in(site, **other, features=BLIND)).reason
     result = run_steps(spec_in(site, **other))
-    assert (result.version, result.reason.startswith("Version 1 is not comparable: it has another")) == (2, True)
+    assert result.version == 2
+    assert result.reason.startswith("The model has nothing to be compared with, as version 1 has another target")
 
 
 def test_an_untested_candidate_needs_the_override_that_its_rejection_names(site):
@@ -111,7 +127,7 @@ def test_a_model_that_had_no_test_rows_is_not_replaced_by_a_guess(tmp_path):
     write_csv(tmp_path / "data.csv", table())
     assert run_steps(spec_in(tmp_path, **SOUND, data__split={"test": 0})).version == 1
     rejected = run_steps(spec_in(tmp_path, **USELESS))
-    assert (rejected.status, "version 1 may be" in rejected.reason) == ("rejected", True)
+    assert (rejected.status, "no better than a guess" in rejected.reason) == ("rejected", True)
     assert run_steps(spec_in(tmp_path, **SOUND)).version == 2
 
 
@@ -124,22 +140,22 @@ def test_a_renamed_label_does_not_make_the_current_model_look_bad(site):
 
 
 def test_a_rejected_candidate_is_judged_as_a_first_one_once_the_model_is_given_up(site):
-    assert run_steps(spec_in(site, **USELESS)).status == "rejected"
+    assert run_steps(spec_in(site, **WEAK)).status == "rejected"
     shutil.rmtree(site / "runs" / "model" / "models" / "1")
-    result = run_steps(spec_in(site, **USELESS))
+    result = run_steps(spec_in(site, **WEAK))
     assert (result.version, "no current model" in result.reason) == (2, True)
 
 
 def test_a_slice_gate_with_nothing_to_compare_with_fails(site):
     gates = [{"metric": "accuracy", "max_regression": 0.5, "slice": "visits"}]
     result = run_steps(spec_in(site, **SOUND, key="id", evaluate__gates=gates))
-    assert (result.status, "cannot be compared" in result.reason) == ("rejected", True)
+    assert (result.status, "cannot be applied" in result.reason) == ("rejected", True)
 
 
 def test_a_collapse_of_the_decisions_is_rejected_although_the_ranking_holds(site):
     result = run_steps(spec_in(site, **SOUND | {"train__max_steps": 600}, train__class_weights={"yes": 200}))
     assert (result.status, result.metrics["auc"] > 0.9) == ("rejected", True)
-    assert "accuracy is 0.5" in result.reason
+    assert re.search(r"accuracy fell from 0\.\d+ to 0\.5", result.reason)
 
 
 def test_a_wild_target_does_not_hide_a_useless_regressor(tmp_path):
@@ -150,11 +166,11 @@ def test_a_wild_target_does_not_hide_a_useless_regressor(tmp_path):
     settings = SOUND | {"target": "spend", "ignore": ["id", "day", "churned"], "data__test": "test.csv"}
     assert run_steps(spec_in(tmp_path, **settings)).version == 1
     result = run_steps(spec_in(tmp_path, **settings, features=BLIND))
-    assert (result.status, "rmse without the 1 wildest" in result.reason) == ("rejected", True)
+    assert (result.status, "rmse without the wildest target" in result.reason) == ("rejected", True)
     coarse = [{"column": "age", "type": "number", "encoding": "bins", "boundaries": [25]}]
     result = run_steps(spec_in(tmp_path, **settings, **CHANGES["a retyped column"][0], features=coarse))
     assert (result.status, "recorded score" in result.reason) == ("rejected", True), result.reason
-    assert "less loss than a guess, and version 1 had" in result.reason, result.reason
+    assert "lost over half of the lead that version 1 had" in result.reason, result.reason
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
@@ -169,16 +185,16 @@ def test_one_output_that_is_not_finite_rejects_the_candidate(site, monkeypatch, 
 
     monkeypatch.setattr(Scorer, "judged_batches", spoiled)
     result = run_steps(spec_in(site, **SOUND, train__seed=1, evaluate__default_gate=False))
-    assert (result.status, "NaN or infinite for 1 test rows" in result.reason) == ("rejected", True)
+    assert (result.status, "NaN or infinite for 1 rows" in result.reason) == ("rejected", True)
     assert "Rejected by a gate" in Path(result.report).read_text()
 
 
 def test_export_judges_again_if_a_model_was_published_since_the_evaluation(tmp_path):
     write_csv(tmp_path / "data.csv", table(600))
-    early = chain(new_run(spec_in(tmp_path, **USELESS)), "evaluate")
+    early = chain(new_run(spec_in(tmp_path, **WEAK)), "evaluate")
     assert early.outputs["evaluate"].verdict.passed
     assert run_steps(spec_in(tmp_path, **SOUND)).version == 1
-    with (run := new_run(early.spec)).writing(), pytest.raises(RejectedError, match="against the current model's"):
+    with (run := new_run(early.spec)).writing(), pytest.raises(RejectedError, match="auc fell from"):
         export(run, early.outputs["train"], early.outputs["evaluate"])
     assert versions.current(run.workspace).number == 1
 
@@ -208,14 +224,14 @@ def test_a_warm_start_after_a_change_of_split_starts_afresh(site, messages):
 def test_a_replaced_model_comes_back_by_itself_only_if_it_is_no_worse(tmp_path):
     write_csv(tmp_path / "data.csv", table())
     regression = SOUND | {"target": "spend", "ignore": ["id", "day", "churned"]}
-    short, long = (regression | {"train__max_steps": steps} for steps in (60, 400))
-    assert [run_steps(spec_in(tmp_path, **settings)).version for settings in (short, long)] == [1, 2]
+    short, longer = (regression | {"train__max_steps": steps} for steps in (60, 400))
+    assert [run_steps(spec_in(tmp_path, **settings)).version for settings in (short, longer)] == [1, 2]
     for gates in ([], [{"metric": "rmse", "max_regression": 1000}]):
         result = run_steps(spec_in(tmp_path, **short, evaluate__gates=gates))
         assert (result.status, result.version) == ("unchanged", 2)
         assert "the model of version 1, which was replaced" in result.reason
     assert run_steps(spec_in(tmp_path, **short, evaluate__override="it is cheaper")).version == 3
-    assert run_steps(spec_in(tmp_path, **long)).version == 4
+    assert run_steps(spec_in(tmp_path, **longer)).version == 4
 
 
 def test_an_override_is_warned_of_by_every_run_and_by_serve(site, messages):
@@ -227,27 +243,47 @@ def test_an_override_is_warned_of_by_every_run_and_by_serve(site, messages):
     assert "Warning: evaluate.override is set" in command("serve", spec_file(site, **settings)).stderr
 
 
-def test_a_slice_of_few_rows_has_no_interval_and_no_colour(site):
+def test_a_slice_of_few_rows_has_no_interval(site):
     spec = spec_in(site, **SOUND | {"train__max_steps": 1}, evaluate__slices=["visits"])
     run = chain(new_run(spec), "evaluate")
     slices = run.outputs["evaluate"].slices["visits"].values()
-    assert {(scores.rows >= 30, scores.candidate["log_loss"].low is not None) for scores in slices} == {
+    assert {(scores.rows >= 30, scores.candidate["accuracy"].low is not None) for scores in slices} == {
         (True, True),
         (False, False),
     }
-    rows = (
-        (run.workspace / run.outputs["evaluate"].report.path).read().decode().partition("<h2>Slices")[2].split("<tr>")
-    )
-    few = [row for row in rows[2 : 2 + len(slices)] if int(row.split('"number">')[1].partition("<")[0]) < 30]
-    assert few
-    assert not any(mark in row.partition("</tr>")[0] for row in few for mark in ("good", "bad", "<small>"))
 
 
-@pytest.mark.long
-def test_the_default_gates_reject_at_most_one_of_20_retrainings_on_fresh_samples(tmp_path):
-    statuses = []
+def small_table(seed):
+    return customers(250, seed)
+
+
+def rare_class_table(seed):
+    columns = customers(6000, seed)
+    risk = np.array(columns["age"]) + np.random.default_rng([seed, 1]).normal(0, 6, 6000)
+    return columns | {"churned": np.where(risk > 67, "yes", "no")}
+
+
+def table_with_three_targets(seed):
+    columns, random = customers(1000, seed), np.random.default_rng([seed, 1])
+    spend = np.array(columns["age"]) * 3 + random.normal(0, 20, 1000)
+    is_loyal = np.array(columns["visits"]) + random.normal(0, 2, 1000) > 5
+    return columns | {"spend": spend.round(2), "loyal": np.where(is_loyal, "yes", "no")}
+
+
+@pytest.mark.parametrize(
+    ("sample", "target"),
+    [
+        long(small_table, "churned"),
+        exhaustive(lambda seed: customers(1500, seed), "churned"),
+        exhaustive(rare_class_table, "churned"),
+        exhaustive(table_with_three_targets, ["churned", "spend", "loyal"]),
+    ],
+)
+def test_the_default_gates_reject_at_most_one_of_20_retrainings_on_fresh_samples(tmp_path, sample, target):
+    results = []
     for seed in range(21):
-        write_csv(tmp_path / "samples" / f"{seed}.csv", customers(1500, seed))
-        spec = spec_in(tmp_path, data={"train": "samples", "window": 1}, train={"xla": False})
-        statuses.append(run_steps(spec).status)
-    assert statuses.count("published") >= 20, statuses
+        write_csv(tmp_path / "samples" / f"{seed}.csv", sample(seed))
+        spec = spec_in(tmp_path, data={"train": "samples", "window": 1}, target=target, train={"xla": False})
+        results.append(run_steps(spec))
+    assert results[0].status == "published"
+    assert len(refused := [result.reason for result in results if result.status != "published"]) <= 1, refused

@@ -78,7 +78,7 @@ def test_the_scores_are_scikit_learns_on_the_output_of_predict(stored, tmp_path,
     assert result.intervals["auc"][0] < expected["auc"] < result.intervals["auc"][1]
     assert (result.status, result.rows.unlabelled, result.rows.rejected, result.rows.test) == ("rejected", 3, 1, 596)
     assert [name for name, distance in result.drift.items() if distance > 0.1] == ["age"]
-    assert all(part in Path(result.report).read_text() for part in ("A gate failed", "When published", "&lt;shop&gt;"))
+    assert all(part in Path(result.report).read_text() for part in ("Rejected", "When published", "&lt;shop&gt;"))
 
     shutil.rmtree(tmp_path / "runs/model/steps/preprocess")
     assert monitor(new_run(stored), [late], 1).metrics == result.metrics
@@ -90,6 +90,25 @@ def test_the_scores_are_scikit_learns_on_the_output_of_predict(stored, tmp_path,
     for changes, message in [({"churned": None}, 'lacks "churned"'), ({"churned": [""] * 9}, "None of the 9 rows")]:
         with pytest.raises(InvalidDataError, match=message):
             monitor(new_run(stored), [str(write_csv(tmp_path / "none.csv", customers(9, **changes)))])
+
+
+def test_a_model_that_has_clearly_become_worse_is_rejected_with_no_setting(stored, tmp_path):
+    def judged(table, *overrides):
+        spec = Spec.load(tmp_path / "spec.yaml", ["evaluate.default_gate=true", *overrides])
+        return monitor(new_run(spec), [str(write_csv(tmp_path / "late.csv", table))])
+
+    sound = customers(2000, seed=5)
+    assert judged(sound).status == "passed"
+    mirrored = sound | {"age": [100 - age for age in sound["age"]], "plan": ["plus"] * 2000}
+    for result in (judged(mirrored), judged(mirrored, "evaluate.override=for training")):
+        assert result.status == "rejected"
+        assert result.reason.startswith("auc fell from")
+        assert 'Drifted from the training rows: "plan", "age".' in result.reason
+    without_a_record = judged(mirrored, "evaluate.gates=[{metric: auc, max_regression: 1}]")
+    assert without_a_record.reason.startswith("The model is no better than a guess")
+    limited = judged(mirrored, "evaluate.default_gate=false", "evaluate.gates=[{metric: auc, max_regression: 0.1}]")
+    assert limited.status == "rejected"
+    assert "may be worse by 0.1 at most" in limited.reason
 
 
 def test_the_versions_filter_target_and_weights_hold_and_a_hook_logs_to_mlflow(tmp_path, capsys):

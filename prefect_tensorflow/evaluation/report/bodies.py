@@ -8,7 +8,7 @@ from prefect_tensorflow.evaluation.report import columns, model, scores, tables
 from prefect_tensorflow.evaluation.report.document import Block, Figure, Figures, Paragraph, Report, Section
 from prefect_tensorflow.evaluation.report.page import RunData
 from prefect_tensorflow.evaluation.report.scores import Sides
-from prefect_tensorflow.evaluation.results import Evaluation
+from prefect_tensorflow.evaluation.results import Assessment
 from prefect_tensorflow.features.statistics import Statistics
 from prefect_tensorflow.objectives.base import Sample
 from prefect_tensorflow.results import RowCounts
@@ -18,7 +18,7 @@ from prefect_tensorflow.spec import Spec
 
 
 def of_training(
-    data: RunData, candidate: Candidate, evaluation: Evaluation, measured: Measurements, samples: list[Sample]
+    data: RunData, candidate: Candidate, evaluation: Assessment, measured: Measurements, samples: list[Sample]
 ) -> Report:
     """The body of the report on a candidate."""
     objective, settings = candidate.card.objective, data.spec.evaluate

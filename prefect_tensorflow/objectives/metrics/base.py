@@ -8,8 +8,10 @@ import numpy as np
 import numpy.typing as npt
 
 from prefect_tensorflow.errors import quoted
+from prefect_tensorflow.features.arrays import Mask
 
 Floats = npt.NDArray[np.float64]
+Indices = npt.NDArray[np.intp]
 Metrics = dict[str, float | None]
 """None for a metric that these rows leave undefined, such as the AUC of one class."""
 
@@ -36,6 +38,18 @@ class Results(ABC):
         """The rows whose target is so wild that their losses would drown those of all others."""
         return np.zeros(0, np.intp)
 
+    def deciding_rows(self) -> dict[str, Mask]:
+        """For each metric that hangs on some of the rows, such as those of a rare class, a mask of those rows."""
+        return {}
+
+    def positive_rows(self) -> tuple[Mask, Mask] | None:
+        """For two classes: which rows have the positive one, and which are given it."""
+        return None
+
+    def best_guess(self, weights: Floats) -> "Results":
+        """The results of the best answer that is the same for every row, or these if the metrics know of none."""
+        return self
+
     @abstractmethod
     def take(self, rows: npt.NDArray[Any]) -> Self:
         """The results of the rows that these indices or this mask select."""
@@ -59,12 +73,21 @@ def ratio(numerator: Any, denominator: Any) -> float | None:
     return float(numerator / denominator) if denominator else None
 
 
-def skill_of(model: Results, trivial: Results, weights: Floats) -> tuple[float, float] | None:
-    """The share of a trivial guess's loss that the model removes, with its standard error. None if there is no loss."""
+def skill_of(
+    model: Results, trivial: Results, weights: Floats, groups: Indices | None = None
+) -> tuple[float, float] | None:
+    """The share of a trivial guess's loss that the model removes, with its standard error. None if there is no loss.
+
+    `groups` has a number for each row. Rows with the same number depend on each other, which widens the error.
+    """
     if not (scale := np.average(trivial.losses(), weights=weights) if weights.sum() else 0):
         return None
-    gains = (trivial.losses() - model.losses()) * weights / weights.mean() / scale
-    return float(gains.mean()), float(gains.std() / len(gains) ** 0.5)
+    gains, shares = (trivial.losses() - model.losses()) / scale, weights / weights.sum()
+    skill = float(gains @ shares)
+    deviations = (gains - skill) * shares
+    if groups is not None:
+        deviations = np.bincount(np.unique(groups, return_inverse=True)[1], deviations)
+    return skill, float(np.linalg.norm(deviations))
 
 
 def metric_title(name: str, labels: Mapping[str, str]) -> str:

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 import numpy.typing as npt
 
+from prefect_tensorflow.features.arrays import Mask
 from prefect_tensorflow.objectives.metrics.base import Floats, Metrics, Results, ratio, weighted_mean
 
 _SMALLEST_PROBABILITY = 1e-15
@@ -58,6 +59,22 @@ class ClassificationResults(Results):
 
     def losses(self) -> Floats:
         return self._losses
+
+    def deciding_rows(self) -> dict[str, Mask]:
+        is_rarer = self.truth + 1 != np.bincount(self.truth + 1).argmax()
+        names = ("auc", "log_loss", "average_precision", "precision", "recall", "f1")
+        return dict.fromkeys(names, is_rarer) if is_rarer.any() else {}
+
+    def positive_rows(self) -> tuple[Mask, Mask] | None:
+        if self.probabilities.shape[1] != 2:
+            return None
+        return self.truth == self.positive, self.predicted == self.positive
+
+    def best_guess(self, weights: Floats) -> Self:
+        classes = self.probabilities.shape[1]
+        totals = np.bincount(self.truth + 1, weights, classes + 1)[1:]
+        shares = np.broadcast_to(totals / (totals.sum() or 1), (len(self.truth), classes))
+        return type(self)(self.truth, shares, self.positive)
 
     def take(self, rows: npt.NDArray[Any]) -> Self:
         return type(self)(self.truth[rows], self.probabilities[rows], self.positive, decisions=self.predicted[rows])

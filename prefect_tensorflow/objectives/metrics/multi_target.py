@@ -5,9 +5,19 @@ from typing import Any, Self
 
 import numpy as np
 import numpy.typing as npt
+import pyarrow as pa
 
 from prefect_tensorflow.features.arrays import Mask
 from prefect_tensorflow.objectives.metrics.base import Floats, Metrics, Results
+
+
+def has_value(column: pa.Array) -> Mask:
+    """For each row, whether a column of raw values has one. An empty list is a value: it says that no label applies."""
+    if pa.types.is_floating(column.type):
+        return ~np.isnan(column.to_numpy())
+    if pa.types.is_nested(column.type):
+        return np.ones(len(column), bool)
+    return column.to_numpy(zero_copy_only=False) != ""
 
 
 @dataclass(frozen=True)
@@ -50,6 +60,13 @@ class MultiTargetResults(Results):
 
     def take(self, rows: npt.NDArray[Any]) -> Self:
         return type(self)({prefix: part.take(rows) for prefix, part in self.parts.items()})
+
+    def best_guess(self, weights: Floats) -> Self:
+        parts = dict(self.parts)
+        for prefix, part in self.parts.items():
+            if weights[part.has_target].any():
+                parts[prefix] = replace(part, results=part.results.best_guess(weights[part.has_target]))
+        return type(self)(parts)
 
     def _measured(self) -> list[TargetResults]:
         return [part for part in self.parts.values() if part.has_target.any()]

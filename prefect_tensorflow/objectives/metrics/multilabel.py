@@ -41,6 +41,10 @@ class MultilabelResults(Results):
     def losses(self) -> Floats:
         return self._losses
 
+    def best_guess(self, weights: Floats) -> Self:
+        shares, shape = self.totals(weights)[2] / weights.sum(), self.truth.shape
+        return type(self)(self.truth, np.broadcast_to(shares, shape), np.broadcast_to(shares >= 0.5, shape))
+
     def take(self, rows: npt.NDArray[Any]) -> Self:
         rows = np.arange(len(self.truth))[rows]
         return type(self)(*(take_rows(array, rows) for array in (self.truth, self.probabilities, self.predicted)))

@@ -49,5 +49,10 @@ class RegressionResults(Results):
         reach = _OUTLIER_SPREADS * (high - low) if high > low else np.inf
         return np.flatnonzero((self.truth < low - reach) | (self.truth > high + reach))
 
+    def best_guess(self, weights: Floats) -> Self:
+        is_known = ~np.isnan(self.truth)
+        mean = ratio(self.truth[is_known] @ weights[is_known], weights[is_known].sum())
+        return type(self)(self.truth, np.full(len(self.truth), mean or 0.0))
+
     def take(self, rows: npt.NDArray[Any]) -> Self:
         return type(self)(self.truth[rows], self.predicted[rows], None if self.bounds is None else self.bounds[rows])

@@ -1,0 +1,157 @@
+"""One target's results for the candidate, the current model and a trivial guess, and the scores that follow."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from prefect_tensorflow.evaluation import bootstrap
+from prefect_tensorflow.evaluation.results import AnswerCounts, Estimate, Lead, Scores
+from prefect_tensorflow.features.arrays import Mask
+from prefect_tensorflow.objectives.metrics.base import (
+    Directions,
+    Floats,
+    Indices,
+    Metrics,
+    Results,
+    format_metric,
+    skill_of,
+)
+from prefect_tensorflow.objectives.multi_target import prefixed
+
+LEAST_ROWS_OF_A_SLICE = 30
+"""A slice with fewer rows gets no interval."""
+_ENOUGH_PAIRED_ROWS = 1000
+"""Of a test split that is partly unseen, this many rows or half of them tell more than a recorded score does."""
+USEFUL_SKILL = 0.1
+"""A model is useful if it does away with this share of a guess's loss."""
+USEFUL_RANKING = 0.3
+"""The same for the AUC, as a share of the way from 0.5 to 1. It is the AUC 0.65, which explains about as much."""
+_LEAST_ROWS_FOR_A_LEAD = 10
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The results of one target on all rows. Its methods take the numbers of the rows that they are to look at."""
+
+    prefix: str
+    """What the names of the target's metrics start with."""
+    metrics: Directions
+    weights: Floats
+    groups: Indices
+    """Rows with the same number depend on each other."""
+    has_target: Mask
+    candidate: Results
+    trivial: Results
+    current: Results | None = None
+    is_fair: Mask = field(default_factory=lambda: np.zeros(0, bool))
+    """For each row, whether the current model can be judged on it."""
+
+    @property
+    def labelled_rows(self) -> Indices:
+        return np.flatnonzero(self.has_target)
+
+    @property
+    def usual_rows(self) -> Indices:
+        """The labelled rows without those whose target is wild, which would make any two models look alike."""
+        rows = self.labelled_rows
+        return np.delete(rows, self.candidate.take(rows).outliers()) if len(rows) else rows
+
+    def scores(self, rows: Indices, recorded: Mapping[str, Estimate]) -> Scores:
+        """The candidate's scores, beside the current model's on the fair rows, or else beside its `recorded` ones."""
+        rows = rows[self.has_target[rows]]
+        fair = rows[self.is_fair[rows]] if self.current else rows[:0]
+        if len(fair) == len(rows) > 0:
+            scores = self._bootstrap(rows, self.current)
+        else:
+            scores = against_recorded(self._bootstrap(rows, None), recorded)
+            is_enough = len(fair) >= max(min(len(rows) / 2, _ENOUGH_PAIRED_ROWS), LEAST_ROWS_OF_A_SLICE)
+            if is_enough or (len(fair) and not scores.change):
+                scores = self._bootstrap(fair, self.current).replace(rows=scores.rows, candidate=scores.candidate)
+        sides = {side: prefixed(self.prefix, getattr(scores, side)) for side in SIDES}
+        return scores.replace(**sides, counts=self._counts(rows))
+
+    def trivial_metrics(self) -> Metrics:
+        rows = self.labelled_rows
+        metrics = self.trivial.take(rows).metrics(self.weights[rows]) if self.weights[rows].any() else {}
+        return {self.prefix + name: value for name, value in metrics.items() if name in self.metrics}
+
+    def lead(self, scores: Scores) -> Lead | None:
+        """The candidate's lead over the trivial guess, given its scores on all rows. None if no row can show it.
+
+        Where there is an AUC it measures the lead, since a model can rank well and still have poor probabilities.
+        """
+        rows = self.usual_rows
+        if not (measured := self.skill(self.candidate, rows)):
+            return None
+        skill, error = measured
+        is_clear = len(rows) >= _LEAST_ROWS_FOR_A_LEAD and skill > 2 * error
+        auc = scores.candidate.get(f"{self.prefix}auc")
+        if auc is None or auc.value is None:
+            words = f"its loss is {abs(skill):.0%} {'below' if skill > 0 else 'above'} that of a guess"
+            return Lead(
+                value=skill, margin=2 * error, useful=USEFUL_SKILL, is_clear=is_clear, rows=len(rows), in_words=words
+            )
+        return Lead(
+            value=2 * auc.value - 1,
+            margin=auc.margins and 2 * auc.margins[1],
+            useful=USEFUL_RANKING,
+            is_clear=is_clear or (auc.low is not None and auc.low > 0.5),
+            rows=len(rows),
+            in_words=f"auc is {format_metric(auc.value)}, where a guess has 0.5",
+        )
+
+    def skill(self, model: Results, rows: Indices) -> tuple[float, float] | None:
+        """The share of the trivial guess's loss that a model does away with, and its standard error."""
+        if not len(rows):
+            return None
+        return skill_of(model.take(rows), self.trivial.take(rows), self.weights[rows], self.groups[rows])
+
+    def current_skill(self) -> float | None:
+        """The current model's share of that, on the usual rows on which it can be judged."""
+        rows = self.usual_rows
+        measured = self.skill(self.current, rows[self.is_fair[rows]]) if self.current else None
+        return measured[0] if measured else None
+
+    def _bootstrap(self, rows: Indices, current: Results | None) -> Scores:
+        candidate = self.candidate.take(rows) if len(rows) else None
+        paired = current.take(rows) if current else None
+        return bootstrap.score(self.metrics, candidate, paired, self.weights[rows], self.groups[rows])
+
+    def _counts(self, rows: Indices) -> dict[str, AnswerCounts]:
+        weights = self.weights[rows]
+        if not weights.any() or (answers := self.candidate.take(rows).positive_rows()) is None:
+            return {}
+        is_positive, is_flagged = answers
+        flagged = float(np.average(is_flagged, weights=weights))
+        return {self.prefix: AnswerCounts(positives=int(is_positive.sum()), flagged=flagged)}
+
+
+SIDES = ("candidate", "compared", "current", "change")
+"""The fields of `Scores` that hold estimates."""
+
+
+def against_recorded(scores: Scores, recorded: Mapping[str, Estimate]) -> Scores:
+    """The candidate's scores, with the change from those that another model had on other rows."""
+    current = {name: recorded.get(name, Estimate(value=None)) for name in scores.candidate}
+    change = {name: _difference(own, current[name]) for name, own in scores.candidate.items()}
+    if all(estimate.value is None for estimate in change.values()):
+        return scores
+    return scores.replace(current=current, change=change)
+
+
+def _difference(own: Estimate, recorded: Estimate) -> Estimate:
+    """One estimate less another, whose errors are independent."""
+    if own.value is None or recorded.value is None:
+        return Estimate(value=None, lower_is_better=own.lower_is_better)
+    change = own.replace(value=own.value - recorded.value)
+    if own.margins is None:
+        return change
+    # A lucky score has a narrow interval too, so it gets at least the one that these rows suggest for so many.
+    scale = (own.rows / recorded.rows) ** 0.5 if recorded.rows else 1
+    below, above = own.margins
+    recorded_below, recorded_above = recorded.margins or (0, 0)
+    low = own.value - recorded.value - math.hypot(below, max(recorded_above, below * scale))
+    high = own.value - recorded.value + math.hypot(above, max(recorded_below, above * scale))
+    return change.replace(low=low, high=high)

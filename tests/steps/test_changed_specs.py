@@ -1,0 +1,199 @@
+"""No change to the spec switches the comparison with the current model off."""
+
+import importlib.metadata
+import shutil
+
+import numpy as np
+import pytest
+from support import chain, derive, new_run, run_steps, spec_in, write_csv
+
+from prefect_tensorflow.revisions import REVISIONS
+from prefect_tensorflow.serving import versions
+
+pytestmark = pytest.mark.slow
+
+ROWS = 3000
+QUICK = {"model": "linear", "train": {"max_steps": 60, "xla": False, "optimizer": {"learning_rate": 0.1}}}
+LATE = QUICK | {"target": "late", "data__derive": derive(late="delay > 15")}
+LIMIT = {"evaluate__gates": [{"metric": "auc", "max_regression": 0.01}]}
+
+
+def flights(seed=0):
+    random = np.random.default_rng(seed)
+    x, z, w = random.normal(size=(3, ROWS)).round(3)
+    return {"x": x, "z": z, "w": w, "delay": (15 + 10 * x + 4 * z + random.normal(size=ROWS)).round(1)}
+
+
+@pytest.fixture(scope="module")
+def first(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("first")
+    write_csv(folder / "data.csv", flights())
+    assert run_steps(spec_in(folder, **LATE)).metrics["auc"] > 0.98
+    return folder
+
+
+@pytest.fixture
+def site(first, tmp_path):
+    """A copy of a root whose version 1 predicts whether the delay is above 15."""
+    return shutil.copytree(first, tmp_path / "site")
+
+
+@pytest.mark.parametrize(
+    ("name", "expression", "comparison"),
+    [
+        ("late", "(delay>15)", "on the same rows"),
+        ("tardy", "not 15.0 >= delay", "on the same rows"),
+        ("late", "if(delay > 15, 'late', 'in time')", "recorded score"),
+    ],
+)
+def test_a_target_with_the_same_labels_is_the_same_target_however_it_is_written(site, name, expression, comparison):
+    same = QUICK | LIMIT | {"target": name, "data__derive": derive(**{name: expression})}
+    worse = run_steps(spec_in(site, **same, ignore=["x"]))
+    assert worse.status == "rejected"
+    assert worse.reason.startswith("auc fell from")
+    sound = run_steps(spec_in(site, **same))
+    assert sound.version == 2
+    assert comparison in sound.reason
+
+
+def test_a_target_that_is_renamed_in_the_file_is_the_same_target(tmp_path):
+    table = flights()
+    labels = np.where(table.pop("delay") > 15, "yes", "no")
+    write_csv(tmp_path / "data.csv", table | {"late": labels})
+    assert run_steps(spec_in(tmp_path, **QUICK, target="late")).version == 1
+    write_csv(tmp_path / "data.csv", table | {"tardy": labels})
+    result = run_steps(spec_in(tmp_path, **QUICK, target="tardy", data__schema_revision=2, ignore=["x"]))
+    assert result.status == "rejected"
+    assert result.reason.startswith("auc fell from")
+
+
+def test_a_slightly_different_target_fails_max_regression_and_still_meets_the_default_gate(site):
+    other = QUICK | {"target": "late", "data__derive": derive(late="delay > 15.5")}
+    assert run_steps(spec_in(site, **other, ignore=["x"])).reason.startswith("auc fell from")
+    limited = run_steps(spec_in(site, **other, **LIMIT))
+    assert limited.status == "rejected"
+    assert limited.reason.startswith("max_regression of auc cannot be applied, as version 1 has another target")
+    assert "evaluate.override=" in limited.reason
+    published = run_steps(spec_in(site, **other))
+    assert published.version == 2
+    assert published.reason.startswith("Version 1 has another target or task")
+
+
+def test_each_target_that_both_models_have_is_compared(site):
+    two = LATE | {"target": ["late", "z"]}
+    added = run_steps(spec_in(site, **LATE | {"target": ["late", "x"]}))
+    assert added.status == "rejected"
+    assert added.reason.startswith("late/auc fell from")
+    assert 'The model of "x" is no better than a guess' in added.reason
+    assert run_steps(spec_in(site, **two, evaluate__override="z is needed")).version == 2
+    dropped = run_steps(spec_in(site, **LATE, ignore=["x"]))
+    assert dropped.status == "rejected"
+    assert dropped.reason.startswith("auc fell from")
+    assert run_steps(spec_in(site, **LATE, train__seed=1)).reason.startswith('The model does not predict "z"')
+
+
+@pytest.mark.parametrize("hiding", [{"data__where": "amount > 75"}, {"train__weight_column": "is_large"}])
+def test_the_candidate_is_also_judged_on_the_rows_that_a_filter_or_a_weight_now_hides(tmp_path, hiding):
+    random = np.random.default_rng(0)
+    x, amount = random.normal(size=ROWS).round(3), random.uniform(0, 100, ROWS).round(1)
+    labels = np.where(np.where(amount > 75, x, -x) + random.normal(0, 0.2, ROWS) > 0, "yes", "no")
+    write_csv(tmp_path / "data.csv", {"x": x, "amount": amount, "is_large": (amount > 75) * 1, "churned": labels})
+    settings = {"model": "trees", "train": {}}
+    assert run_steps(spec_in(tmp_path, **settings)).metrics["auc"] > 0.95
+    result = run_steps(spec_in(tmp_path, **settings | hiding))
+    assert result.status == "rejected"
+    assert result.metrics["auc"] > 0.95
+    assert "auc on the test rows of version 1 fell from" in result.reason
+
+
+def test_a_harmless_filter_passes_unless_the_rows_that_it_hides_cannot_be_judged(site):
+    filtered = LATE | {"data__where": "w < 2"}
+    assert chain(new_run(spec_in(site, **filtered)), "evaluate").outputs["evaluate"].verdict.passed
+    shutil.rmtree(site / "runs" / "model" / "steps")
+    result = run_steps(spec_in(site, **filtered))
+    assert result.status == "rejected"
+    assert result.reason.startswith("data.where has changed")
+
+
+def test_a_tiny_test_share_hides_no_loss(site):
+    result = run_steps(spec_in(site, **LATE, ignore=["z"], data__split={"test": 0.003}))
+    assert result.status == "rejected"
+    assert "auc on the test rows of version 1 fell from" in result.reason
+
+
+def test_small_losses_add_up_although_the_best_version_is_gone_and_a_rollback_starts_the_count_anew(tmp_path):
+    random = np.random.default_rng(2)
+    table = {f"x{n}": random.normal(size=12_000).round(2) for n in range(30)}
+    write_csv(tmp_path / "data.csv", table | {"churned": (sum(table.values()) + random.normal(0, 3, 12_000) > 0) * 1})
+    settings = QUICK | {"data__split": {"test": 0.5}, "export__keep": 2, "train": {"max_steps": 300, "xla": False}}
+    gates = [{"metric": "auc", "max_regression": 0.018}]
+
+    def run(ignored):
+        return run_steps(spec_in(tmp_path, **settings, evaluate__gates=gates, ignore=list(table)[:ignored]))
+
+    results = [run(ignored) for ignored in range(4)]
+    steps = -np.diff([result.metrics["auc"] for result in results])
+    assert steps.max() < 0.018 < steps.sum()
+    assert results[-1].status == "rejected"
+    assert "in version 1 to" in results[-1].reason
+    workspace = new_run(spec_in(tmp_path)).workspace
+    assert versions.current(workspace).shortfalls["auc"].version == 1
+    assert versions.read(workspace, 2).shortfalls
+    assert versions.roll_back(workspace, 2, "a rollback", keep=2).shortfalls == {}
+
+
+def test_an_override_that_stays_in_the_spec_publishes_one_model(site):
+    stale = LATE | {"evaluate__override": "x is too costly"}
+    assert run_steps(spec_in(site, **stale, ignore=["x"])).version == 2
+    assert run_steps(spec_in(site, **stale, ignore=["x"])).status == "unchanged"
+    later = run_steps(spec_in(site, **stale, ignore=["x", "z"]))
+    assert later.status == "rejected"
+    assert 'The override "x is too costly" was used up by version 2.' in later.reason
+
+
+def test_a_rollback_holds_although_an_upgrade_trains_another_model_from_the_same_files(site, monkeypatch):
+    spec = spec_in(site, **LATE, train__seed=1)
+    assert run_steps(spec).version == 2
+    versions.roll_back(new_run(spec).workspace, 1, "a rollback", keep=5)
+    monkeypatch.setitem(REVISIONS, "step train", REVISIONS["step train"] + 1)
+    monkeypatch.setattr(importlib.metadata, "version", lambda name: "99")
+    result = run_steps(spec)
+    assert (result.status, result.version, result.steps["train"]) == ("unchanged", 3, "ran")
+    assert "rolled back" in result.reason
+
+
+@pytest.mark.parametrize("task", ["multilabel", "a second target"])
+def test_a_first_model_that_is_a_guess_for_any_target_is_rejected(tmp_path, task):
+    table, random = flights(), np.random.default_rng(1)
+    table["tags"] = ["|".join(tag for tag in "abc" if random.random() < 0.4) for _ in range(ROWS)]
+    write_csv(tmp_path / "data.csv", table)
+    settings = {"target": "tags", "task": task} if task == "multilabel" else {"target": ["delay", "w"]}
+    result = run_steps(spec_in(tmp_path, **QUICK, **settings))
+    assert result.status == "rejected"
+    assert "is no better than a guess" in result.reason.partition(":")[0]
+
+
+def test_with_a_split_by_group_the_intervals_draw_groups(tmp_path):
+    table = {name: np.repeat(values[:300], 20) for name, values in flights().items()}
+    table |= {
+        "plane": np.repeat([f"p{n}" for n in range(300)], 20),
+        "noise": np.random.default_rng(0).normal(size=6000),
+    }
+    write_csv(tmp_path / "data.csv", table)
+    split = {"by": "group", "column": "plane", "test": 0.3}
+    run = chain(new_run(spec_in(tmp_path, **LATE, ignore=["z", "plane"], data__split=split)), "evaluate")
+    accuracy = run.outputs["evaluate"].scores.candidate["accuracy"]
+    expected = 3.92 * (accuracy.value * (1 - accuracy.value) / (accuracy.rows / 20)) ** 0.5
+    assert accuracy.high - accuracy.low == pytest.approx(expected, rel=0.3)
+
+
+def test_a_partly_labelled_target_counts_its_own_rows_and_the_guess_is_weighted(tmp_path):
+    table = flights()
+    table["late"] = [("yes" if delay > 15 else "no") if n % 2 else "" for n, delay in enumerate(table["delay"])]
+    table["trust"] = np.where(table["delay"] > 15, 9, 1)
+    write_csv(tmp_path / "data.csv", table)
+    spec = spec_in(tmp_path, **QUICK, target=["delay", "late"], train__weight_column="trust")
+    evaluation = chain(new_run(spec), "evaluate").outputs["evaluate"]
+    assert evaluation.scores.rows_of("late/auc") == pytest.approx(evaluation.scores.rows_of("delay/rmse") / 2, rel=0.2)
+    assert evaluation.trivial["delay/r2"] == pytest.approx(0)
+    assert evaluation.trivial["late/accuracy"] == pytest.approx(0.9, abs=0.04)
