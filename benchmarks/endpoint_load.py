@@ -35,6 +35,7 @@ IDLE_CONNECTIONS = 1000
 STALLED_UPLOADS = 60
 RETURN_SECONDS = 10
 """How often an idle connection or a stalled upload comes back."""
+MOST_ATTEMPTS = 10
 MB = 1 << 20
 MOST_SECONDS = 240
 """After this the scenario gives up."""
@@ -91,7 +92,7 @@ def at_the_limits(row):
         "a text of 15 MB (refused)": body_of(row | {"remark": text * 15}),
     }
     if "photo" in row:
-        bodies["100 million pixels"] = body_of(row | {"photo": picture(10_000)})
+        bodies["64 million pixels"] = body_of(row | {"photo": picture(8000)})
     return bodies
 
 
@@ -110,6 +111,19 @@ async def call(port, path, body=None):
         pass
     writer.close()
     return status, time.perf_counter() - started
+
+
+async def call_until_admitted(port, body):
+    """The status of a large request, its seconds and its attempts. It gets 503 while too many others are sending."""
+    started, status, attempts = time.perf_counter(), 503, 0
+    while status == 503 and attempts < MOST_ATTEMPTS:
+        await asyncio.sleep(1 if attempts else 0)
+        attempts += 1
+        try:
+            status, _ = await call(port, "/predict", body)
+        except ConnectionError:  # The server has refused it and closed the connection, with the body half sent.
+            status = 503
+    return status, time.perf_counter() - started, attempts
 
 
 async def keep_open(port, sent, opened):
@@ -166,7 +180,8 @@ async def strain(process, port, row, bodies):
         others = [group.create_task(keep_open(port, sent, opened)) for sent, opened in crowd]
         for _, opened in crowd:
             await opened.wait()
-        calls = await asyncio.gather(*(call(port, "/predict", body) for body in bodies.values()))
+        await asyncio.sleep(1)
+        calls = await asyncio.gather(*(call_until_admitted(port, body) for body in bodies.values()))
         others.append(group.create_task(drip(port)))
         await asyncio.sleep(1)
         for task in watchers:
@@ -213,8 +228,8 @@ def measure(folder, with_images):
 
 def show(figures):
     print(f"Beside {IDLE_CONNECTIONS:,} idle connections and {STALLED_UPLOADS} stalled uploads of 16 MB:")
-    for name, (status, seconds) in figures["limits"].items():
-        print(f"  {name}: status {status} after {seconds:.1f} s")
+    for name, (status, seconds, attempts) in figures["limits"].items():
+        print(f"  {name}: status {status} after {seconds:.1f} s, at attempt {attempts}")
     for name, caller in figures["callers"].items():
         waits = f"median {caller['median']:.3f} s, longest {caller['longest']:.3f} s"
         print(f"  {name} caller: {caller['calls']} calls, {caller['failed']} failed, {waits}")

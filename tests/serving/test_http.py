@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from endpoint import client_of
-from support import wait_for
+from support import customers, run_steps, spec_in, wait_for, write_csv
 
 from prefect_tensorflow import load_model
 from prefect_tensorflow.cli import main
@@ -162,3 +162,22 @@ def test_it_follows_rollbacks_with_no_failed_request_and_outlasts_a_damaged_vers
             done.set()
         answers = dict(set().union(*(asker.result() for asker in askers)))
     assert answers[2] == pytest.approx(last, abs=1e-4) != answers[3]
+
+
+def test_dates_and_vectors_far_outside_the_training_range_are_noted_too(tmp_path):
+    table = customers(since=[f"2024-03-{n % 28 + 1:02}" for n in range(400)], place=[[n % 7, 1.5] for n in range(400)])
+    write_csv(tmp_path / "data.csv", table)
+    spec = spec_in(tmp_path, model="linear", evaluate__default_gate=False)
+    assert run_steps(spec).version == 1
+    usual = ROW | {"since": "2024-04-02", "place": [3, 1.5]}
+    with client_of(spec) as client:
+        notes = [
+            client.post("/predict", json={"rows": [usual, usual | change]}).json()["notes"]
+            for change in ({}, {"since": "1924-03-02"}, {"place": [900, 900]}, {"since": None, "place": None})
+        ]
+    assert [[note.partition(" has a value far")[0] for note in each] for each in notes] == [
+        [],
+        ['Column "since": 1 row'],
+        ['Column "place": 1 row'],
+        [],
+    ]

@@ -81,7 +81,7 @@ def picture(side):
         (lambda items: [{"note": [0] * items}] * 8, 250_000, "2,000,000 items"),
         (lambda columns: [{}, dict.fromkeys(range(columns)), {}], 20_000, "20,000 columns"),
         (lambda rows: [{}] * rows, 10_000, "10,001 rows"),
-        (lambda count: [{"photo": picture(5000)}] * count, 4, "100,000,000 pixels"),
+        (lambda count: [{"photo": picture(4000)}] * count, 4, "64,000,000 pixels"),
     ],
 )
 def test_a_body_passes_at_each_limit_and_is_refused_past_it(rows_of, limit, message):
@@ -92,6 +92,11 @@ def test_a_body_passes_at_each_limit_and_is_refused_past_it(rows_of, limit, mess
 
 def test_an_image_and_an_unused_text_may_be_larger_than_other_values():
     assert parser_for()(body_of({"photo": "a" * 2 * MB, "unused": "a" * 2 * MB})).rows[0].keys() == {"photo"}
+
+
+def test_only_real_images_count_as_the_images_of_a_body():
+    body = parser_for()(body_of({"photo": picture(10)}, {"photo": picture(10)}, {"photo": "no image"}))
+    assert (body.pixels, body.image_bytes) == (200, 2 * len(picture(10)))
 
 
 def test_a_model_with_very_many_classes_takes_fewer_rows():
@@ -257,7 +262,7 @@ def test_a_light_request_does_not_wait_for_a_heavy_one(stored, monkeypatch, heav
 def test_the_command_answers_under_load_within_2_gb_and_stops_on_sigterm():
     command = [sys.executable, REPOSITORY / "benchmarks" / "endpoint_load.py", "--json"]
     figures = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True, timeout=900).stdout)
-    statuses = {name: status for name, (status, _) in figures["limits"].items()}
+    statuses = {name: status for name, (status, *_) in figures["limits"].items()}
     assert statuses == {name: 413 if "refused" in name else 200 for name in statuses}
     for caller in figures["callers"].values():
         assert caller["failed"] == 0

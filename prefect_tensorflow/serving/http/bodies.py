@@ -12,7 +12,7 @@ from fastapi import HTTPException, Request
 from prefect_tensorflow.errors import quoted
 from prefect_tensorflow.preprocessing.readers.base import MAX_COLUMNS, MAX_NESTING
 from prefect_tensorflow.preprocessing.sizes import utf8_size
-from prefect_tensorflow.preprocessing.values.images import MAX_PIXELS, pixels_in_base64
+from prefect_tensorflow.preprocessing.values.images import pixels_in_base64
 from prefect_tensorflow.serving.http.outline import Outline
 from prefect_tensorflow.serving.http.transfers import Transfer, Transfers
 from prefect_tensorflow.serving.predictor import Predictor
@@ -22,6 +22,8 @@ MAX_VALUE_BYTES = 1 << 20
 """The largest text, list or object that a column may hold. An image is bounded by the body, and by its pixels."""
 MAX_ITEMS = 2_000_000
 """The most items in all the lists and objects that the model takes. Each becomes an object of Python."""
+MAX_PIXELS = 64_000_000
+"""Of all the images of a request. Checking and decoding a pixel takes seven bytes."""
 MAX_ROWS = 10_000
 MAX_ANSWER_VALUES = 10_000_000
 """The most rows times fields in one answer. A model with very many classes takes fewer rows."""
@@ -37,6 +39,8 @@ class Body(NamedTuple):
     rows: list[Any]
     pixels: int
     """Of all its images."""
+    image_bytes: int
+    """How much of the body is images."""
 
 
 async def receive(request: Request, transfers: Transfers, transfer: Transfer) -> bytearray:
@@ -111,7 +115,8 @@ class BodyParser:
                 raise HTTPException(413, f"The lists have more than the limit of {MAX_ITEMS:,} items. Send fewer rows.")
 
     def _used_part(self, rows: list[Any]) -> Body:
-        fold, pixels = functools.lru_cache(MAX_COLUMNS)(_folded), 0
+        fold = functools.lru_cache(MAX_COLUMNS)(_folded)
+        images: list[str] = []
         for index, row in enumerate(rows):
             if not isinstance(row, dict):
                 rows[index] = str(row)[:100]  # It is only quoted in that row's error.
@@ -119,13 +124,15 @@ class BodyParser:
             rows[index] = used = {name: value for name, value in row.items() if fold(name) in self._used}
             for name, value in used.items():
                 if fold(name) in self._images:
-                    pixels += sum(map(pixels_in_base64, _texts_in(value)))
+                    images += _texts_in(value)
                 elif isinstance(value, str) and utf8_size(value) > MAX_VALUE_BYTES:
                     raise _too_large(name)
-        if pixels > MAX_PIXELS:
+        # An object that holds an image may hold other texts too.
+        pixels = {text: pixels_in_base64(text) for text in set(images)}
+        if (total := sum(pixels[text] for text in images)) > MAX_PIXELS:
             advice = "Send fewer or smaller ones."
             raise HTTPException(413, f"The images have more than the limit of {MAX_PIXELS:,} pixels. {advice}")
-        return Body(rows, pixels)
+        return Body(rows, total, sum(len(text) for text in images if pixels[text]))
 
 
 def _keys(column: str) -> list[str]:

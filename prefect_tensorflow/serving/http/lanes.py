@@ -1,6 +1,7 @@
 """Keeps light requests from waiting for heavy ones, by scoring each kind in a thread of its own."""
 
 import asyncio
+from typing import Any
 
 import pyarrow as pa
 from fastapi import HTTPException, Request
@@ -22,16 +23,13 @@ class Lanes:
     def __init__(self, model: CurrentModel, metrics: Metrics) -> None:
         self._model = model
         self._light, self._heavy = Batcher(metrics), Batcher(metrics)
-        self._heavy_turn = asyncio.Lock()
+        self._heavy_turn, self._parsing_turn = asyncio.Lock(), asyncio.Lock()
 
     async def answer(self, request: Request, content: bytearray) -> Answer:
         """The answer to a request with this body. Raises `HTTPException` or `InvalidInputError` for a bad one."""
         served = self._model.served
-        if len(content) <= (_LIGHT_BYTES_WITH_IMAGES if served.version.card.image_columns else SMALL_BYTES):
-            body = served.parse(content)
-            if len(body.rows) <= _LIGHT_ROWS and body.pixels <= _LIGHT_PIXELS:
-                return await asyncio.wrap_future(self._light.submit(served, body.rows))
-            del body  # Rows take many times the memory of their text, so a heavy request waits as text.
+        if (rows := await self._rows_if_light(served, content)) is not None:
+            return await asyncio.wrap_future(self._light.submit(served, rows))
         async with self._heavy_turn:
             if await request.is_disconnected():
                 raise HTTPException(400, "The connection was closed before the answer.")
@@ -39,6 +37,18 @@ class Lanes:
                 return await self._heavy_answer(served, content)
             finally:
                 await asyncio.to_thread(_release_unused_memory)
+
+    async def _rows_if_light(self, served: Served, content: bytearray) -> list[Any] | None:
+        """The rows of a light request. A heavy one waits as text, since rows take many times the memory."""
+        if len(content) <= SMALL_BYTES:
+            body = served.parse(content)
+        elif len(content) <= _LIGHT_BYTES_WITH_IMAGES and served.version.card.image_columns:
+            async with self._parsing_turn:
+                body = await asyncio.to_thread(served.parse, content)
+        else:
+            return None
+        is_small = len(content) - body.image_bytes <= SMALL_BYTES and body.pixels <= _LIGHT_PIXELS
+        return body.rows if is_small and len(body.rows) <= _LIGHT_ROWS else None
 
     async def _heavy_answer(self, served: Served, content: bytearray) -> Answer:
         body = await asyncio.to_thread(served.parse, content)
