@@ -13,6 +13,7 @@ from prefect_tensorflow.errors import InvalidSpecError, quoted, suggestion
 from prefect_tensorflow.features.schema import Column, Schema
 from prefect_tensorflow.features.statistics import Statistics, StatisticsByPart
 from prefect_tensorflow.features.token_rules import Tokens
+from prefect_tensorflow.objectives.charts.records import Answers, Chart, LabelScores
 from prefect_tensorflow.objectives.head import Head
 from prefect_tensorflow.objectives.labels import find_label
 from prefect_tensorflow.objectives.metrics.base import Directions, Metrics, Results
@@ -215,9 +216,13 @@ class Objective(ABC):
         """Why two models with these settings give metrics that mean different things, if they do."""
         return None
 
-    def charts(self, results: Mapping[str, Any]) -> dict[str, str]:
-        """Charts as data URLs, by caption. `results` holds each model's by its name, the candidate's first."""
-        return {}
+    def charts(self, rows: Answers) -> list[Chart]:
+        """The charts of a model's answers for one target."""
+        return []
+
+    def scores_by_label(self, rows: Answers) -> list[LabelScores]:
+        """The precision and the recall of each label, for a target whose metrics are averages over its labels."""
+        return []
 
     def samples(self, model: CallModel, test_rows: Mapping[str, np.ndarray], training: Statistics) -> list[Sample]:
         """Outputs that the report shows one by one. `test_rows` are a few rows from all over the test split."""

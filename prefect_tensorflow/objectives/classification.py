@@ -1,7 +1,6 @@
 """Classification: each row has one of a set of labels."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +9,7 @@ from prefect_tensorflow.errors import InvalidDataError, listed, quoted
 from prefect_tensorflow.features.spooling import WIDE
 from prefect_tensorflow.features.statistics import Counts, Statistics, StatisticsByPart
 from prefect_tensorflow.objectives.base import Columns, Outputs
+from prefect_tensorflow.objectives.charts.records import Answers, Chart, LabelScores, scores_by_label
 from prefect_tensorflow.objectives.head import Head, Tensor, tf
 from prefect_tensorflow.objectives.label_objective import LabelObjective
 from prefect_tensorflow.objectives.labels import (
@@ -144,15 +144,22 @@ class Classification(LabelObjective):
             "classes": np.broadcast_to(classes, probabilities.shape),
         }
 
-    def charts(self, results: Mapping[str, Any]) -> dict[str, str]:
-        from prefect_tensorflow.objectives.charts import classification as draw  # Matplotlib is slow to import.
+    def charts(self, rows: Answers) -> list[Chart]:
+        from prefect_tensorflow.objectives.charts.classification import charts_of  # Matplotlib is slow to import.
 
-        candidate = next(iter(results.values()))
-        charts = {"Confusion matrix": draw.confusion(candidate, self.classes)}
+        return charts_of(rows, self.classes)
+
+    def scores_by_label(self, rows: Answers) -> list[LabelScores]:
         if len(self.classes) == 2:
-            charts[f"ROC of “{self.classes[candidate.positive][:40]}”"] = draw.roc(results)
-            charts["Precision and recall by threshold"] = draw.by_threshold(candidate)
-        return charts | {"Calibration": draw.calibration(candidate)}
+            return []
+        truth, predicted = rows.results.truth, rows.results.predicted
+
+        def by_class(labels: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+            return np.bincount(labels + 1, weights, len(self.classes) + 1)[1:]  # Without the unknown label -1.
+
+        correct = by_class(truth, rows.weights * (truth == predicted))
+        answered, actual = by_class(predicted, rows.weights), by_class(truth, rows.weights)
+        return scores_by_label(self.classes, by_class(truth, None), correct, answered, actual)
 
     def explained(self, outputs: Outputs, own: Outputs, settings: Evaluate) -> np.ndarray:
         """Of two classes, the probability of the positive one, so that a sign means the same in every row."""

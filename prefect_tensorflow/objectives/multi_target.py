@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
-import numpy as np
 import pyarrow as pa
 
 from prefect_tensorflow.errors import InvalidDataError, quoted
@@ -14,7 +13,7 @@ from prefect_tensorflow.objectives import objective_named
 from prefect_tensorflow.objectives.base import Columns, Objective, Outputs
 from prefect_tensorflow.objectives.head import Head, HeadPart, Tensor, tf
 from prefect_tensorflow.objectives.metrics.base import Directions
-from prefect_tensorflow.objectives.metrics.multi_target import MultiTargetResults, TargetResults
+from prefect_tensorflow.objectives.metrics.multi_target import MultiTargetResults, TargetResults, has_value
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.spec.evaluation import Evaluate
 
@@ -111,14 +110,6 @@ class MultiTarget(Objective):
     def outputs_for_plugins(self, outputs: Outputs) -> Outputs:
         return self._gathered(lambda part: part.outputs_for_plugins(self._own(part, outputs)))
 
-    def charts(self, results: Mapping[str, Any]) -> dict[str, str]:
-        charts: dict[str, str] = {}
-        for part in self.parts:
-            own = {model: of_model.parts[self.prefix_of(part)] for model, of_model in results.items()}
-            if next(iter(own.values())).has_target.any():
-                charts |= prefixed(f"{part.target_name}: ", part.charts({model: r.results for model, r in own.items()}))
-        return charts
-
     @property
     def prediction_fields(self) -> list[pa.Field]:
         fields = self._gathered(lambda part: {field.name: field for field in part.prediction_fields})
@@ -138,10 +129,7 @@ class MultiTarget(Objective):
 def _results_of(part: Objective, columns: Columns, outputs: Outputs, settings: Evaluate) -> TargetResults:
     """A part's results on the rows that have its target."""
     results, truth = part.results(columns, outputs, settings), columns[part.target_name]
-    has_target, loss_unit = np.ones(len(truth), bool), 1.0
-    if pa.types.is_floating(truth.type):
-        has_target = ~np.isnan(numbers := truth.to_numpy())
-        loss_unit = float(numbers[has_target].var()) if has_target.any() else 0
-    elif not pa.types.is_nested(truth.type):
-        has_target = truth.to_numpy(zero_copy_only=False) != ""
+    has_target, loss_unit = has_value(truth), 1.0
+    if pa.types.is_floating(truth.type) and has_target.any():
+        loss_unit = float(truth.to_numpy()[has_target].var())
     return TargetResults(results if has_target.all() else results.take(has_target), has_target, loss_unit or 1.0)

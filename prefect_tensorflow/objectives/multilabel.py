@@ -1,7 +1,7 @@
 """Multilabel classification: each row has any number of a set of labels."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from prefect_tensorflow.features.schema import Column, Schema
 from prefect_tensorflow.features.spellings import TRUTH_OF, folded
 from prefect_tensorflow.features.statistics import Statistics, StatisticsByPart
 from prefect_tensorflow.objectives.base import Columns, Outputs
+from prefect_tensorflow.objectives.charts.records import Answers, LabelScores, scores_by_label
 from prefect_tensorflow.objectives.head import Head, Tensor, tf
 from prefect_tensorflow.objectives.label_objective import LabelObjective
 from prefect_tensorflow.objectives.labels import indices_of
@@ -121,9 +122,5 @@ class Multilabel(LabelObjective):
     def outputs_for_plugins(self, outputs: Outputs) -> Outputs:
         return outputs | {"classes": np.broadcast_to(np.array(self.classes, object), outputs["probabilities"].shape)}
 
-    def charts(self, results: Mapping[str, Any]) -> dict[str, str]:
-        from prefect_tensorflow.objectives.charts import multilabel as draw  # Matplotlib is slow to import.
-
-        return {
-            "Precision and recall of the commonest labels": draw.by_label(next(iter(results.values())), self.classes)
-        }
+    def scores_by_label(self, rows: Answers) -> list[LabelScores]:
+        return scores_by_label(self.classes, rows.results.truth.sum(axis=0), *rows.results.totals(rows.weights))

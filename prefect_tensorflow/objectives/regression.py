@@ -1,8 +1,7 @@
 """Regression: each row has a number."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +10,7 @@ from prefect_tensorflow.errors import InvalidSpecError, quoted
 from prefect_tensorflow.features.schema import Schema
 from prefect_tensorflow.features.statistics import Numbers, Statistics, StatisticsByPart
 from prefect_tensorflow.objectives.base import Columns, Objective, Outputs
+from prefect_tensorflow.objectives.charts.records import Answers, Chart
 from prefect_tensorflow.objectives.head import Head
 from prefect_tensorflow.objectives.metrics.base import Directions
 from prefect_tensorflow.objectives.metrics.regression import RegressionResults
@@ -71,14 +71,10 @@ class Regression(Objective):
     def trivial_outputs(self, training: Statistics, outputs: Outputs) -> Outputs:
         return {"prediction": np.full(len(outputs["prediction"]), self._numbers(training).mean)}
 
-    def charts(self, results: Mapping[str, Any]) -> dict[str, str]:
-        from prefect_tensorflow.objectives.charts import regression as draw  # Matplotlib is slow to import.
+    def charts(self, rows: Answers) -> list[Chart]:
+        from prefect_tensorflow.objectives.charts.regression import charts_of  # Matplotlib is slow to import.
 
-        candidate = next(iter(results.values()))
-        return {
-            "Predicted against true": draw.predicted_against_true(candidate),
-            "Residuals": draw.residuals(candidate),
-        }
+        return charts_of(rows)
 
     @property
     def prediction_fields(self) -> list[pa.Field]:

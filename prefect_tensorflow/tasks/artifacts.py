@@ -62,7 +62,8 @@ def _evaluate_pages(run: Run, evaluation: Evaluation) -> Pages:
         return
     sections = {section.title: section for section in evaluation.report_body.load(run.workspace, Report).sections}
     yield "Metrics", of_section(sections["Metrics"])
-    figures = (figure for block in sections["Model"].blocks if isinstance(block, Figures) for figure in block.figures)
+    blocks = sections["Model"].blocks if "Model" in sections else []
+    figures = (figure for block in blocks if isinstance(block, Figures) for figure in block.figures)
     if curves := [figure for figure in figures if figure.caption == "Learning curves"]:
         yield "Learning curves", of_blocks([Figures(figures=curves)])
 

@@ -4,39 +4,41 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from prefect_tensorflow.evaluation.measurement import Measurements
-from prefect_tensorflow.evaluation.report import columns, model, scores, tables
-from prefect_tensorflow.evaluation.report.document import Block, Figure, Figures, Paragraph, Report, Section
+from prefect_tensorflow.evaluation.report import columns, model, tables
+from prefect_tensorflow.evaluation.report.answers import aim_remarks, answers_sections
+from prefect_tensorflow.evaluation.report.document import Paragraph, Report, Section
 from prefect_tensorflow.evaluation.report.page import RunData
-from prefect_tensorflow.evaluation.report.scores import Sides
+from prefect_tensorflow.evaluation.report.scores import Scoreboard
 from prefect_tensorflow.evaluation.results import Assessment
 from prefect_tensorflow.features.statistics import Statistics
 from prefect_tensorflow.objectives.base import Sample
+from prefect_tensorflow.objectives.charts.records import Answers
 from prefect_tensorflow.results import RowCounts
-from prefect_tensorflow.serving.candidates import Candidate
+from prefect_tensorflow.serving.candidates import Candidate, ModelCard
 from prefect_tensorflow.serving.versions import Version
 from prefect_tensorflow.spec import Spec
+from prefect_tensorflow.spec.predictions import Predictions, Threshold
 
 
 def of_training(
-    data: RunData, candidate: Candidate, evaluation: Assessment, measured: Measurements, samples: list[Sample]
+    data: RunData, candidate: Candidate, assessment: Assessment, measured: Measurements, samples: list[Sample]
 ) -> Report:
     """The body of the report on a candidate."""
-    objective, settings = candidate.card.objective, data.spec.evaluate
-    labels, sides = objective.positive_labels(settings), Sides("Candidate", f"Version {evaluation.baseline}")
-    metrics: list[Block] = [scores.metrics_table(measured.scores, measured.trivial, labels, sides)]
-    if not settings.positive_label:
-        metrics += [Paragraph(text=hint, tone="wary") for hint in evaluation.majority_hints(labels)]
-    if data.current:
-        metrics.append(Paragraph(text=evaluation.comparison, tone="muted"))
-    rows = f"on {measured.scores.rows:,} test rows, with 95% intervals"
-    charts = objective.charts(dict(zip(sides, measured.results, strict=False))) if measured.results else {}
-    figures = [Figure(caption=caption, image=image) for caption, image in charts.items()]
+    spec, card = data.spec, candidate.card
+    board = Scoreboard(
+        measured, card.objective, spec.evaluate, "Candidate", f"Version {assessment.baseline}", "test rows"
+    )
+    remarks = []
+    if not spec.evaluate.positive_label:
+        hints = assessment.majority_hints(card.objective.positive_labels(spec.evaluate))
+        remarks += [Paragraph(text=hint, tone="wary") for hint in hints]
+    if data.current and assessment.comparison:
+        remarks.append(Paragraph(text=assessment.comparison, tone="muted"))
     return data.body(
-        Section(title="Metrics", subtitle=rows, blocks=metrics, is_key=True),
-        model.model_section(candidate, figures, evaluation.importance),
-        *([tables.trials_section(candidate.tuning)] if candidate.tuning else []),
+        *_measured(board, card, spec.predictions.threshold, bool(spec.train.class_weights), remarks),
         *model.samples_sections(samples),
-        *scores.slices_sections(measured.slices, objective.main_metrics(settings), sides),
+        *model.model_sections(candidate, assessment.importance),
+        *([tables.trials_section(candidate.tuning)] if candidate.tuning else []),
     )
 
 
@@ -54,18 +56,31 @@ def of_evaluation(
 
     `training` and `now` are the statistics of the version's training rows and of the files.
     """
-    objective, sides = version.card.objective, Sides("Now", "When published")
-    table = scores.metrics_table(measured.scores, measured.trivial, objective.positive_labels(spec.evaluate), sides)
-    charts = objective.charts({f"Version {version.number}": measured.results[0]}) if measured.results else {}
-    figures = Figures(figures=[Figure(caption=caption, image=image) for caption, image in charts.items()])
-    subtitle = f"on {measured.scores.rows:,} labelled rows, with 95% intervals"
+    board = Scoreboard(measured, version.card.objective, spec.evaluate, "Now", "When published", "labelled rows")
+    threshold = Predictions.model_validate(version.spec.get("predictions", {})).threshold
+    has_class_weights = bool(version.spec.get("train", {}).get("class_weights"))
+    remarks = [Paragraph(text="When published, the version was scored on its own test rows.", tone="muted")]
     return Report(
         title=f"{spec.name}, version {version.number}",
         subtitle=f"Published {version.published:%Y-%m-%d} · judged {datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
         sections=[
-            Section(title="Metrics", subtitle=subtitle, blocks=[table, figures], is_key=True),
-            *scores.slices_sections(measured.slices, objective.main_metrics(spec.evaluate), sides),
+            *_measured(board, version.card, threshold, has_class_weights, remarks if measured.scores.current else []),
             columns.drift_section(spec, version, drifts, training, now),
             tables.labelled_files_section(files, rows),
         ],
     )
+
+
+def _measured(
+    board: Scoreboard, card: ModelCard, threshold: Threshold | None, has_class_weights: bool, remarks: list[Paragraph]
+) -> list[Section]:
+    """The sections on what was measured: the metrics with these remarks, the served answers, and the slices."""
+    if not (results := board.measured.results):
+        return [board.metrics_section(remarks)]
+    by_model = dict(zip((board.judged, board.other), results, strict=False))
+    rows = Answers(by_model, board.measured.weights, card.thresholds, has_class_weights)
+    return [
+        board.metrics_section([*aim_remarks(board, rows, threshold), *remarks]),
+        *answers_sections(board, rows),
+        *board.slices_sections(),
+    ]

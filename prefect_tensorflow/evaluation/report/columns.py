@@ -14,6 +14,7 @@ from prefect_tensorflow.evaluation.report.document import (
     Section,
     Table,
 )
+from prefect_tensorflow.features import privacy
 from prefect_tensorflow.features.schema import Column
 from prefect_tensorflow.features.statistics import Statistics
 from prefect_tensorflow.preprocessing.dataset import Dataset
@@ -49,7 +50,7 @@ def columns_section(
         rows.append(row)
     header = ["Column", "Type", "Use", "Missing in training", *(["Largest drift of a new file"] if drifts else [])]
 
-    chartable = [c for c in columns if uses[c.name] in ("feature", "target") and c.type not in ("timestamp", "image")]
+    chartable = [c for c in columns if uses[c.name] in ("feature", "target") and _can_be_charted(spec, c)]
     charted, before = chartable[:_CHARTED_COLUMNS], Statistics()
     legend = "The charts show the training rows."
     if current and drifts:
@@ -59,9 +60,9 @@ def columns_section(
     drifted_files = {drifts[column.name].file for column in charted if column.name in drifts}
     by_file = {index: dataset.files[index].load_statistics(workspace) for index in drifted_files}
     figures = [
-        _distribution(column, by_file[drifts[column.name].file], before)
+        _distribution(spec, column, by_file[drifts[column.name].file], before)
         if column.name in drifts
-        else _distribution(column, training, Statistics())
+        else _distribution(spec, column, training, Statistics())
         for column in charted
     ]
     return Section(title="Columns", blocks=[Table.of(header, rows), *_distributions(figures, len(chartable), legend)])
@@ -79,8 +80,9 @@ def drift_section(
     columns = {
         column.stored_name: column for column in (*version.card.learned_columns, *version.card.objective.targets)
     }
-    figures = [_distribution(columns[name], now, training) for name in list(drifts)[:_CHARTED_COLUMNS]]
-    blocks = [table, *_distributions(figures, len(drifts), "Blue is these files, and grey the training rows.")]
+    chartable = [columns[name] for name in drifts if _can_be_charted(spec, columns[name])]
+    figures = [_distribution(spec, column, now, training) for column in chartable[:_CHARTED_COLUMNS]]
+    blocks = [table, *_distributions(figures, len(chartable), "Blue is these files, and grey the training rows.")]
     return Section(title="Drift", subtitle="from the training rows, from 0 to 1", blocks=blocks)
 
 
@@ -95,7 +97,9 @@ def _uses(spec: Spec, dataset: Dataset, validation: Validation | None) -> dict[s
     """What the run does with each column."""
     schema = dataset.schema
     features, left_out = (validation.plan.columns, validation.plan.left_out) if validation else ([], {})
-    uses = {column.name: "ignored" if column.name in spec.ignore else "feature" for column in schema.columns}
+    # Without a plan, as when a file lacks columns, every column may yet become a feature.
+    uses = {c.name: "feature" if c.name in features or not features else "not a feature" for c in schema.columns}
+    uses |= dict.fromkeys(spec.ignore, "ignored")
     uses |= {column.name: "replaced" for column in schema.columns if column.is_replaced}
     uses |= {name: "slice" for name in spec.evaluate.sliced_columns if name not in features}
     uses |= {name: use for name, use in ((schema.key, "key"), (schema.weight, "weight")) if name}
@@ -107,10 +111,20 @@ def _drift_cell(distance: float, spec: Spec) -> Cell:
     return Cell(text=f"{distance:.2f}", tone="wary" if distance > spec.checks.warn_drift else "plain")
 
 
-def _distribution(column: Column, now: Statistics, before: Statistics) -> Figure | None:
-    if not (image := charts.distribution(now[column.stored_name], before[column.stored_name])):
+def _distribution(spec: Spec, column: Column, now: Statistics, before: Statistics) -> Figure | None:
+    """A chart of the column's values, as far as they may be shown."""
+    own, earlier = (privacy.shareable(side, [column], spec)[column.stored_name] for side in (now, before))
+    caption = column.name + {"set": " (members)", "sequence": " (tokens)"}.get(column.type, "")
+    if own.counts and (figure := charts.shares_of_values(caption, own.counts, earlier.counts)):
+        return figure
+    if column.type in ("category", "set"):
         return None
-    return Figure(caption=f"{column.name} (length)" if column.type == "text" else column.name, image=image)
+    caption = f"{column.name} (length)" if column.type in ("text", "sequence") else column.name
+    return charts.spread_of_numbers(caption, own.numbers, earlier.numbers)
+
+
+def _can_be_charted(spec: Spec, column: Column) -> bool:
+    return column.type not in ("timestamp", "image") and not privacy.is_id(column.in_file.name, spec)
 
 
 def _distributions(figures: list[Figure | None], columns: int, legend: str) -> list[Block]:

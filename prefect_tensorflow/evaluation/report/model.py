@@ -1,29 +1,30 @@
-"""The sections on a model: how it was trained, charts of its answers, and samples of its outputs."""
+"""The sections on a model: how it was trained, and samples of its outputs."""
 
 import base64
 from collections.abc import Mapping
 
 from prefect_tensorflow.evaluation.report import charts
-from prefect_tensorflow.evaluation.report.document import Block, Cell, Figure, Figures, Paragraph, Section, Table
+from prefect_tensorflow.evaluation.report.document import Block, Cell, Figures, Paragraph, Section, Table
 from prefect_tensorflow.objectives.base import Sample
 from prefect_tensorflow.serving.candidates import Candidate, TrainingSummary
 
 _SAMPLE_LENGTH = 300
 
 
-def model_section(candidate: Candidate, figures: list[Figure], importance: Mapping[str, float]) -> Section:
-    """How the candidate was trained, around the `figures` of its answers on the test rows."""
-    training = candidate.training
-    blocks: list[Block] = []
-    if training:
-        blocks.append(Paragraph(text=_training_in_words(training), tone="muted"))
-        figures = [Figure(caption="Learning curves", image=charts.learning_curves(training)), *figures]
-    if training and training.members:
-        blocks.append(_members_table(training))
+def model_sections(candidate: Candidate, importance: Mapping[str, float]) -> list[Section]:
+    """How the candidate was trained, and which columns it relies on. There is no section if nothing is known."""
+    blocks: list[Block] = [Paragraph(text=note) for note in candidate.notes]
+    figures = []
+    if training := candidate.training:
+        if training.members:
+            blocks.append(_members_table(training))
+        if training.history:
+            figures.append(charts.learning_curves(training).replace(note=_training_in_words(training)))
     if importance:
-        figures = [*figures, Figure(caption="Feature importance", image=charts.importance(importance))]
-    blocks += [Paragraph(text=note) for note in candidate.notes]
-    return Section(title="Model", blocks=[*blocks, Figures(figures=figures)], is_key=True)
+        figures.append(charts.importance(importance))
+    if figures:
+        blocks.append(Figures(figures=figures))
+    return [Section(title="Model", blocks=blocks, is_key=True)] if blocks else []
 
 
 def samples_sections(samples: list[Sample]) -> list[Section]:
@@ -42,7 +43,7 @@ def samples_sections(samples: list[Sample]) -> list[Section]:
         for sample in samples
     )
     table = Table.of(["Input", "Output", "Expected"], rows)
-    return [Section(title="Sample outputs", subtitle="on test rows", blocks=[table])]
+    return [Section(title="Sample outputs", subtitle="on test rows", blocks=[table], is_private=True)]
 
 
 def _training_in_words(training: TrainingSummary) -> str:

@@ -20,6 +20,7 @@ from prefect_tensorflow.evaluation.results import GateResult, Verdict
 from prefect_tensorflow.serving.versions import Version
 from prefect_tensorflow.validation.results import Finding
 
+_SHOWN_PASSES = 20
 _TONES: dict[str, Tone] = {"passed": "good", "failed": "bad", "stop": "bad", "warn": "wary", "skipped": "wary"}
 
 
@@ -33,12 +34,9 @@ def of_training(
     elif verdict.passed:
         banner = Banner(headline=f"Passed{_reservation(verdict)}", tone=_tone_of_pass(verdict), lines=lines)
     else:
-        next_step = (
-            "See below what failed and what has changed. Mend the data or the settings, and run again. "
-            'To publish this model all the same, run once with --set "evaluate.override=YOUR REASON".'
-        )
+        advice = f"See below what failed. Mend the data or the settings, and run again. {verdict.advice}"
         lines.append(_nothing_published(current))
-        banner = Banner(headline="Rejected by a gate", tone="bad", lines=lines, next_step=next_step)
+        banner = Banner(headline="Rejected by a gate", tone="bad", lines=lines, next_step=advice.strip())
     return _opened(body, banner, [*_changes(current, changes), *_checks(verdict.gates, findings)])
 
 
@@ -122,4 +120,10 @@ def _checks(gates: Sequence[GateResult], findings: Sequence[Finding]) -> list[Se
     if not gates and not findings:
         return []
     title = "Gates and data checks" if gates and findings else "Gates" if gates else "Data checks"
-    return [Section(title=title, blocks=[checks_table(gates, findings)], is_key=True)]
+    passed = [gate for gate in gates if gate.outcome == "passed"]
+    shown = [gate for gate in gates if gate.outcome != "passed"] + passed[:_SHOWN_PASSES]
+    blocks: list[Block] = [checks_table(shown, findings)]
+    if len(passed) > _SHOWN_PASSES:
+        cut = f"Only the first {_SHOWN_PASSES} of the {len(passed):,} gates that passed are shown."
+        blocks.append(Paragraph(text=cut, tone="muted"))
+    return [Section(title=title, blocks=blocks, is_key=True)]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from prefect_tensorflow.evaluation.changes import changes_since
-from prefect_tensorflow.evaluation.report import columns, files, opening, tables
+from prefect_tensorflow.evaluation.report import columns, opening, tables
 from prefect_tensorflow.evaluation.report.document import Report, Section
 from prefect_tensorflow.features.plan import with_family
 from prefect_tensorflow.preprocessing.dataset import Dataset
@@ -51,7 +51,3 @@ def report_of_stop(
     body = RunData(spec, dataset, workspace, validation, current, author).body()
     changes = changes_since(current, spec, dataset) if current else []
     return opening.of_data_stop(body, validation.findings, current, changes)
-
-
-def report_on_data(**arguments: object) -> str:
-    return files.as_html(report_of_stop(**arguments))  # type: ignore[arg-type]

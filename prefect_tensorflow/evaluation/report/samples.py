@@ -2,12 +2,15 @@
 
 from dataclasses import replace
 
+import pyarrow.compute as pc
 import tensorflow as tf
 
 from prefect_tensorflow.features import records
 from prefect_tensorflow.features.encoders.image import decode
+from prefect_tensorflow.features.privacy import MIN_ROWS, may_show
 from prefect_tensorflow.objectives.base import Sample
 from prefect_tensorflow.preprocessing.shards import Shards
+from prefect_tensorflow.serving.scored_rows import to_arrow
 from prefect_tensorflow.serving.scoring import Scorer
 
 _SAMPLES = 12
@@ -24,7 +27,27 @@ def samples_of(scorer: Scorer, shards: Shards) -> list[Sample]:
         test_rows = {name: values.numpy() for name, values in raw.items()}
     training = dataset.load_statistics(shards.workspace)["train"]
     samples = scorer.objective.samples(scorer.without_key, test_rows, training)
+    if any(sample.expected is None for sample in samples):
+        return _with_common_words(samples, scorer.objective.source_name, shards)
     return [replace(s, given=_thumbnail(s.given)) if isinstance(s.given, bytes) else s for s in samples]
+
+
+def _with_common_words(samples: list[Sample], column: str, shards: Shards) -> list[Sample]:
+    """Words with their nearest words, without those that are in the text of only a few training rows."""
+    nearest = {str(sample.given): sample.output.split(", ") for sample in samples}
+    rows = {word: 0 for given, others in nearest.items() for word in (given, *others)}
+    for batch in shards.rows(shards.dataset.shards["train"], [shards.dataset.schema[column]]):
+        if not (unsure := [word for word, count in rows.items() if count < MIN_ROWS]):
+            break
+        texts = to_arrow(batch[column])
+        for word in unsure:
+            rows[word] += pc.match_substring(texts, word, ignore_case=True).true_count
+    shown = {word for word, count in rows.items() if may_show(word, count)}
+    return [
+        Sample(given, ", ".join(word for word in others if word in shown))
+        for given, others in nearest.items()
+        if given in shown
+    ]
 
 
 def _thumbnail(encoded: bytes) -> bytes:

@@ -1,64 +1,153 @@
-"""The tables of a model's metrics, on all rows and on slices."""
+"""The sections on a model's metrics, on all rows and on slices."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
-from prefect_tensorflow.evaluation.report.document import Block, Cell, Section, Table, Tone
+from prefect_tensorflow.evaluation.measurement import Measurements
+from prefect_tensorflow.evaluation.report.document import Block, Cell, Heading, Paragraph, Section, Table, Tone
 from prefect_tensorflow.evaluation.results import Estimate, Scores
-from prefect_tensorflow.objectives.metrics.base import Metrics, format_metric, metric_title
+from prefect_tensorflow.objectives.base import Objective
+from prefect_tensorflow.objectives.metrics.base import format_metric, metric_title
+from prefect_tensorflow.spec.evaluation import Evaluate
 
 
-class Sides(NamedTuple):
-    """What the tables call the model that is judged, and the one that it is compared with."""
+@dataclass(frozen=True)
+class Scoreboard:
+    """The measurements of a model, with the words in which a report speaks of them."""
 
+    measured: Measurements
+    objective: Objective
+    settings: Evaluate
     judged: str
+    """What to call the model that is judged."""
     other: str
+    """What to call the model, or the recorded score, that it is compared with."""
+    kind_of_rows: str
 
+    def rows_in_words(self, count: int) -> str:
+        """The phrase that says on which rows a table or a chart rests."""
+        return f"on {count:,} {self.kind_of_rows}" + (", weighted" if self.measured.is_weighted else "")
 
-def metrics_table(scores: Scores, trivial: Metrics, labels: Mapping[str, str], sides: Sides) -> Table:
-    """Each metric with its interval, beside the other model's and a trivial guess's."""
-    header = ["Metric", sides.judged]
-    header += [sides.other, "Change"] if scores.current else []
-    header += ["Trivial guess"] if trivial else []
-    rows = []
-    for name, own in scores.candidate.items():
-        row: list[Cell | str] = [metric_title(name, labels), _estimate(own).replace(is_strong=True)]
-        if scores.current:
-            row += [_estimate(scores.current[name]), _change(scores.change[name])]
+    def metrics_section(self, remarks: Sequence[Paragraph]) -> Section:
+        """Each metric with its interval, beside the other model's and a trivial guess's."""
+        scores, trivial = self.measured.scores, self.measured.trivial
+        labels = self.objective.positive_labels(self.settings)
+        titles = {
+            name: Cell(text=metric_title(name, labels), detail=_own_rows(scores, name)) for name in scores.candidate
+        }
+        columns = {"Metric": list(titles.values())}
+        columns[self.judged] = [_estimate(own).replace(is_strong=True) for own in scores.candidate.values()]
+        is_partly_paired = any(_is_partly_paired(scores, name) for name in titles)
+        if scores.current and not is_partly_paired:
+            columns[self.other] = [_estimate(scores.current.get(name)) for name in titles]
+            columns["Change"] = [_change(scores.change.get(name)) for name in titles]
         if trivial:
-            row.append(format_metric(trivial[name]) if name in trivial else "")
-        rows.append(row)
-    return Table.of(header, rows)
-
-
-def slices_sections(slices: Mapping[str, Mapping[str, Scores]], mains: list[str], sides: Sides) -> list[Section]:
-    """A section for each target's main metric, with a table for each sliced column."""
-    sections = []
-    for main in mains if slices else []:
-        blocks: list[Block] = []
-        for column, by_value in slices.items():
-            rows = [
-                [value or "missing", f"{scores.rows:,}", _estimate(scores.candidate[main])]
-                + ([_estimate(scores.current[main]), _change(scores.change[main])] if scores.current else ["", ""])
-                for value, scores in by_value.items()
+            columns["Trivial guess"] = [
+                Cell(text=format_metric(trivial[name]) if name in trivial else "") for name in titles
             ]
-            blocks.append(Table.of([column, "Rows", *sides, "Change"], rows))
-        sections.append(Section(title="Slices", subtitle=main, blocks=blocks, is_key=True))
-    return sections
+        blocks: list[Block] = [Table.of(columns, zip(*columns.values(), strict=True)), *remarks]
+        if is_partly_paired:
+            blocks += self._both_models("on the rows that neither learned from", scores)
+        for words, on_other_rows in self.measured.evidence.other_rows.items():
+            blocks += self._both_models(words, on_other_rows)
+        has_intervals = any(estimate.low is not None for estimate in scores.candidate.values())
+        subtitle = self.rows_in_words(scores.rows) + (", with 95% intervals" if has_intervals else "")
+        return Section(title="Metrics", subtitle=subtitle if scores.rows else "", blocks=blocks, is_key=True)
+
+    def slices_sections(self) -> list[Section]:
+        """A section for each target, with a table for each sliced column."""
+        sections = []
+        mains = self.objective.main_metrics(self.settings) if self.measured.slices else []
+        for part, main in zip(self.objective.parts, mains, strict=False):
+            prefix = self.objective.prefix_of(part)
+            blocks: list[Block] = []
+            for column, slices in self.measured.slices.items():
+                blocks += self._slice_tables(column, slices, main, prefix)
+            blocks += self._legend_of_slices(main, prefix)
+            title = f"Slices for “{part.target_name}”" if prefix else "Slices"
+            subtitle = self.rows_in_words(self.measured.scores.rows_of(main))
+            sections.append(Section(title=title, subtitle=subtitle, blocks=blocks, is_key=True))
+        return sections
+
+    def _both_models(self, which_rows: str, scores: Scores) -> list[Block]:
+        """The metrics on which the two models were compared, under a heading that names the rows."""
+        labels = self.objective.positive_labels(self.settings)
+        rows = (_comparison(metric_title(name, labels), scores, name) for name in scores.change)
+        table = Table.of(["Metric", self.judged, self.other, "Change"], rows)
+        return [Heading(text=f"Both models {which_rows}"), table]
+
+    def _slice_tables(self, column: str, slices: Mapping[str, Scores], main: str, prefix: str) -> list[Block]:
+        """The served answers on each slice, and the change in the main metric if there is another model."""
+        metric, all_scores = main.removeprefix(prefix), list(slices.values())
+        names = [Cell(text=value) if value else Cell(text="(missing)", tone="muted") for value in slices]
+        columns = [(column, names), ("Rows", [Cell(text=f"{scores.rows_of(main):,}") for scores in all_scores])]
+        if any(prefix in scores.counts for scores in all_scores):
+            counts = [scores.counts.get(prefix) for scores in all_scores]
+            columns.append(("Positives", [Cell(text=f"{own.positives:,}" if own else "") for own in counts]))
+            columns.append(("Flagged", [Cell(text=f"{own.flagged:.1%}" if own else "") for own in counts]))
+            for name in ("precision", "recall"):
+                columns.append((name, [_estimate(scores.candidate[prefix + name]) for scores in all_scores]))
+        columns.append((metric, [_estimate(scores.candidate[main]) for scores in all_scores]))
+
+        compared: list[Block] = []
+        if any(_is_partly_paired(scores, main) for scores in all_scores):
+            rows = (_comparison(name.text, scores, main) for name, scores in zip(names, all_scores, strict=True))
+            compared.append(Heading(text=f"By {column}: {metric} of both models on the rows that neither learned from"))
+            compared.append(Table.of([column, self.judged, self.other, "Change"], rows))
+        elif any(main in scores.current for scores in all_scores):
+            columns.append((f"{metric}, {self.other.lower()}", [_estimate(s.current.get(main)) for s in all_scores]))
+            columns.append(("Change", [_change(scores.change.get(main)) for scores in all_scores]))
+        header, cells = zip(*columns, strict=True)
+        return [Heading(text=f"By {column}"), Table.of(header, zip(*cells, strict=True)), *compared]
+
+    def _legend_of_slices(self, main: str, prefix: str) -> list[Block]:
+        slices = [(value, scores) for by_value in self.measured.slices.values() for value, scores in by_value.items()]
+        sentences = []
+        if label := self.objective.positive_labels(self.settings).get(f"{prefix}recall"):
+            sentences.append(
+                f"Positives counts the rows that have the label “{label}”. "
+                "Flagged is the share that the model gives this label."
+            )
+        if any(scores.candidate[main].low is None for _, scores in slices):
+            sentences.append("A figure that rests on too few rows has no interval, and may be mostly chance.")
+        if any(value.startswith("(unnamed value ") for value, _ in slices):
+            sentences.append("Ids and rare values are not named, since they may be personal.")
+        return [Paragraph(text=" ".join(sentences), tone="muted")] if sentences else []
 
 
-def _estimate(estimate: Estimate) -> Cell:
-    has_interval = estimate.low is not None
-    interval = f"{format_metric(estimate.low)} to {format_metric(estimate.high)}" if has_interval else ""
+def _is_partly_paired(scores: Scores, metric: str) -> bool:
+    """Whether the two models were compared on only some of the rows that the metric was measured on."""
+    return metric in scores.compared and scores.compared[metric].rows < scores.rows_of(metric)
+
+
+def _own_rows(scores: Scores, metric: str) -> str:
+    """On how many rows a metric was measured, if its target is missing in some."""
+    return f"on {scores.rows_of(metric):,} rows" if scores.rows_of(metric) != scores.rows else ""
+
+
+def _comparison(title: str, scores: Scores, metric: str) -> list[Cell]:
+    """A row with the two estimates that were compared and their difference. Its title says on how many rows."""
+    own, other = scores.compared.get(metric, scores.candidate[metric]), _estimate(scores.current.get(metric))
+    against = ", against the recorded score" if metric not in scores.compared and other.text else ""
+    subject = Cell(text=title, detail=f"on {own.rows:,} rows{against}")
+    return [subject, _estimate(own), other, _change(scores.change.get(metric))]
+
+
+def _estimate(estimate: Estimate | None) -> Cell:
+    if estimate is None:
+        return Cell(text="")
+    if estimate.low is None:
+        return Cell(text=format_metric(estimate.value), tone="muted" if estimate.value is None else "plain")
+    interval = f"{format_metric(estimate.low)} to {format_metric(estimate.high)}"
     return Cell(text=format_metric(estimate.value), detail=interval)
 
 
-def _change(change: Estimate) -> Cell:
+def _change(change: Estimate | None) -> Cell:
     """A change with its sign. It is green or red only if its interval does not hold zero."""
-    if change.value is None:
-        return _estimate(change)
+    cell = _estimate(change)
+    if change is None or change.value is None:
+        return cell
     tone: Tone = "plain"
     if change.low is not None and change.high is not None and (change.low > 0 or change.high < 0):
         tone = "bad" if change.worsening > 0 else "good"
-    cell = _estimate(change)
     return cell.replace(text=f"+{cell.text}" if change.value > 0 else cell.text, tone=tone)

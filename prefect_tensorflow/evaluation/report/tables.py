@@ -57,13 +57,12 @@ def trials_section(tuning: Tuning) -> Section:
     rows = (
         (
             str(trial.number),
-            Cell(text=trial.outcome, tone=_TONES_OF_TRIALS[trial.state]),
-            f"{trial.seconds:.0f}",
+            Cell(text=trial.outcome, detail=f"in {trial.seconds:.0f} s", tone=_TONES_OF_TRIALS[trial.state]),
             trial.settings_in_words,
         )
         for trial in tuning.best_first
     )
-    blocks.append(Table.of(["Trial", "Outcome", "Seconds", "Settings"], rows))
+    blocks.append(Table.of(["Trial", "Outcome", "Settings"], rows))
     return Section(title="Trials", subtitle="the best first", blocks=blocks)
 
 

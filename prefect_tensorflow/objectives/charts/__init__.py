@@ -1,1 +1,1 @@
-"""The charts of each objective, and what all charts share."""
+"""The charts of each objective, and what all charts share. Only `records` can be imported without matplotlib."""

@@ -2,24 +2,28 @@
 
 import base64
 import io
+import os
 import warnings
+from collections import Counter
+from collections.abc import Sequence
 
 import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from prefect_tensorflow.errors import quoted
+from prefect_tensorflow.errors import printable
 
 NEW, OLD, FAINT = "#2563eb", "#94a3b8", "#cbd5e1"
 SHOWN_POINTS = 600
-_SIZE = (4.4, 3.3)
+WIDTH, HEIGHT = 4.4, 3.3
+"""In inches. A report shows a chart at least 340 pixels wide, where its text is 11 pixels high."""
 mpl.rcParams.update(
     {
         "svg.fonttype": "none",
         "svg.hashsalt": "report",
         "text.parse_math": False,
-        "font.size": 9,
+        "font.size": 10.5,
         "font.family": "sans-serif",
         "axes.spines.top": False,
         "axes.spines.right": False,
@@ -41,7 +45,9 @@ def histogram(
     return np.histogram(values, np.linspace(low - margin, high + margin, bins + 1), weights=weights)
 
 
-def new_axes(x: str, y: str, size: tuple[float, float] = _SIZE, left: float = 0.15, bottom: float = 0.15) -> Axes:
+def new_axes(
+    x: str, y: str, size: tuple[float, float] = (WIDTH, HEIGHT), left: float = 0.16, bottom: float = 0.16
+) -> Axes:
     """The axes of a new figure, with these labels. `left` and `bottom` are margins, as shares of its size."""
     # Fixed margins, since a layout engine draws each figure twice.
     axes = Figure(size).add_axes((left, bottom, 0.95 - left, 0.96 - bottom))
@@ -49,9 +55,41 @@ def new_axes(x: str, y: str, size: tuple[float, float] = _SIZE, left: float = 0.
     return axes
 
 
-def short_label(text: str, limit: int) -> str:
-    """The text, escaped and shortened as in messages, but without the quotation marks."""
-    return quoted(text, limit)[1:-1]
+def short_labels(names: Sequence[str], limit: int) -> list[str]:
+    """The names with at most `limit` characters each, shortened so that they can still be told apart.
+
+    A long name keeps its start, and the place where it first differs from the name that is most like it.
+    For example, "Complaint about delivery" and "Complaint about billing" become "Comp…delivery" and "Comp…billing".
+    """
+    names = [printable(name) for name in names]
+    labels = [_shortened(name, [other for other in names if other != name], limit) for name in names]
+    repeats = Counter(labels)
+    return [
+        label if repeats[label] == 1 else f"{label[: limit - 4]}… {place + 1}" for place, label in enumerate(labels)
+    ]
+
+
+def _shortened(name: str, others: list[str], limit: int) -> str:
+    if len(name) <= limit:
+        return name
+    shared = max((len(os.path.commonprefix([name, other])) for other in others), default=0)  # noqa: RUF071
+    if shared <= limit // 2:
+        return f"{name[: limit - 1]}…"
+    head = limit // 4
+    room = limit - head - 1
+    # From the start of the word that differs, if the difference is then still in sight.
+    word = max(name.rfind(mark, 0, shared) for mark in " _-/.") + 1
+    start = word if word > head and shared - word < room - 2 else min(shared - 2, len(name) - room)
+    rest = name[start:]
+    return f"{name[:head]}…{rest if len(rest) <= room else rest[: room - 1] + '…'}"
+
+
+def named_bars(axes: Axes, labels: Sequence[str]) -> None:
+    """Makes row N of the axes a place for bars from N to N + 0.4, under a label that can be as wide as the chart."""
+    for place, label in enumerate(labels):
+        axes.text(0, place - 0.08, label, transform=axes.get_yaxis_transform(), va="baseline")
+    axes.set(yticks=[], ylim=(len(labels) - 0.45, -0.6))
+    axes.spines["left"].set_visible(False)
 
 
 def as_data_url(axes: Axes) -> str:

@@ -1,93 +1,145 @@
-"""The charts of a classifier."""
-
-from collections.abc import Mapping
+"""The charts of a classifier. Rows count by their weights, as they do in the metrics."""
 
 import numpy as np
 
 from prefect_tensorflow.objectives.charts.canvas import (
     FAINT,
+    HEIGHT,
     NEW,
     OLD,
     SHOWN_POINTS,
+    WIDTH,
     as_data_url,
     new_axes,
-    short_label,
+    short_labels,
 )
-from prefect_tensorflow.objectives.metrics.classification import ClassificationResults
+from prefect_tensorflow.objectives.charts.records import Answers, Chart
+from prefect_tensorflow.objectives.metrics.base import format_metric
 
-_SHOWN_CLASSES = 12
+_SHOWN_CLASSES = 30
+_CLASSES_WITH_NUMBERS = 6
+"""With more classes, a cell is too small for a number that can be read."""
+_ROWS_OF_A_POINT = 20
 
 
-def confusion(results: ClassificationResults, classes: list[str]) -> str:
+def charts_of(rows: Answers, classes: list[str]) -> list[Chart]:
+    """All charts of a classifier with these classes."""
+    of_two_classes = [_roc(rows, classes), _by_threshold(rows, classes)] if len(classes) == 2 else []
+    return [_confusion(rows, classes), *of_two_classes, _calibration(rows)]
+
+
+def _confusion(rows: Answers, classes: list[str]) -> Chart:
     """The confusion matrix of the commonest classes, shaded by the share of each true class."""
-    known = results.truth >= 0
-    shown = np.sort(
-        np.argsort(-np.bincount(results.truth[known], minlength=len(classes)), kind="stable")[:_SHOWN_CLASSES]
-    )
-    counts = np.array([np.bincount(results.predicted[results.truth == true], minlength=len(classes)) for true in shown])
-    shares = counts[:, shown] / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-    axes = new_axes("Predicted", "True", left=0.3, bottom=0.28 if len(shown) > 3 else 0.15)
-    axes.pcolormesh(np.arange(len(shown)), np.arange(len(shown)), shares, cmap="Blues", vmin=0, vmax=1)
-    for (row, column), count in np.ndenumerate(counts[:, shown]):
-        color = "white" if shares[row, column] > 0.55 else "#0f172a"
-        axes.text(column, row, f"{count:,}", ha="center", va="center", color=color, size=9 if len(shown) < 7 else 6)
-    labels = [short_label(classes[index], 13) for index in shown]
-    rotation, alignment = (40, "right") if len(shown) > 3 else (0, "center")
-    axes.set_xticks(range(len(shown)), labels, rotation=rotation, ha=alignment)
-    axes.set_yticks(range(len(shown)), labels)
+    truth, predicted, weights = rows.results.truth, rows.results.predicted, rows.weights
+    sizes = np.bincount(truth[truth >= 0], weights[truth >= 0], len(classes))
+    shown = np.sort(np.argsort(-sizes, kind="stable")[:_SHOWN_CLASSES])
+    totals = np.array([np.bincount(predicted[truth == true], weights[truth == true], len(classes)) for true in shown])
+    totals = totals[:, shown]
+    shares = totals / np.where(sizes[shown] > 0, sizes[shown], 1)[:, None]
+    places, labels = np.arange(len(shown)), short_labels([classes[index] for index in shown], 16)
+    longest, is_weighted = max(map(len, labels)), bool((weights != 1).any())
+    left = 0.12 + 0.02 * longest
+    notes = ["A darker cell has more of its true class."]
+
+    if len(shown) > _CLASSES_WITH_NUMBERS:
+        height = max(HEIGHT, 0.5 + 0.19 * len(shown))
+        axes = new_axes("Predicted, in the same order", "True", (WIDTH, height), left, 0.35 / height)
+        axes.set_xticks([])
+    else:
+        is_slanted = longest * len(shown) > 26
+        bottom = 0.5 + (0.06 * longest if is_slanted else 0)
+        height = HEIGHT - 0.5 + bottom
+        axes = new_axes("Predicted", "True", (WIDTH, height), left, bottom / height)
+        axes.set_xticks(places, labels, rotation=40 if is_slanted else 0, ha="right" if is_slanted else "center")
+        in_shares = is_weighted or (len(shown) > 3 and totals.max() >= 10_000)
+        notes.append("The numbers are shares of the true class." if in_shares else "The numbers count rows.")
+        for (row, column), share in np.ndenumerate(shares):
+            text = f"{share:.0%}" if in_shares else f"{totals[row, column]:,.0f}"
+            axes.text(column, row, text, ha="center", va="center", color="white" if share > 0.55 else "#0f172a")
+    axes.pcolormesh(places, places, shares, cmap="Blues", vmin=0, vmax=1)
+    axes.set_yticks(places, labels)
     axes.invert_yaxis()
-    return as_data_url(axes)
+    if len(shown) < len(classes):
+        notes.append(f"Only the {len(shown)} commonest of {len(classes):,} classes are shown.")
+    if unknown := np.count_nonzero(truth < 0):
+        notes.append(f"Rows with a label that the model does not know are left out: {unknown:,}.")
+    return Chart("Confusion matrix", as_data_url(axes), " ".join(notes))
 
 
-def roc(models: Mapping[str, ClassificationResults]) -> str:
-    """The ROC curves of the candidate and, if there is one, of the model that it is compared with."""
+def _roc(rows: Answers, classes: list[str]) -> Chart:
+    """The ROC curves of the model that is judged and, if there is one, of the model that it is compared with."""
     axes = new_axes("False positive rate", "True positive rate")
     axes.plot([0, 1], [0, 1], color=FAINT, linewidth=1)
-    for (name, results), color in reversed(list(zip(models.items(), (NEW, OLD), strict=False))):
-        true_positives, false_positives = (
-            np.append(0, np.cumsum(part)) for part in results.by_score(results.positive, np.ones(len(results.truth)))
-        )
-        points = np.unique(np.linspace(0, len(true_positives) - 1, SHOWN_POINTS).astype(int))
-        axes.plot(
-            false_positives[points] / max(false_positives[-1], 1),
-            true_positives[points] / max(true_positives[-1], 1),
-            color=color,
-            label=name,
-        )
+    for (name, results), color in reversed(list(zip(rows.by_model.items(), (NEW, OLD), strict=False))):
+        found, alarms = (np.append(0, np.cumsum(part)) for part in results.by_score(results.positive, rows.weights))
+        points = np.unique(np.linspace(0, len(found) - 1, SHOWN_POINTS).astype(int))
+        axes.plot(alarms[points] / (alarms[-1] or 1), found[points] / (found[-1] or 1), color=color, label=name)
     axes.legend(loc="lower right")
-    return as_data_url(axes)
+    return Chart(f"ROC of “{classes[rows.results.positive]}”", as_data_url(axes))
 
 
-def by_threshold(results: ClassificationResults) -> str:
+def _by_threshold(rows: Answers, classes: list[str]) -> Chart:
     """The precision and the recall that each threshold would give, and the place of the model's own."""
+    results, served = rows.results, _served_threshold(rows, classes)
     scores = results.probabilities[:, results.positive]
-    positives, negatives = map(np.cumsum, results.by_score(results.positive, np.ones(len(scores))))
-    thresholds = np.unique(scores)[::-1]
-    # By the threshold and not by the rank, since most rows of a rare class lie in a heap near 0.
-    shown = np.unique(np.searchsorted(-thresholds, -np.linspace(0, 1, SHOWN_POINTS)).clip(max=len(thresholds) - 1))
+    found, alarms = (np.append(0, np.cumsum(part)) for part in results.by_score(results.positive, rows.weights))
+    thresholds = np.sort(np.append(np.linspace(0, 1, SHOWN_POINTS), [] if served is None else served))
+    reached = np.searchsorted(np.unique(-scores), -thresholds, "right")
+    answers = (found + alarms)[reached]
     axes = new_axes("Threshold", "Share")
-    axes.plot(thresholds[shown], (positives / (positives + negatives))[shown], color=NEW, label="precision")
-    axes.plot(thresholds[shown], positives[shown] / max(positives[-1], 1), color=OLD, label="recall")
-    if len(served := scores[results.predicted == results.positive]):
-        axes.axvline(served.min(), color=OLD, linestyle=":", label="served")
-    axes.set(xlim=(0, 1), ylim=(0, 1.02))
-    axes.legend(loc="lower center", ncols=3)
-    return as_data_url(axes)
+    axes.plot(thresholds, found[reached] / np.where(answers > 0, answers, np.nan), color=NEW, label="precision")
+    axes.plot(thresholds, found[reached] / (found[-1] or 1), color=OLD, label="recall")
+
+    metrics = results.metrics(rows.weights)
+    gives = f"precision {format_metric(metrics['precision'])} and recall {format_metric(metrics['recall'])}"
+    if served is None:
+        is_flagged = results.predicted == results.positive
+        low, high = scores[~is_flagged].max(initial=0), scores[is_flagged].min(initial=1)
+        axes.axvspan(low, high, color="#0f172a", alpha=0.25, label="served")
+        note = f"The class weights put the served threshold in the shaded range, which gives {gives}."
+    else:
+        axes.axvline(served, color="#0f172a", linestyle=":", label="served")
+        note = f"The served threshold is {served:.3g}, which gives {gives}."
+    axes.set(xlim=(0, 1), ylim=(0, 1.16), yticks=np.linspace(0, 1, 6))
+    axes.legend(
+        loc="upper center",
+        ncols=3,
+        columnspacing=1,
+        handlelength=1.4,
+        borderaxespad=0,
+        frameon=True,
+        edgecolor="none",
+        framealpha=1,
+    )
+    return Chart("Precision and recall by threshold", as_data_url(axes), note)
 
 
-def calibration(results: ClassificationResults) -> str:
+def _served_threshold(rows: Answers, classes: list[str]) -> float | None:
+    """The probability of the positive class from which the model answers with it. None if class weights decide."""
+    positive, other = classes[rows.results.positive], classes[1 - rows.results.positive]
+    if positive in rows.thresholds:
+        return rows.thresholds[positive]
+    if other in rows.thresholds:
+        return 1 - rows.thresholds[other]
+    return None if rows.has_class_weights else 0.5
+
+
+def _calibration(rows: Answers) -> Chart:
     """The calibration curve of the positive class, or with more than two classes of the predicted one."""
+    results, weights = rows.results, rows.weights
     is_binary = results.probabilities.shape[1] == 2
     label = np.full(len(results.truth), results.positive) if is_binary else results.predicted
     probability, is_true = results.probability_of(label), results.truth == label
-    groups = np.array_split(np.argsort(probability), min(max(len(probability) // 20, 1), 12))
+    order = np.argsort(probability)
+    order = order[weights[order] > 0]
+    groups = np.array_split(order, min(max(len(order) // _ROWS_OF_A_POINT, 1), 12))
+    means = [
+        [np.average(values[group], weights=weights[group]) for group in groups] for values in (probability, is_true)
+    ]
     axes = new_axes("Predicted probability", "Observed share")
     axes.plot([0, 1], [0, 1], color=FAINT, linewidth=1)
-    axes.plot(
-        [probability[rows].mean() for rows in groups],
-        [is_true[rows].mean() for rows in groups],
-        "o-",
-        color=NEW,
-        markersize=4,
+    axes.plot(*means, "o-", color=NEW, markersize=4)
+    note = (
+        f"Each point is about {len(groups[-1]):,} rows. On the diagonal, the probabilities can be taken at their word."
     )
-    return as_data_url(axes)
+    return Chart("Calibration", as_data_url(axes), note)
