@@ -119,11 +119,11 @@ def test_after_a_change_of_split_the_change_is_the_difference_of_the_columns_bes
     settings = {"model": "linear", "evaluate__slices": ["plan"], "data__split": {"validation": 0.1, "test": 0.3}}
     run_steps(spec_in(tmp_path, **settings))
     result = run_steps(spec_in(tmp_path, **settings | {"data__split": {"validation": 0.1, "test": 0.45}}))
-    own, compared = tables_in(result.report, "Metrics")
+    own, compared, on_earlier_rows = tables_in(result.report, "Metrics")
     assert "Change" not in own[0]
     assert own[0]["Candidate"].text != compared[0]["Candidate"].text
     assert int(compared[0]["Metric"].detail.split()[1]) < result.rows.test
-    for row in [*compared, *tables_in(result.report, "Slices")[1]]:
+    for row in [*compared, *on_earlier_rows, *tables_in(result.report, "Slices")[1]]:
         difference = float(row["Candidate"].text) - float(row["Version 1"].text)
         assert float(row["Change"].text) == pytest.approx(difference, abs=2e-4)
 

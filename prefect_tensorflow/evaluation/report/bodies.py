@@ -1,5 +1,6 @@
 """The body of each kind of report: all that does not depend on the verdict. It is built in a step's heavy half."""
 
+import dataclasses
 from collections.abc import Mapping
 from datetime import UTC, datetime
 
@@ -25,6 +26,7 @@ def of_training(
 ) -> Report:
     """The body of the report on a candidate."""
     spec, card = data.spec, candidate.card
+    measured = dataclasses.replace(measured, evidence=assessment)  # It has the comparisons on other rows too.
     board = Scoreboard(
         measured, card.objective, spec.evaluate, "Candidate", f"Version {assessment.baseline}", "test rows"
     )

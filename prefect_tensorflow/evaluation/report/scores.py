@@ -110,6 +110,8 @@ class Scoreboard:
             )
         if any(scores.candidate[main].low is None for _, scores in slices):
             sentences.append("A figure that rests on too few rows has no interval, and may be mostly chance.")
+        if any(main in scores.current and main not in scores.compared for _, scores in slices):
+            sentences.append("The earlier figures were recorded on that version's own test rows.")
         if any(value.startswith("(unnamed value ") for value, _ in slices):
             sentences.append("Ids and rare values are not named, since they may be personal.")
         return [Paragraph(text=" ".join(sentences), tone="muted")] if sentences else []
@@ -136,10 +138,13 @@ def _comparison(title: str, scores: Scores, metric: str) -> list[Cell]:
 def _estimate(estimate: Estimate | None) -> Cell:
     if estimate is None:
         return Cell(text="")
-    if estimate.low is None:
+    if estimate.low is None or estimate.high is None:
         return Cell(text=format_metric(estimate.value), tone="muted" if estimate.value is None else "plain")
-    interval = f"{format_metric(estimate.low)} to {format_metric(estimate.high)}"
-    return Cell(text=format_metric(estimate.value), detail=interval)
+    # Beside a larger end, one that is almost zero would only be harder to read with an exponent.
+    ends = (estimate.low, estimate.high)
+    is_tiny = max(map(abs, ends)) < 1e-3
+    low, high = (format_metric(end if is_tiny else round(end, 4) + 0.0) for end in ends)
+    return Cell(text=format_metric(estimate.value), detail=f"{low} to {high}")
 
 
 def _change(change: Estimate | None) -> Cell:
