@@ -14,6 +14,8 @@ from prefect_tensorflow.cli import main
 from prefect_tensorflow.evaluation.report.document import Report, Table
 from prefect_tensorflow.serving import versions
 from prefect_tensorflow.steps.monitor import monitor
+from prefect_tensorflow.storage.locations import Location
+from prefect_tensorflow.tasks import run_page
 
 pytestmark = pytest.mark.slow
 
@@ -174,6 +176,9 @@ def test_the_report_of_an_earlier_release_still_opens(stored, tmp_path, capsys):
     assert main(["report", str(tmp_path / "spec.yaml"), "--json"]) == 0
     page = Path(json.loads(capsys.readouterr().out)["report"])
     assert "<h2>Metrics" in page.read_text()
+    (note,), sections = run_page._post_report("model", "Verdict", Location.of(str(page)))
+    assert "`prefect-tf report` opens it" in note
+    assert sections == []
     assert main(["rollback", str(tmp_path / "spec.yaml")]) == 0
     workspace = new_run(stored).workspace
     assert versions.current(workspace).report_in(workspace).exists()
