@@ -11,7 +11,7 @@ REVISIONS = {
     # What a step does apart from the parts below, such as splitting rows, the training loop or the gates.
     "step preprocess": 1,
     "step validate": 2,
-    "step train": 1,
+    "step train": 2,
     "step evaluate": 3,
     # In no fingerprint. Data that a published model knows needs no new verdict, and a root keeps its split's columns.
     "data checks": 3,
@@ -35,7 +35,7 @@ REVISIONS = {
     "parser vector": 3,
     "parser image": 1,
     "parser sequence": 1,
-    "statistics": 1,
+    "statistics": 2,
     # What `data.where` and `data.derive` give for a row.
     "expressions": 1,
     # By a feature's type.
@@ -58,11 +58,11 @@ REVISIONS = {
     "objective translation": 1,
     "objective transcription": 1,
     # By a model's type.
-    "family auto": 1,
+    "family auto": 2,
     "family linear": 1,
     "family dnn": 1,
     "family cnn": 1,
-    "family trees": 1,
+    "family trees": 2,
     "family custom": 1,
     "family word2vec": 1,
     "family seq2seq": 1,
@@ -70,11 +70,11 @@ REVISIONS = {
     # Training with a vocabulary above `LARGE_VOCABULARY`.
     "row updates": 2,
     # Calibration, thresholds and intervals.
-    "postprocessing": 1,
+    "postprocessing": 2,
     # How a search proposes and prunes trials. A default space needs no revision, as it is in the fingerprint.
     "tuning": 1,
     # The exported model, apart from its weights.
-    "signatures": 2,
+    "signatures": 3,
 }
 
 

@@ -87,15 +87,15 @@ def test_an_old_versions_damaged_record_only_warns(stored, root, messages):
     (root / "versions" / "1.json").write_text("")
     assert [version.number for version in versions.recorded(new_run(stored).workspace)] == [2]
     assert any("1.json is damaged" in message for message in messages)
-    assert run_steps(stored).status == "unchanged"
+    assert run_steps(stored).status == "published"  # A root from an earlier release trains once more.
 
 
 def test_a_highest_folder_that_no_run_wrote_stops_the_run_until_it_is_passed(stored, root, capsys):
     shutil.copytree(root / "models" / "1", root / "models" / "7")
     assert "7.json is missing" in run_steps(stored).reason
     assert say(root, capsys, "rollback")[1] | {"model": ""} == {"version": 8, "restores": 2, "model": ""}
-    assert run_steps(spec_with(root, "export.keep=1")).status == "unchanged"
-    assert sorted(folder.name for folder in (root / "models").iterdir()) == ["7", "8"]
+    assert run_steps(spec_with(root, "export.keep=1")).version == 9
+    assert sorted(folder.name for folder in (root / "models").iterdir()) == ["7", "9"]
 
 
 @pytest.mark.slow

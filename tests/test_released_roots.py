@@ -13,11 +13,11 @@ from pathlib import Path
 
 import fsspec
 import pytest
-from stored import differences, predictions_of
+import tensorflow as tf
+from stored import as_lists, differences, predictions_of, records_in
 from support import REPOSITORY, chain, exhaustive, new_run, run_steps
 
 from prefect_tensorflow import Spec
-from prefect_tensorflow.revisions import REVISIONS
 
 pytestmark = pytest.mark.slow
 
@@ -39,10 +39,6 @@ def site(request, tmp_path, monkeypatch):
     with tarfile.open(REPOSITORY / "tests" / "fixtures" / "format-1-families.tar.gz") as archive:
         archive.extractall(tmp_path, [m for m in archive if m.name.startswith(f"{request.param}/")], filter="data")
     folder = tmp_path / request.param
-    # A model with a set is trained anew today. These sets are read as before, so the stored weights still compare.
-    monkeypatch.setitem(REVISIONS, "encoder set", 1)
-    # So is a regression. This one's target is positive and has no long tail, so it is learned as before.
-    monkeypatch.setitem(REVISIONS, "objective regression", 1)
     if request.param == "custom":
         monkeypatch.syspath_prepend(folder / "plugins")
     for file in filter(Path.is_file, folder.iterdir()):
@@ -50,17 +46,26 @@ def site(request, tmp_path, monkeypatch):
     return folder
 
 
-def differences_from_release(run, site, tolerance=TOLERANCE):
-    return differences(json.loads((site / "predictions.json").read_text()), predictions_of(run), tolerance)
+def differences_from_release(predictions, site, tolerance=TOLERANCE):
+    return differences(json.loads((site / "predictions.json").read_text()), predictions, tolerance)
 
 
 @pytest.mark.parametrize("site", CASES, indirect=True)
-def test_a_published_root_is_unchanged(site):
+def test_a_published_model_gives_the_answers_that_it_gave(site):
+    run = chain(new_run(Spec.load(site / "spec.yaml")), "validate")
+    assert run.outputs["validate"].stops == []
+    model = tf.saved_model.load(str(Path(run.workspace.url, "models", "1")))
+    answers = model.signatures["examples"](examples_bytes=tf.constant(records_in(run, "test")[:4]))
+    assert differences_from_release(as_lists(answers), site) == []
+
+
+@cases("regression")
+def test_a_published_root_trains_once_more_and_compares_with_its_version(site):
     result = run_steps(Spec.load(site / "spec.yaml"))
-    assert (result.status, result.version) == ("unchanged", 1), result.reason
-    # Readers, checks and gates have been revised since, so their work is done again, once. It gives the same records.
-    assert (result.steps["train"], result.steps["export"]) == ("reused", "reused")
-    assert set(run_steps(Spec.load(site / "spec.yaml")).steps.values()) == {"reused"}
+    assert (result.status, result.version, result.baseline) == ("published", 2, 1), result.reason
+    assert result.steps["train"] == "ran"
+    again = run_steps(Spec.load(site / "spec.yaml"))
+    assert (again.status, set(again.steps.values())) == ("unchanged", {"reused"})
 
 
 @pytest.mark.parametrize("site", ["dnn"], indirect=True)
@@ -73,7 +78,6 @@ def test_a_spec_without_a_model_trains_a_blend_once_which_must_pass_the_gates(si
     demanding = run_steps(Spec.load(site / "plain.yaml", ["evaluate.gates=[{metric: log_loss, max: 0}]"]))
     assert (demanding.status, demanding.steps["train"]) == ("rejected", "ran")
     assert "Version 1 is of another model family, so training starts afresh." in messages
-    assert run_steps(Spec.load(site / "spec.yaml")).status == "unchanged"
 
     result = run_steps(Spec.load(site / "plain.yaml"))
     assert (result.status, result.version, result.steps["train"]) == ("published", 2, "reused"), result.reason
@@ -84,13 +88,13 @@ def test_a_spec_without_a_model_trains_a_blend_once_which_must_pass_the_gates(si
 
 
 @cases("dnn")
-def test_an_interrupted_training_resumes_and_ends_as_the_release_did(site, messages):
+def test_an_interrupted_training_starts_again_and_ends_as_the_release_did(site, messages):
     shutil.rmtree(site / "runs")
     (site / "interrupted").rename(site / "runs")
     run = chain(new_run(Spec.load(site / "spec.yaml")))
-    assert "Resuming from the checkpoint of step 20." in messages
+    assert "Resuming from the checkpoint of step 20." not in messages
     assert (run.statuses["train"], run.outputs["export"].number) == ("ran", 1)
-    assert differences_from_release(run, site) == []
+    assert differences_from_release(predictions_of(run), site) == []
 
 
 @cases("linear")
@@ -101,4 +105,4 @@ def test_a_warm_start_finds_every_weight(site, caplog):
     warnings = (r for r in caplog.records if r.name.startswith("prefect_tensorflow") and r.levelno >= logging.WARNING)
     assert [record.getMessage() for record in warnings] == []
     # One step moves the statistics of a batch normalisation a little, whatever the learning rate.
-    assert differences_from_release(run, site, tolerance=0.03) == []
+    assert differences_from_release(predictions_of(run), site, tolerance=0.03) == []

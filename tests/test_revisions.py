@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from support import assert_same_weights, chain, customers, new_run, run_steps, spec_in, write_csv
+from support import chain, customers, new_run, run_steps, spec_in, write_csv
 
 from prefect_tensorflow import revisions
 from prefect_tensorflow.preprocessing import pieces
@@ -39,6 +39,7 @@ def test_a_revision_of_1_and_an_unknown_part_are_left_out(monkeypatch):
         ("family linear", {"train", "weights", "evaluate"}),
         ("encoder category", {"train", "weights", "evaluate"}),
         ("objective classification", {"validate", "train", "weights", "evaluate"}),
+        ("signatures", {"train", "evaluate"}),
         ("step evaluate", {"evaluate"}),
         ("family dnn", set()),
         ("encoder text", set()),
@@ -58,25 +59,7 @@ def test_a_raised_revision_redoes_only_what_it_decides(published, tmp_path, monk
     assert done == redone
     reasons = [message for message in messages if ": running" in message]
     assert not redone or reasons[0].endswith(f"running (changed: this release's {part})")
-    assert "Resuming from the checkpoint of step 5." not in messages
-
-
-@pytest.mark.slow
-def test_revised_signatures_cost_no_training_and_replace_a_published_model_only_on_request(
-    folder, monkeypatch, messages
-):
-    spec = spec_in(folder, **SETTINGS)
-    run_steps(spec, "evaluate")
-    monkeypatch.setitem(REVISIONS, "signatures", REVISIONS["signatures"] + 1)
-    first = run_steps(spec)
-    assert (first.version, first.steps["train"], first.steps["evaluate"], first.notes) == (1, "ran", "ran", [])
-    monkeypatch.setitem(REVISIONS, "signatures", REVISIONS["signatures"] + 1)
-    kept = run_steps(spec)
-    assert (kept.status, kept.steps["train"], "--force export" in kept.notes[0]) == ("unchanged", "reused", True)
-    forced = run_steps(spec, force="export")
-    assert (forced.version, forced.steps["train"], forced.notes) == (2, "ran", [])
-    assert messages.count("Resuming from the checkpoint of step 5.") == 2
-    assert_same_weights(forced.model, first.model)
+    assert ("Resuming from the checkpoint of step 5." in messages) == (part == "signatures")
 
 
 def test_a_large_file_is_divided_again_by_a_revised_reader_alone(folder, monkeypatch):

@@ -13,7 +13,6 @@ from prefect_tensorflow.features.derivation import Derivation
 from prefect_tensorflow.features.privacy import shareable, without_hashes
 from prefect_tensorflow.features.schema import input_names
 from prefect_tensorflow.features.statistics import Statistics
-from prefect_tensorflow.revisions import REVISIONS
 from prefect_tensorflow.serving.candidates import (
     ASSETS,
     CARD,
@@ -55,7 +54,6 @@ def commit_candidate(entry: Entry, model: FittedModel, problem: Problem) -> None
         probe=attempt.write("probe.json", _probe(model, card, statistics, problem)),
         logs=model.logs,
         notes=list(model.notes),
-        signatures_revision=REVISIONS["signatures"],
         chosen_settings=_chosen_settings(model, problem),
         packages={"python": platform.python_version()} | {name: _version_of(name) for name in _MAIN_PACKAGES},
     )
