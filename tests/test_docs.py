@@ -12,7 +12,8 @@ from support import REPOSITORY, command
 
 from prefect_tensorflow import Spec
 
-PAGES = [REPOSITORY / "README.md", REPOSITORY / "examples/README.md", *sorted(REPOSITORY.glob("docs/**/*.md"))]
+PAGES = [REPOSITORY / name for name in ("README.md", "CHANGELOG.md", "examples/README.md")]
+PAGES += sorted(REPOSITORY.glob("docs/**/*.md"))
 
 
 def blocks(page, language):

@@ -5,6 +5,7 @@ The invariants look only at `models/`, as a model server does, and judge each mo
 
 import contextlib
 import hashlib
+import itertools
 import re
 import shutil
 import tempfile
@@ -16,11 +17,12 @@ import tensorflow as tf
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
-from support import PowerCut, customers, exhaustive, files_in, long, new_run, run_steps, spec_in, write_csv
+from sklearn.metrics import roc_auc_score
+from support import PowerCut, customers, derive, exhaustive, files_in, long, new_run, run_steps, spec_in, write_csv
 
 from prefect_tensorflow.cleaning import clean
 from prefect_tensorflow.errors import InvalidSpecError, UnreadableRecordError
-from prefect_tensorflow.evaluation import baseline, default_gate
+from prefect_tensorflow.evaluation.baseline import Baseline
 from prefect_tensorflow.serving import versions
 from prefect_tensorflow.storage import lease
 from prefect_tensorflow.storage.locations import Location
@@ -28,14 +30,38 @@ from prefect_tensorflow.storage.locations import Location
 pytestmark = pytest.mark.slow
 
 QUICK = {"model": "linear", "train": {"max_steps": 20, "xla": False, "optimizer": {"learning_rate": 0.1}}}
+ROWS = 3000
 USELESS = {"ignore": ["age", "plan"]}
-CHANGES = [{"data__split": {"seed": 1}}, {"data__split": {"test": 0.11}}, {"data__schema_revision": 2}]
-GOOD_FILES = {f"good-{seed}.csv": customers(600, seed) for seed in range(3)}
+WEAK = {"ignore": ["plan"]}
+CHANGES = [
+    {"data__split": {"seed": 1}},
+    {"data__split": {"test": 0.11}},
+    {"data__schema_revision": 2},
+    {"target": ["churned", "spend"]},
+    {"target": "gone", "data__derive": derive(gone="churned and true")},
+    {"target": "gone", "data__derive": derive(gone="(churned)AND TRUE")},
+    {"target": "left", "data__derive": derive(left="not not churned")},
+    {"data__where": "visits < 9"},
+    {"data__where": "plan = 'plus'"},
+    {"predictions__threshold": 0.4},
+    {"predictions__threshold": 0.9999},
+    {"evaluate__gates": [{"metric": "recall", "max_regression": 1}]},
+]
+CLEAR_LOSS = 0.05
+"""Of AUC. It is well beyond the tolerance and what chance does on the test rows, and a weak model loses more."""
+
+
+def table(seed, rows=ROWS, **changes):
+    columns = customers(rows, seed, **changes)
+    return columns | {"spend": (np.array(columns["age"]) + np.random.default_rng(seed).normal(0, 5, rows)).round(2)}
+
+
+GOOD_FILES = {f"good-{seed}.csv": table(seed) for seed in range(3)}
 BAD_FILES = {
-    "shuffled.csv": customers(600, 7, churned=["no", "yes"] * 300),
-    "shifted.csv": customers(600, 8, age=np.linspace(300, 600, 600)),
+    "shuffled.csv": table(7, 600, churned=["no", "yes"] * 300),
+    "shifted.csv": table(8, 600, age=np.linspace(300, 600, 600)),
 }
-UNSEEN_ROWS = customers(1000, seed=99)
+UNSEEN_ROWS = table(99)
 # A move damages the last file that one of these patterns matches.
 RECORDS = ["versions/*.json", "schemas/*.json", "lease/*.json", "steps/evaluate/*/manifest.json"]
 DAMAGES = {
@@ -45,7 +71,7 @@ DAMAGES = {
 }
 EXPORT_WRITES = st.integers(1, 11)
 
-_accuracies = {}
+_qualities = {}
 
 
 def digest_of_model(folder):
@@ -53,15 +79,17 @@ def digest_of_model(folder):
     return hashlib.sha256(b"".join(contents)).hexdigest()
 
 
-def beats_a_guess(folder):
-    """Loads the model, and tells whether it is clearly right more often than the commonest label is."""
-    if (digest := digest_of_model(folder)) not in _accuracies:
+def quality_of(folder):
+    """Loads the model, and gives its AUC and whether it is clearly right more often than the commonest label is."""
+    if (digest := digest_of_model(folder)) not in _qualities:
         model = tf.saved_model.load(str(folder))
         signature = model.signatures["serving_default"]
         inputs = signature.structured_input_signature[1]
         outputs = signature(**{n: tf.constant(np.array(UNSEEN_ROWS[n]).tolist(), i.dtype) for n, i in inputs.items()})
-        _accuracies[digest] = np.mean(outputs["prediction"].numpy().astype(str) == UNSEEN_ROWS["churned"])
-    return _accuracies[digest] > 0.65
+        outputs = {name.removeprefix("churned/"): values.numpy() for name, values in outputs.items()}
+        truth, answers = np.array(UNSEEN_ROWS["churned"]) == "yes", np.isin(outputs["prediction"], [b"yes", b"true"])
+        _qualities[digest] = roc_auc_score(truth, outputs["probabilities"][:, 1]), np.mean(answers == truth) > 0.65
+    return _qualities[digest]
 
 
 @contextlib.contextmanager
@@ -93,7 +121,8 @@ class Root(RuleBasedStateMachine):
         super().__init__()
         self.site, self.root = site, Path(tempfile.mkdtemp(dir=site), "model")
         self.files, self.change = ["good-0.csv"], {}
-        self.digests, self.served, self.was_good = {}, [], False
+        self.digests, self.served, self.was_good, self.best_auc = {}, [], False, 0
+        self.reasons, self.stale_override = itertools.count(), {}
         # Sequences share their stored steps, so that each model is trained only once.
         shutil.copytree(site / "steps", self.root / "steps")
 
@@ -102,7 +131,10 @@ class Root(RuleBasedStateMachine):
 
     def spec(self, **changes):
         common = {"root": str(self.root.parent), "data__train": sorted(self.files), "export__keep": 3}
-        return spec_in(self.site, **QUICK | common | self.change | changes)
+        chosen = QUICK | common | self.stale_override | self.change | changes
+        # As a feature, the second target would stand in for the age.
+        unused = [] if "spend" in chosen.get("target", ()) else ["spend"]
+        return spec_in(self.site, **chosen | {"ignore": [*chosen.get("ignore", ()), *unused]})
 
     def run(self, force=None, **changes):
         while (result := run_steps(self.spec(**changes), force=force)).status == "invalid":
@@ -131,12 +163,12 @@ class Root(RuleBasedStateMachine):
 
     def accept_the_users_choice(self):
         """The user may make any model current."""
-        self.was_good = False
+        self.was_good, self.best_auc = False, 0
 
     @initialize()
     def first_model(self):
         assert self.run().version == 1
-        assert beats_a_guess(self.root / "models" / "1")
+        assert quality_of(self.root / "models" / "1") == (pytest.approx(0.96, abs=0.02), True)
 
     @rule(name=st.sampled_from(sorted(GOOD_FILES)))
     def good_file(self, name):
@@ -152,14 +184,20 @@ class Root(RuleBasedStateMachine):
         self.change = change
         assert self.run().status != "failed"
 
-    @rule(change=st.sampled_from([{}, *CHANGES]), force=st.sampled_from([None, "export"]))
-    def useless_candidate(self, change, force):
-        assert self.run(force, **USELESS | change).status != "failed"
+    @rule(
+        model=st.sampled_from([USELESS, WEAK]),
+        change=st.sampled_from([{}, *CHANGES]),
+        force=st.sampled_from([None, "export"]),
+    )
+    def worse_candidate(self, model, change, force):
+        assert self.run(force, **model | change).status != "failed"
 
-    @rule()
-    def overridden_gate(self):
-        self.run(**USELESS, evaluate__override="for a test")
-        self.accept_the_users_choice()
+    @rule(model=st.sampled_from([USELESS, WEAK, {"train__seed": 1}]), is_forgotten=st.booleans())
+    def overridden_gate(self, model, is_forgotten):
+        override = {"evaluate__override": f"reason {next(self.reasons)}"}
+        if self.run(**model | override).status == "published":
+            self.accept_the_users_choice()
+            self.stale_override = override if is_forgotten else {}
 
     @rule(count=EXPORT_WRITES)
     def kill(self, count):
@@ -216,9 +254,10 @@ class Root(RuleBasedStateMachine):
             digest = digest_of_model(self.root / "models" / str(number))
             assert number in self.served or number not in self.digests, f"number {number} names two models"
             assert self.digests.setdefault(number, digest) == digest, f"version {number} has changed"
-        is_good = bool(numbers) and beats_a_guess(self.root / "models" / str(numbers[-1]))
+        auc, is_good = quality_of(self.root / "models" / str(numbers[-1])) if numbers else (0, False)
         assert is_good or not self.was_good, "a model that beats a guess was replaced by one that does not"
-        self.served, self.was_good = numbers, is_good
+        assert auc > self.best_auc - CLEAR_LOSS or not numbers, "a clearly worse model is current"
+        self.served, self.was_good, self.best_auc = numbers, is_good, max(auc, self.best_auc)
 
 
 @pytest.fixture(scope="module")
@@ -228,6 +267,10 @@ def site(tmp_path_factory):
     for name, columns in (GOOD_FILES | BAD_FILES).items():
         write_csv(folder / name, columns)
     return folder
+
+
+def worse(model, change):
+    return "worse_candidate", {"model": model, "change": change, "force": "evaluate"}
 
 
 def play(site, *moves):
@@ -249,25 +292,37 @@ def test_no_sequence_of_moves_harms_the_served_model(site, sequences, moves):
     run_state_machine_as_test(lambda: Root(site), settings=limits)
 
 
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("change", CHANGES, ids=str)
+def test_no_change_of_the_spec_lets_a_worse_model_through(site, change):
+    play(site, worse(WEAK, change), ("changed_setting", {"change": change}), worse(WEAK, {}), worse(USELESS, {}))
+
+
 def test_the_machine_notices_a_gate_that_a_changed_split_escapes(site, monkeypatch):
-    moves = [("useless_candidate", {"change": {"data__split": {"test": 0.11}}, "force": "evaluate"})]
+    move = worse(WEAK, {"data__split": {"test": 0.11}})
+    play(site, move)
+    match = Baseline._match_targets
+
+    def match_only_with_the_same_split(baseline, candidate, shards, statistics):
+        if baseline.version.card.split == shards.dataset.split:
+            match(baseline, candidate, shards, statistics)
+
+    monkeypatch.setattr(Baseline, "_match_targets", match_only_with_the_same_split)
+    with pytest.raises(AssertionError, match="a clearly worse model is current"):
+        play(site, move)
+
+
+def test_the_machine_notices_an_override_that_never_wears_off(site, monkeypatch):
+    moves = [("overridden_gate", {"model": {"train__seed": 1}, "is_forgotten": True}), worse(USELESS, {})]
     play(site, *moves)
-    monkeypatch.setattr(
-        baseline,
-        "obstacle_to_comparing",
-        lambda card, dataset: "another split" if card.split != dataset.split else None,
-    )
-    monkeypatch.setattr(default_gate, "_against_a_guess", lambda evidence: iter(()))
+    monkeypatch.setattr(versions.Version, "given_override", None)
     with pytest.raises(AssertionError, match="was replaced by one that does not"):
         play(site, *moves)
 
 
 def test_the_machine_notices_a_damaged_record_that_reads_as_absent(site, monkeypatch):
-    moves = [
-        ("damaged_record", {"pattern": "versions/*.json", "damage": "emptied"}),
-        ("useless_candidate", {"change": {}, "force": "evaluate"}),
-    ]
+    moves = [("damaged_record", {"pattern": "versions/*.json", "damage": "emptied"}), worse(WEAK, {})]
     play(site, *moves)
     monkeypatch.setattr(versions, "current", lambda workspace: versions._if_sound(workspace / "versions/1.json", 1))
-    with pytest.raises(AssertionError, match="was replaced by one that does not"):
+    with pytest.raises(AssertionError, match="a clearly worse model is current"):
         play(site, *moves)
