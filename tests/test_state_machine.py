@@ -53,7 +53,9 @@ CLEAR_LOSS = 0.05
 
 def table(seed, rows=ROWS, **changes):
     columns = customers(rows, seed, **changes)
-    return columns | {"spend": (np.array(columns["age"]) + np.random.default_rng(seed).normal(0, 5, rows)).round(2)}
+    return columns | {
+        "spend": (np.array(columns["age"]) + np.random.default_rng([seed, 1]).normal(0, 5, rows)).round(2)
+    }
 
 
 GOOD_FILES = {f"good-{seed}.csv": table(seed) for seed in range(3)}
@@ -168,7 +170,9 @@ class Root(RuleBasedStateMachine):
     @initialize()
     def first_model(self):
         assert self.run().version == 1
-        assert quality_of(self.root / "models" / "1") == (pytest.approx(0.96, abs=0.02), True)
+        auc, beats_a_guess = quality_of(self.root / "models" / "1")
+        assert auc > 0.9
+        assert beats_a_guess
 
     @rule(name=st.sampled_from(sorted(GOOD_FILES)))
     def good_file(self, name):

@@ -6,7 +6,8 @@ import tensorflow as tf
 from prefect_tensorflow.evaluation.baseline import Baseline
 from prefect_tensorflow.evaluation.changes import chooses_other_rows
 from prefect_tensorflow.evaluation.importance import importance_of
-from prefect_tensorflow.evaluation.measurement import JudgedRows, Measurer, group_column
+from prefect_tensorflow.evaluation.judged_rows import JudgedRows, group_column
+from prefect_tensorflow.evaluation.measurement import Measurer
 from prefect_tensorflow.evaluation.report import bodies
 from prefect_tensorflow.evaluation.report.page import RunData
 from prefect_tensorflow.evaluation.report.samples import samples_of

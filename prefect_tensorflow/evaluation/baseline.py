@@ -1,6 +1,7 @@
 """The current model as the baseline of a candidate: which of its targets are the candidate's, and what it scored."""
 
 import functools
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -41,8 +42,10 @@ class Counterpart:
     """What the names of its outputs and metrics start with."""
     is_same: bool = True
     """False for another target with the same classes, on which the current model may still be the better one."""
+    old_names: Mapping[str, str] = field(default_factory=dict)
+    """If the labels have been renamed, and the rows show how: its own name for each of the candidate's labels."""
     renaming: str | None = None
-    """How its labels have been renamed. The model would be wrong on all their rows, however good it is."""
+    """If they have been and no row shows how: which. The model would be wrong on all their rows, however good."""
 
 
 @dataclass
@@ -131,7 +134,7 @@ class Baseline:
         return {
             name: estimate.replace(rows=estimate.rows or scores.rows)
             for name, estimate in recorded.items()
-            if then.get(name) == now.get(name)
+            if then.get(name) == counterpart.old_names.get(now.get(name, ""), now.get(name))
         }
 
     def _match_targets(self, candidate: Objective, shards: Shards, statistics: Statistics | None) -> None:
@@ -145,22 +148,22 @@ class Baseline:
                 (p, new, q, old) for p, new in own.items() for q, old in unmatched.items() if type(new) is type(old)
             ]
 
-        def pair(prefix: str, their_prefix: str, found: Likeness) -> None:
-            new, old = own.pop(prefix), unmatched.pop(their_prefix)
-            renaming = _renaming(old, new, statistics, shards) if statistics else None
-            if found == "renamed":
-                renaming = renaming or "its labels have other names"
-            self.counterparts[prefix] = Counterpart(old, their_prefix, renaming=renaming)
+        def pair(prefix: str, their_prefix: str, found: Likeness, renaming: str | None = None) -> None:
+            del own[prefix]
+            old, unexplained = unmatched.pop(their_prefix), None if found.old_names else renaming
+            self.counterparts[prefix] = Counterpart(old, their_prefix, old_names=found.old_names, renaming=unexplained)
 
         for prefix, new, their_prefix, old in pairs():
             if prefix in own and their_prefix in unmatched and _have_one_definition(old, new):
+                renaming = _renaming(old, new, statistics, shards) if statistics else None
                 # Another mapping of labels may merge or swap classes, which only the rows can show.
-                found = "same" if _has_same_mapping(old, new) else self._likeness(old, new, shards)
-                if found != "other":
-                    pair(prefix, their_prefix, found)
+                is_remapped = not _has_same_mapping(old, new)
+                found = self._likeness(old, new, shards) if is_remapped or renaming else Likeness("same")
+                if found.kind != "other" or not is_remapped:
+                    pair(prefix, their_prefix, found, renaming)
         for prefix, new, their_prefix, old in pairs():
             is_open = prefix in own and their_prefix in unmatched
-            if is_open and (found := self._likeness(old, new, shards)) in ("same", "renamed"):
+            if is_open and (found := self._likeness(old, new, shards)).kind == "same":
                 pair(prefix, their_prefix, found)
         for prefix, new, their_prefix, old in pairs():
             if old.classes == new.classes:
@@ -168,7 +171,7 @@ class Baseline:
 
     def _likeness(self, old: Objective, new: Objective, shards: Shards) -> Likeness:
         if not (self.records and old.target and new.target):
-            return "unknown"
+            return Likeness("unknown")
         with self.records.reading():
             return likeness(self.records, old.target, shards, new.target)
 

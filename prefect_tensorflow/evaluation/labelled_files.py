@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from prefect_tensorflow.errors import InvalidDataError, InvalidSpecError, listed
-from prefect_tensorflow.evaluation.measurement import group_column
+from prefect_tensorflow.evaluation.judged_rows import group_column
 from prefect_tensorflow.features.derivation import Derivation
 from prefect_tensorflow.features.records import Raw, raw_spec
 from prefect_tensorflow.features.schema import Column, Schema

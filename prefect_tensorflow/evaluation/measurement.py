@@ -1,17 +1,14 @@
 """Measures a model, the current model and a trivial guess on scored rows, target by target."""
 
 import dataclasses
-import functools
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
 
 from prefect_tensorflow.evaluation import bootstrap
-from prefect_tensorflow.evaluation.baseline import Baseline
+from prefect_tensorflow.evaluation.baseline import Baseline, Counterpart
 from prefect_tensorflow.evaluation.comparison import (
     LEAST_ROWS_OF_A_SLICE,
     SIDES,
@@ -21,22 +18,20 @@ from prefect_tensorflow.evaluation.comparison import (
 )
 from prefect_tensorflow.evaluation.evidence import evidence_of
 from prefect_tensorflow.evaluation.extra_metrics import WithExtraMetrics
+from prefect_tensorflow.evaluation.judged_rows import JudgedRows
 from prefect_tensorflow.evaluation.results import Estimate, Evidence, Scores
 from prefect_tensorflow.evaluation.slicing import slices_of
 from prefect_tensorflow.execution import plugins
 from prefect_tensorflow.features import privacy
-from prefect_tensorflow.features.arrays import Mask
-from prefect_tensorflow.features.schema import Column, Schema
-from prefect_tensorflow.features.spooling import blocks_of
 from prefect_tensorflow.features.statistics import Statistics
 from prefect_tensorflow.objectives.base import Benchmarks, Objective, Outputs
 from prefect_tensorflow.objectives.metrics.base import Floats, Indices, Metrics, Results, skill_of
 from prefect_tensorflow.objectives.metrics.multi_target import has_value
 from prefect_tensorflow.objectives.multi_target import under
 from prefect_tensorflow.plugins import CustomMetric
-from prefect_tensorflow.serving.scored_rows import ScoredRows
 from prefect_tensorflow.serving.scoring import Scorer
 from prefect_tensorflow.spec import Spec
+from prefect_tensorflow.spec.evaluation import Evaluate
 
 
 @dataclass
@@ -62,45 +57,6 @@ class Measurements:
     @property
     def trivial(self) -> Metrics:
         return self.evidence.trivial
-
-
-@dataclass
-class JudgedRows:
-    """Scored rows, with all that is needed to judge them. The first outputs are the model's, any second the current."""
-
-    scored: ScoredRows
-    schema: Schema
-    group: str | None
-    """The column whose equal values make rows depend on each other."""
-    unseen: Mask | None = None
-    """For each row, whether the current model is known not to have learned from it. None if it was not scored."""
-
-    @functools.cached_property
-    def groups(self) -> Indices:
-        """A number for each row, which is the same for rows that depend on each other."""
-        rows = np.arange(len(self.scored.weights))
-        if self.group not in self.scored.columns:
-            return rows
-        values = self.scored.columns[self.group]
-        # A row without a value is a group of its own.
-        return np.where(has_value(values), len(rows) + pc.dictionary_encode(values).indices.to_numpy(), rows)
-
-    @property
-    def is_fair(self) -> Mask:
-        """For each row, whether the current model can be judged on it."""
-        if self.unseen is None:
-            return np.zeros(len(self.scored.weights), bool)
-        return self.unseen & _is_finite(self.scored.outputs[1])
-
-    @property
-    def rows_not_finite(self) -> int:
-        """How many rows the model gave an output that is NaN or infinite."""
-        return int(np.count_nonzero(~_is_finite(self.scored.outputs[0])))
-
-
-def group_column(split: Mapping[str, Any], key: str | None) -> str | None:
-    """The column by which these settings of `data.split` keep rows together, and by which chance is measured."""
-    return split["column"] if split.get("by") == "group" else key
 
 
 class Measurer:
@@ -139,35 +95,36 @@ class Measurer:
     def on_rows_of_baseline(self, rows: JudgedRows) -> Scores:
         """Both models' scores on rows from the current model's records, by the labels that those have."""
         assert self._baseline
-        comparisons = [
-            self._compare(rows, prefix, truth=counterpart.objective.target)
-            for prefix, counterpart in self._baseline.counterparts.items()
-            if counterpart.is_same and not counterpart.renaming
-        ]
+        comparisons = []
+        for prefix, counterpart in self._baseline.counterparts.items():
+            if counterpart.is_same and not counterpart.renaming:
+                own, theirs = self._parts[prefix].target, counterpart.objective.target
+                new_names = {old: new for new, old in counterpart.old_names.items()}
+                labelled = rows.relabelled(theirs.name, own.name, new_names) if own and theirs else rows
+                comparisons.append(self._compare(labelled, prefix))
         return self._scores(comparisons, np.arange(len(rows.groups)), None)
 
     # Results
 
-    def _compare(self, rows: JudgedRows, prefix: str, truth: Column | None = None) -> Comparison:
-        """The comparison for one target. `truth` is the column with its labels, if that is not its own."""
-        part, scored = self._parts[prefix], rows.scored
-        truth = truth or part.target
-        is_alone = len(self._parts) == 1
+    def _compare(self, rows: JudgedRows, prefix: str) -> Comparison:
+        """The comparison for the target whose metrics have this prefix."""
+        part, scored, is_alone = self._parts[prefix], rows.scored, len(self._parts) == 1
+        outputs = under(prefix, scored.outputs[0])
         comparison = Comparison(
             prefix=prefix,
             metrics=part.metrics(self._settings) | (self._custom_names if is_alone else {}),
             weights=scored.weights,
             groups=rows.groups,
-            has_target=has_value(scored.columns[truth.name]) if truth else np.ones(len(scored.weights), bool),
-            candidate=self._results(part, truth, rows, under(prefix, scored.outputs[0]), self._scorer, is_alone),
-            trivial=self._guess(part, rows, prefix, truth),
+            has_target=has_value(scored.columns[part.target.name])
+            if part.target
+            else np.ones(len(scored.weights), bool),
+            candidate=self._results(part, rows, outputs, self._scorer, with_extras=is_alone),
+            trivial=self._guess(part, rows, prefix),
         )
         counterpart = self._baseline.counterparts.get(prefix) if self._baseline else None
-        if not self._baseline or not counterpart or counterpart.renaming or rows.unseen is None:
+        if not counterpart or counterpart.renaming or rows.unseen is None:
             return comparison
-        outputs = under(counterpart.prefix, scored.outputs[1])
-        current = self._results(counterpart.objective, truth, rows, outputs, self._baseline.scorer, is_alone)
-        is_fair = rows.is_fair
+        current, is_fair = self._results_of_counterpart(part, counterpart, rows), rows.is_fair
         if not counterpart.is_same:
             # A model of another target is a yardstick only if it would serve for this one.
             skill = comparison.skill(current, np.flatnonzero(is_fair & comparison.has_target))
@@ -175,13 +132,25 @@ class Measurer:
                 return comparison
         return dataclasses.replace(comparison, current=current, is_fair=is_fair)
 
+    def _results_of_counterpart(self, part: Objective, counterpart: Counterpart, rows: JudgedRows) -> Results:
+        """The current model's outputs beside the labels of the model's target, under the names that it knows."""
+        assert self._baseline
+        settings, old_names = self._settings, counterpart.old_names
+        if old_names:
+            rows = rows.relabelled(part.target_name, part.target_name, old_names)
+            positive = next(iter(part.positive_labels(settings).values()), "")
+            settings = settings.model_copy(update={"positive_label": old_names.get(positive)})
+        objective = dataclasses.replace(counterpart.objective, target=part.target)
+        outputs = under(counterpart.prefix, rows.scored.outputs[1])
+        return self._results(objective, rows, outputs, self._baseline.scorer, len(self._parts) == 1, settings)
+
     def _compare_custom_metrics(self, rows: JudgedRows) -> list[Comparison]:
         """With several targets, a custom metric is given the outputs of all, and so needs a comparison of its own."""
         if len(self._parts) == 1 or not self._custom:
             return []
         scored, models = rows.scored, [self._objective, *self._current_objective_if_alike(rows)]
         candidate, *current = (
-            self._results(objective, None, rows, outputs, None, with_extras=True)
+            self._results(objective, rows, outputs, None, with_extras=True)
             for objective, outputs in zip(models, scored.outputs, strict=False)
         )
         every_row, trivial = np.ones(len(scored.weights), bool), self._guess(self._objective, rows, "")
@@ -191,25 +160,23 @@ class Measurer:
     def _results(
         self,
         objective: Objective,
-        truth: Column | None,
         rows: JudgedRows,
         outputs: Outputs,
         scorer: Scorer | None,
         with_extras: bool,
+        settings: Evaluate | None = None,
     ) -> Results:
-        """A model's outputs beside the labels in `truth`, with the custom metrics and its benchmarks if asked."""
-        objective, columns = dataclasses.replace(objective, target=truth), rows.scored.columns
-        results = objective.results(columns, outputs, self._settings)
+        """A model's outputs beside the labels. The extras are the custom metrics, and the scorer's benchmarks."""
+        results = objective.results(rows.scored.columns, outputs, settings or self._settings)
         if not with_extras:
             return results
         constant = objective.benchmark_metrics(self._benchmarks, scorer.read_asset) if scorer else {}
-        return WithExtraMetrics.of(results, constant, self._custom, objective, columns, outputs)
+        return WithExtraMetrics.of(results, constant, self._custom, objective, rows.scored.columns, outputs)
 
-    def _guess(self, objective: Objective, rows: JudgedRows, prefix: str, truth: Column | None = None) -> Results:
+    def _guess(self, objective: Objective, rows: JudgedRows, prefix: str) -> Results:
         """The results of a trivial guess. The training statistics know no weights, so weighted rows give their own."""
         outputs = objective.trivial_outputs(self._training, under(prefix, rows.scored.outputs[0]))
-        with_extras = not prefix and not rows.schema.weight
-        results = self._results(objective, truth or objective.target, rows, outputs, None, with_extras)
+        results = self._results(objective, rows, outputs, None, with_extras=not prefix and not rows.schema.weight)
         return results.best_guess(rows.scored.weights) if rows.schema.weight else results
 
     def _current_objective_if_alike(self, rows: JudgedRows) -> list[Objective]:
@@ -218,10 +185,8 @@ class Measurer:
             return []
         objective, counterparts = self._baseline.version.card.objective, self._baseline.counterparts
         has_same_names = [target.name for target in objective.targets] == [t.name for t in self._objective.targets]
-        are_same = all(
-            p in counterparts and counterparts[p].is_same and not counterparts[p].renaming for p in self._parts
-        )
-        return [objective] if has_same_names and are_same else []
+        alike = [each for each in counterparts.values() if each.is_same and not each.renaming and not each.old_names]
+        return [objective] if has_same_names and len(alike) == len(self._parts) else []
 
     def _results_of_all_targets(self, rows: JudgedRows) -> list[Results]:
         models = [self._objective, *(self._current_objective_if_alike(rows) if rows.is_fair.all() else [])]
@@ -278,16 +243,6 @@ def _without_wild_targets(comparisons: list[Comparison]) -> dict[str, Scores]:
             words = "without the wildest target" if wild == 1 else f"without the {wild:,} wildest targets"
             by_words[words].append(comparison.scores(usual, {}))
     return {words: Scores.merged(parts, parts[0].rows) for words, parts in by_words.items()}
-
-
-def _is_finite(outputs: Outputs) -> Mask:
-    """For each row, whether all its numbers are finite."""
-    finite = np.ones(len(next(iter(outputs.values()))), bool)
-    for values in outputs.values():
-        if values.dtype.kind == "f":
-            within_rows = tuple(range(1, values.ndim))
-            finite &= np.concatenate([np.isfinite(block).all(axis=within_rows) for block in blocks_of(values)])
-    return finite
 
 
 def _presentable(scores: Scores, least_rows: int = 0) -> Scores:

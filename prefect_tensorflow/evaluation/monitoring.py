@@ -5,8 +5,9 @@ import tensorflow as tf
 from prefect_tensorflow.errors import InvalidSpecError, listed, quoted
 from prefect_tensorflow.evaluation.baseline import Baseline
 from prefect_tensorflow.evaluation.decision import Circumstances, decide
+from prefect_tensorflow.evaluation.judged_rows import JudgedRows
 from prefect_tensorflow.evaluation.labelled_files import LabelledFiles
-from prefect_tensorflow.evaluation.measurement import JudgedRows, Measurer
+from prefect_tensorflow.evaluation.measurement import Measurer
 from prefect_tensorflow.evaluation.report import bodies, opening
 from prefect_tensorflow.evaluation.report import files as report_files
 from prefect_tensorflow.evaluation.results import Evidence, Verdict

@@ -43,7 +43,7 @@ def site(first, tmp_path):
     [
         ("late", "(delay>15)", "on the same rows"),
         ("tardy", "not 15.0 >= delay", "on the same rows"),
-        ("late", "if(delay > 15, 'late', 'in time')", "recorded score"),
+        ("late", "if(delay > 15, 'late', 'on time')", "on the same rows"),
     ],
 )
 def test_a_target_with_the_same_labels_is_the_same_target_however_it_is_written(site, name, expression, comparison):

@@ -136,7 +136,10 @@ def test_a_renamed_label_does_not_make_the_current_model_look_bad(site):
     weak = run_steps(spec_in(site, **SOUND, features=BLIND[:1], **renamed))
     assert (weak.status, weak.metrics["auc"] > 0.6) == ("rejected", True)
     sound = run_steps(spec_in(site, **SOUND, **renamed))
-    assert (sound.version, '"left" in place of its labels "yes"' in sound.reason) == (2, True)
+    assert (sound.version, "on the same rows" in sound.reason) == (2, True)
+    shutil.rmtree(site / "runs" / "model" / "steps")
+    without_records = run_steps(spec_in(site, **SOUND))
+    assert (without_records.version, '"yes" in place of its labels "left"' in without_records.reason) == (3, True)
 
 
 def test_a_rejected_candidate_is_judged_as_a_first_one_once_the_model_is_given_up(site):
