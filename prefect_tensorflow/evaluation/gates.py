@@ -1,5 +1,6 @@
 """The gates: the limits that the spec sets on a model's metrics, and the default gate, which needs no setting."""
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -79,11 +80,12 @@ class Gates:
         for target in self.evidence.targets:
             comparisons = list(self._against_the_current_model(target)) if self.compares else []
             against_a_guess = self._against_a_guess(target)
-            # That a model beats a guess goes without saying once it has been compared with a better yardstick.
-            goes_without_saying = against_a_guess.outcome == "passed" and any(
-                c.outcome == "passed" for c in comparisons
-            )
-            results += comparisons if goes_without_saying else [*comparisons, against_a_guess]
+            results += comparisons
+            # A guess is the poorer yardstick, so it is mentioned only where it adds something.
+            is_a_guess = target.lead is not None and target.lead.is_a_guess
+            is_settled = against_a_guess.outcome in {result.outcome for result in comparisons} - {"skipped"}
+            if is_a_guess or not is_settled:
+                results.append(against_a_guess)
         return results
 
     def any_loss(self) -> str | None:
@@ -194,9 +196,9 @@ class Gates:
             if not (main := self._main_metric(target, scores)) or main in limited:
                 continue
             yield self._regression(_Subject(main, scores, words), _tolerance(main, scores), allows_chance=True)
-            for metric in target.guarded_metrics:
-                if metric != main and metric not in limited and scores.has_change(metric):
-                    yield from self._collapse(_Subject(metric, scores, words))
+            guarded = (m for m in target.guarded_metrics if m != main and m not in limited and scores.has_change(m))
+            collapses = (result for metric in guarded for result in self._collapse(_Subject(metric, scores, words)))
+            yield from itertools.islice(collapses, 1)  # They tend to collapse together, and one says it all.
 
     def _collapse(self, subject: _Subject) -> Iterator[GateResult]:
         """A model can rank as well as ever and yet decide badly, so other metrics get a wide limit of their own."""
