@@ -28,7 +28,9 @@ def quiet_tensorflow() -> Iterator[None]:
 
     It prints some lines as it loads, whatever `TF_CPP_MIN_LOG_LEVEL` says. Real faults still raise.
     """
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # At the usual levels 1 and 2, a machine without a GPU still gets an error from CUDA. Level 0 asks for every line.
+    if os.environ.get("TF_CPP_MIN_LOG_LEVEL") != "0":
+        os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
     original = os.dup(_STDERR)
     try:
         with open(os.devnull, "wb") as nowhere:

@@ -1,6 +1,5 @@
 """`load_model` leaves the GPUs alone, and starts quietly."""
 
-import os
 import subprocess
 import sys
 
@@ -18,8 +17,7 @@ PREDICT = (
 
 
 def python(code, folder):
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
-    return subprocess.run([sys.executable, "-c", code], cwd=folder, env=environment, capture_output=True, text=True)
+    return subprocess.run([sys.executable, "-c", code], cwd=folder, capture_output=True, text=True)
 
 
 def test_load_model_prints_nothing_and_gives_standard_error_back(stored, tmp_path):
