@@ -107,11 +107,16 @@ def width_of(stream: TextIO | None) -> int:
 
 
 def wrapped(text: str, stream: TextIO | None, indent: str = "  ") -> str:
-    """The text with its long lines broken between words, where a terminal would break them inside one."""
+    """The text with its long lines broken between words, where a terminal would break them inside one.
+
+    A line of arguments stays whole, so that it can be pasted.
+    """
     wrapper = textwrap.TextWrapper(
         width_of(stream), subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
     )
-    return "\n".join(wrapper.fill(line) if len(line) > wrapper.width else line for line in text.split("\n"))
+    return "\n".join(
+        line if len(line) <= wrapper.width or line.startswith("--") else wrapper.fill(line) for line in text.split("\n")
+    )
 
 
 def overview(run: "Overview") -> str:

@@ -44,7 +44,10 @@ def settings_of(value: Any) -> Any:
 
 
 def apply_override(settings: dict[str, Any], override: str) -> None:
-    """Applies `a.b=value`, in which the value is YAML and a number in the path picks an item of a list."""
+    """Applies `a.b=value`, in which the value is YAML and a number in the path picks an item of a list.
+
+    The number after a list's last item adds one.
+    """
     path, equals, text = override.partition("=")
     if not equals or not path:
         raise InvalidSpecError(f"--set {quoted(override)}: write it as key=value, such as train.epochs=3.")
@@ -59,6 +62,8 @@ def apply_override(settings: dict[str, Any], override: str) -> None:
             elif key in _SECTIONS_WITH_A_TYPE and isinstance(place[key], str):
                 place[key] = {"type": place[key]}
             place = place[int(key) if isinstance(place, list) else key]
+        if isinstance(place, list) and int(last) == len(place):
+            place.append(None)
         place[int(last) if isinstance(place, list) else last] = value
     except (TypeError, ValueError, IndexError):
         raise InvalidSpecError(f"--set {path}: the spec has no such place. Set the whole of its parent.") from None

@@ -1,35 +1,31 @@
 """The step `validate`: checks the data by itself, and against what the current model learned from."""
 
-import math
 from typing import Any
 
 from prefect_tensorflow import revisions
-from prefect_tensorflow.errors import RejectedError, listed, quoted
+from prefect_tensorflow.errors import InvalidInputError, RejectedError, quoted
 from prefect_tensorflow.evaluation.report import files as report_files
 from prefect_tensorflow.evaluation.report.document import Report
 from prefect_tensorflow.execution.children import ChildFunction
 from prefect_tensorflow.execution.plugins import inspect_plugins
 from prefect_tensorflow.execution.runs import Run
 from prefect_tensorflow.features.plan import FeaturePlan, plan_features, with_family
-from prefect_tensorflow.features.statistics import Statistics
+from prefect_tensorflow.features.schema import Column
 from prefect_tensorflow.objectives import objective_named
 from prefect_tensorflow.preprocessing.dataset import Dataset
-from prefect_tensorflow.preprocessing.sample import sample_training_rows
 from prefect_tensorflow.preprocessing.schema.inferred import InferredSchema
 from prefect_tensorflow.serving import versions
-from prefect_tensorflow.serving.candidates import STATISTICS
-from prefect_tensorflow.serving.compatibility import obstacle_to_scoring
 from prefect_tensorflow.serving.versions import Version
 from prefect_tensorflow.spec.predictions import Predictions
-from prefect_tensorflow.storage.entries import DamagedFileError, Entry
-from prefect_tensorflow.validation import drift, leakage
-from prefect_tensorflow.validation.baseline import with_sound_files
+from prefect_tensorflow.steps.new_rows import check_new_rows
+from prefect_tensorflow.storage.entries import Entry
+from prefect_tensorflow.validation import advice, drift, leakage
 from prefect_tensorflow.validation.checks import DataChecker
-from prefect_tensorflow.validation.new_files import Comparison, batches_of, new_files
+from prefect_tensorflow.validation.new_rows import new_files
+from prefect_tensorflow.validation.references import counterpart
 from prefect_tensorflow.validation.requirements import require_usable
-from prefect_tensorflow.validation.results import Validation
+from prefect_tensorflow.validation.results import Remedy, Validation
 
-_LABEL_CHECK = ChildFunction("prefect_tensorflow.validation.label_check:skills")
 _REPORT = ChildFunction("prefect_tensorflow.evaluation.report.page:report_of_stop")
 _FILES_COMPARED_FOR_MOVING_COLUMNS = 6
 _REVISION = revisions.REVISIONS["data checks"]
@@ -46,24 +42,23 @@ def validate(run: Run, dataset: Dataset) -> Validation:
     run.outputs["baseline"] = current
 
     def still_holds(stored: Validation) -> bool:
-        """Whether a stored result can be reused.
-
-        It holds against the same model, under the same rules. A pass also holds against a model that knows every file.
-        """
-        if current is None or not (stored.stops or new_files(dataset, current)):
+        """Whether a stored result can be reused: against the same model, or as a pass against one of this very data."""
+        if stored.revision != _REVISION or any(finding.check == "damaged_model" for finding in stored.findings):
+            return False
+        if stored.baseline_candidate == (current.candidate if current else None):
             return True
-        was_judged = all(finding.check != "damaged_model" for finding in stored.findings)
-        return was_judged and (stored.baseline_candidate, stored.revision) == (current.candidate, _REVISION)
+        if current is None or stored.stops or new_files(dataset, current):
+            return False
+        schema = dataset.schema
+        return all(_is_used(current, schema[f], schema[t]) for f in stored.plan.columns for t in schema.targets)
 
     def check(entry: Entry) -> None:
         _check(run, dataset, entry, current, stored_schema is not None)
 
-    validation = run.reuse_or_run("validate", inputs_of(run, dataset), Validation, check, still_holds)
+    stored = run.reuse_or_run("validate", inputs_of(run, dataset), Validation, check, still_holds)
+    validation = run.outputs["validate"] = _as_of(current, stored)
     if stops := validation.stops:
-        lines = [finding.message for finding in stops[:3]]
-        if len(stops) > 3:
-            lines.append(f"The report lists {len(stops) - 3} more.")
-        raise RejectedError("\n".join(lines))
+        raise RejectedError(advice.rejection(stops, run.spec))
     if stored_schema is None or _has_grown(dataset.inferred, stored_schema):
         dataset.inferred.store(run.spec, run.workspace)
     return validation
@@ -71,7 +66,8 @@ def validate(run: Run, dataset: Dataset) -> Validation:
 
 def stored_result(run: Run, dataset: Dataset) -> Validation | None:
     """The result for this dataset and these settings, which a flow of the user's own may never have asked for."""
-    return Entry(workspace=run.workspace, kind="validate", inputs=inputs_of(run, dataset)).load(Validation)
+    stored = Entry(workspace=run.workspace, kind="validate", inputs=inputs_of(run, dataset)).load(Validation)
+    return stored and _as_of(versions.current(run.workspace), stored)
 
 
 def inputs_of(run: Run, dataset: Dataset) -> dict[str, Any]:
@@ -99,6 +95,14 @@ def inputs_of(run: Run, dataset: Dataset) -> dict[str, Any]:
     }
 
 
+def _as_of(current: Version | None, validation: Validation) -> Validation:
+    """The result without its drifts and its warnings about new rows, if they are against an earlier model."""
+    if validation.baseline_candidate == (current.candidate if current else None):
+        return validation
+    findings = [each for each in validation.findings if each.action == "stop" or not each.is_about_new_rows]
+    return validation.replace(findings=findings, drifts=[])
+
+
 def _has_grown(now: InferredSchema, before: InferredSchema) -> bool:
     """Whether this run has inferred further columns, or the period of a further split by time."""
     sizes = [len(schema.names) + len(schema.derived) + len(schema.periods) for schema in (now, before)]
@@ -107,35 +111,32 @@ def _has_grown(now: InferredSchema, before: InferredSchema) -> bool:
 
 def _check(run: Run, dataset: Dataset, entry: Entry, current: Version | None, has_stored_schema: bool) -> None:
     """Runs all checks and commits their result to the entry, with a report if one of them stops the run."""
-    spec, workspace, schema = run.spec, run.workspace, dataset.schema
+    spec, workspace = run.spec, run.workspace
     checker = DataChecker(spec, dataset)
     checker.check_columns(has_stored_schema, current)
-    plan = FeaturePlan(features=[], left_out={})
-    classes: list[str] = []
-    moving: list[str] = []
-    # Without its columns, a file fails every later check too, and those would hide the cause.
-    if not checker.has_stopped:
+    try:
         statistics = dataset.load_statistics(workspace)
         objective, warnings = require_usable(spec, dataset, statistics, inspect_plugins(run).metrics)
-        classes = objective.classes
+        classes, plan = objective.classes, plan_features(spec, dataset.schema, statistics["train"], dataset.rows.read)
+    except InvalidInputError:
+        # A file without its columns can leave nothing to train on, and that error would hide the cause.
+        if not checker.has_stopped:
+            raise
+        classes, plan = [], FeaturePlan(features=[], left_out={})
+    else:
         for warning in warnings:
             checker.warn("sizes_and_labels", warning)
-        plan = plan_features(spec, schema, statistics["train"], dataset.rows.read)
-        files = [file for file in dataset.files if file.role == "train"][-_FILES_COMPARED_FOR_MOVING_COLUMNS:]
-        by_file = [of_file for file in files if (of_file := file.load_statistics(workspace)).rows]
-        moving = [
-            name for name in plan.columns if drift.moves_with_files([s[name] for s in by_file], spec.checks.max_drift)
-        ]
-        if current:
-            _check_new_files(current, run, checker)
-        _check_leakage(run, checker, plan)
+        if current and new_files(dataset, current):
+            with checker.checking_new_rows():
+                check_new_rows(run, checker, plan, current)
+        _check_leakage(run, checker, plan, current)
     validation = Validation(
         entry=entry.path,
         plan=plan,
         classes=classes,
         findings=checker.findings,
         drifts=checker.drifts,
-        moving_columns=moving,
+        moving_columns=_moving_columns(run, dataset, plan),
         baseline=current.number if current else None,
         baseline_candidate=current.candidate if current else None,
         revision=_REVISION,
@@ -155,44 +156,42 @@ def _check(run: Run, dataset: Dataset, entry: Entry, current: Version | None, ha
     attempt.commit(validation)
 
 
-def _check_new_files(current: Version, run: Run, checker: DataChecker) -> None:
-    """Compares each new file with the current model's training data, and scores that model on its labels."""
-    dataset, workspace = checker.dataset, run.workspace
-    if not (new := new_files(dataset, current)):
+def _moving_columns(run: Run, dataset: Dataset, plan: FeaturePlan) -> list[str]:
+    """The features that differ from each of the latest training files to the next."""
+    files = [file for file in dataset.files if file.role == "train"][-_FILES_COMPARED_FOR_MOVING_COLUMNS:]
+    by_file = [of_file for file in files if (of_file := file.load_statistics(run.workspace)).rows]
+    limit = run.spec.checks.max_drift
+    return [name for name in plan.columns if drift.moves_with_files([of_file[name] for of_file in by_file], limit)]
+
+
+def _check_leakage(run: Run, checker: DataChecker, plan: FeaturePlan, current: Version | None) -> None:
+    """Reports the features that alone give a target away. One that the user has evidently chosen only warns."""
+    spec, schema = run.spec, checker.dataset.schema
+    features = [schema[name] for name in plan.columns]
+    has_one_input = len(features) == 1
+    # A text or an image that is the only input is meant to hold the answer.
+    if spec.checks.leakage == "ignore" or (has_one_input and features[0].type not in ("number", "category")):
         return
-    try:
-        current = with_sound_files(current, workspace)
-    except DamagedFileError as damage:
-        checker.report_damaged_model(f"{damage}, so new files cannot be checked against version {current.number}.")
-        return
-    before = current.files[STATISTICS].load(workspace, Statistics)
-    comparison = Comparison(checker, batches_of(dataset, new, workspace), current, before)
-    comparison.check_statistics()
-    if checker.has_stopped:
-        return
-    if obstacle := obstacle_to_scoring(current.card, dataset):
-        # Only a change to the spec leads here, and it is the user's word that the data is meant to differ.
-        comparison.warn_of_unchecked_labels(obstacle)
-    elif batches := comparison.batches_to_score():
-        groups = [batch.files for batch in batches]
-        skills = run.call(_LABEL_CHECK, dataset=dataset, groups=groups, current=current, workspace=workspace)
-        for batch, skill in zip(batches, skills, strict=True):
-            if skill and all(value is not None and math.isfinite(value) for value in skill):
-                comparison.check_skill(batch, *skill)
+    rows = leakage.sample(checker.dataset, run.workspace)
+    leaks = {name: leakage.leaking_columns(rows, features, schema[name]) for name in schema.targets}
+    listed_features = {feature.column for feature in spec.features}
+    can_be_ignored = {name for names in leaks.values() for name in names} < set(plan.columns)
+    for target, names in leaks.items():
+        which = f"the target {quoted(target)}" if len(schema.targets) > 1 else "the target"
+        for name in names:
+            problem = f"{quoted(name)} alone gives {which} away. If it is not known when predictions are made, "
+            if (
+                has_one_input
+                or name in listed_features
+                or (current and _is_used(current, schema[name], schema[target]))
+            ):
+                checker.report("leakage", f"{problem}the scores mean nothing.", only_warn=True)
             else:
-                comparison.warn_of_unchecked_labels(f"its skill on {batch.name} is undefined")
+                problem += "list it under ignore. If it is, list it under features."
+                checker.report("leakage", problem, Remedy(ignore=[name]) if can_be_ignored else None)
 
 
-def _check_leakage(run: Run, checker: DataChecker, plan: FeaturePlan) -> None:
-    """Reports the features that alone predict the target almost perfectly."""
-    schema = checker.dataset.schema
-    features = [schema[name] for name in plan.columns if schema[name].type in ("number", "category")]
-    targets = [schema[name] for name in schema.targets if not schema[name].repeated]
-    if run.spec.checks.leakage == "ignore" or not features or not targets:
-        return
-    rows = sample_training_rows(checker.dataset, run.workspace, leakage.SAMPLED_ROWS)
-    for target in targets:
-        if leaking := leakage.leaking_columns(rows, features, target):
-            which = f"the target {quoted(target.name)}" if len(schema.targets) > 1 else "the target"
-            advice = "If it is not known when predictions are made, list it under ignore."
-            checker.report("leakage", f"{listed(leaking)} alone all but gives {which} away. {advice}", only_warn=True)
+def _is_used(current: Version, feature: Column, target: Column) -> bool:
+    """Whether the current model predicts this target, and uses this feature for it."""
+    card = current.card
+    return bool(counterpart(feature, card.learned_columns) and counterpart(target, card.objective.targets))

@@ -1,13 +1,22 @@
 """Gathers the findings of the data checks, and checks each file against the stored schema."""
 
+import contextlib
+from collections import Counter
+from collections.abc import Iterator
+
 from prefect_tensorflow.errors import InvalidDataError, listed, quoted
 from prefect_tensorflow.features.derivation import Derivation
 from prefect_tensorflow.features.plan import FIXED_BY_FILTER, FeaturePlan
-from prefect_tensorflow.preprocessing.dataset import Dataset, retyped_columns
+from prefect_tensorflow.preprocessing.dataset import Dataset, SourceFile, retyped_columns
 from prefect_tensorflow.preprocessing.schema.resolution import named_columns
 from prefect_tensorflow.serving.versions import Version
 from prefect_tensorflow.spec import Spec
-from prefect_tensorflow.validation.results import Drift, Finding
+from prefect_tensorflow.validation.advice import how_to_correct
+from prefect_tensorflow.validation.results import Drift, Finding, Remedy
+
+_LEAST_RETYPED_ROWS = 10
+"""Fewer values that do not fit, among the rows that a file has gained, are only bad rows."""
+_INFER_ANEW = "To infer the columns anew, raise data.schema_revision."
 
 
 class DataChecker:
@@ -17,11 +26,6 @@ class DataChecker:
         self.spec, self.dataset = spec, dataset
         self.findings: list[Finding] = []
         self.drifts: list[Drift] = []
-        self._mending = (
-            "Correct the rows or leave them out of data.query"
-            if spec.data.query
-            else "Correct the file or list it under data.exclude"
-        )
 
     @property
     def has_stopped(self) -> bool:
@@ -31,30 +35,27 @@ class DataChecker:
         """Adds a warning, whatever the spec says."""
         self.findings.append(Finding(check=check, action="warn", message=message))
 
-    def report(self, check: str, problem: str, advice: str | None = None, only_warn: bool = False) -> None:
+    def report(self, check: str, problem: str, remedy: Remedy | None = None, only_warn: bool = False) -> None:
         """Adds a finding with the action that `checks.<check>` names. With `only_warn` it never stops the run.
 
-        `advice` is the way to accept the data, if there is a narrower one than to relax the whole check.
+        `remedy` is the way to accept the data, if there is a narrower one than to relax the whole check.
         """
         action = getattr(self.spec.checks, check)
         if action == "stop" and not only_warn:
-            advice = advice or f"if this is expected, set checks.{check}: warn"
-            message = f"{problem} {self._mending}; {advice}."
-            self.findings.append(Finding(check=check, action="stop", message=message))
+            remedy = remedy or Remedy(relax=[check])
+            self.findings.append(Finding(check=check, action="stop", message=problem, remedy=remedy))
         elif action != "ignore":
             self.warn(check, problem)
 
-    def report_damaged_model(self, problem: str) -> None:
-        """Adds a finding that is no fault of the data, and so has other advice."""
-        if self.spec.checks.damaged_model == "stop":
-            advice = "Restore the file, roll back to a sound version, or set checks.damaged_model: warn for one run."
-            self.findings.append(Finding(check="damaged_model", action="stop", message=f"{problem} {advice}"))
-        else:
-            self.report("damaged_model", problem)
+    @contextlib.contextmanager
+    def checking_new_rows(self) -> Iterator[None]:
+        """A context whose findings are marked as being about new rows."""
+        first = len(self.findings)
+        yield
+        self.findings[first:] = [finding.replace(is_about_new_rows=True) for finding in self.findings[first:]]
 
     def check_columns(self, has_stored_schema: bool, current: Version | None) -> None:
         """Finds columns that a file lacks, that are new, or whose values no longer have the stored type."""
-        anew = "To infer the columns anew, raise data.schema_revision."
         older = self._older_files(current)
         for name, indices in older.items():
             files = listed((self.dataset.files[index].name for index in indices), limit=2, width=300)
@@ -65,8 +66,9 @@ class DataChecker:
                 noun = "columns" if len(absent) > 1 else "column"
                 problem = f"{file.name} lacks the {noun} {listed(absent)}.{has}"
                 if not has_stored_schema and self.spec.checks.missing_column == "stop":
-                    raise InvalidDataError(f"{problem} {self._mending}, or set checks.missing_column: warn.")
-                self.report("missing_column", f"{problem} {anew}", self._advice_to_ignore("missing_column", absent))
+                    correction = how_to_correct(self.spec)
+                    raise InvalidDataError(f"{problem} {correction}, or add --set checks.missing_column=warn")
+                self.report("missing_column", f"{problem} {_INFER_ANEW}", self._doing_without(absent))
             elif file.extra:
                 self.warn(
                     "new_column",
@@ -74,14 +76,33 @@ class DataChecker:
                 )
             for name in retyped_columns(file) if has_stored_schema else []:
                 counts = file.parse_failures[name]
-                assert counts.example
-                where = f"{file.name}, {file.unit} {counts.example.line}"
-                self.report(
-                    "retyped_column",
-                    f"{where}: {counts.example.without_value} ({counts.bad:,} of {counts.present:,} are like it). "
-                    f"{anew}",
-                    self._advice_to_ignore("retyped_column", [name]),
-                )
+                self._report_retyped(file, name, f"{counts.bad:,} of {counts.present:,}", current)
+
+    def check_gained_rows(self, replaced: list[SourceFile], new: list[SourceFile], lost: int, current: Version) -> None:
+        """Finds columns whose type has changed in the rows that files have gained, which are too few to show in all.
+
+        `lost` counts the rows of the replaced files that the new ones do not have.
+        """
+        gained = sum(file.rows.read for file in new) - sum(file.rows.read for file in replaced) + lost
+        misfits: Counter[str] = Counter()
+        for sign, files in ((1, new), (-1, replaced)):
+            for file in files:
+                misfits.update({name: sign * counts.bad for name, counts in file.parse_failures.items()})
+        reported = {name for file in new for name in retyped_columns(file)}
+        for name, count in misfits.items():
+            if name not in reported and count >= _LEAST_RETYPED_ROWS and 2 * count > gained:
+                file = next(file for file in reversed(new) if name in file.parse_failures)
+                self._report_retyped(file, name, f"{count:,} of {max(gained, count):,} new rows", current)
+
+    def _report_retyped(self, file: SourceFile, name: str, how_many: str, current: Version | None) -> None:
+        example, remedy = file.parse_failures[name].example, self._doing_without([name])
+        assert example
+        is_needed = current and any(column.name == name for column in current.card.features)
+        if remedy and is_needed and self.spec.checks.suspect_labels == "stop":
+            # The rows are rejected until then, so it cannot be tried whether the model does without the column.
+            remedy = remedy.replace(relax=["suspect_labels"])
+        problem = f"{file.name}, {file.unit} {example.line}: {example.without_value} ({how_many} are like it)."
+        self.report("retyped_column", f"{problem} {_INFER_ANEW}", remedy)
 
     def _older_files(self, current: Version | None) -> dict[str, list[int]]:
         """For each feature that the spec has added, the indices of the files that are too old to have it.
@@ -97,11 +118,13 @@ class DataChecker:
                 older[name] = [i for i, f in enumerate(files) if name in f.absent and (i < first or f.digest in known)]
         return {name: indices for name, indices in older.items() if indices}
 
-    def _advice_to_ignore(self, check: str, names: list[str]) -> str | None:
-        """The advice to do without these columns, or None if the spec has a use for one of them."""
-        if not named_columns(self.spec).keys().isdisjoint(names) or self.spec.learns_from_one_column:
+    def _doing_without(self, names: list[str]) -> Remedy | None:
+        """The remedy of ignoring these columns, or None if the spec has a use for one or nothing else would be left."""
+        spec, schema = self.spec, self.dataset.schema
+        others = {column.name for column in schema.columns} - {*names, *spec.ignore, *schema.targets, schema.key}
+        if not others or not named_columns(spec).keys().isdisjoint(names) or spec.learns_from_one_column:
             return None
-        return f"to do without {listed(names)}, add that to ignore, which takes it out of checks.{check}"
+        return Remedy(ignore=names)
 
 
 def split_warnings(spec: Spec, dataset: Dataset, plan: FeaturePlan) -> list[str]:

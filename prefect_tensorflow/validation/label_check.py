@@ -1,8 +1,16 @@
-"""The heavy part of `validate`: scores the current model on each new file."""
+"""Scores the current model on new rows, target by target. It runs in a child process."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
 
 from prefect_tensorflow.features import records
 from prefect_tensorflow.features.statistics import Statistics
+from prefect_tensorflow.objectives.base import Objective
 from prefect_tensorflow.objectives.metrics.base import skill_of
+from prefect_tensorflow.objectives.multi_target import MultiTarget, under
 from prefect_tensorflow.preprocessing.dataset import Dataset
 from prefect_tensorflow.preprocessing.shards import Shards
 from prefect_tensorflow.serving.candidates import STATISTICS
@@ -11,29 +19,100 @@ from prefect_tensorflow.serving.scoring import Scorer
 from prefect_tensorflow.serving.versions import Version
 from prefect_tensorflow.spec.evaluation import Evaluate
 from prefect_tensorflow.storage.workspace import Workspace
+from prefect_tensorflow.validation.labels import LabelScore, Renaming
+from prefect_tensorflow.validation.new_rows import ShardRows, are_intact, dataset_of
+from prefect_tensorflow.validation.row_matching import records_of
 
 _SCORED_ROWS = 20_000
 
 
-def skills(
-    dataset: Dataset, groups: list[list[int]], current: Version, workspace: Workspace
-) -> list[tuple[float, float] | None]:
-    """For each group of files, the current model's skill on it with the standard error, or None if it has no loss."""
-    card, schema = current.card, dataset.schema
-    training = current.files[STATISTICS].load(workspace, Statistics)
-    scorer = Scorer(card, current.files, workspace)
-    source = Shards(dataset, workspace)
+def score_labels(
+    dataset: Dataset,
+    samples: list[list[ShardRows]],
+    renamings: list[dict[str, Renaming]],
+    truths: dict[str, str],
+    current: Version,
+    workspace: Workspace,
+) -> list[dict[str, LabelScore]]:
+    """For each sample, the score of each target that has one.
 
-    def skill_on(files: list[int]) -> tuple[float, float] | None:
-        shards = [shard for of_split in dataset.shards.values() for shard in of_split if shard.source in files]
-        sample = source.records(shards).shard(sum(shard.rows for shard in shards) // _SCORED_ROWS + 1, 0)
-        batches = sample.batch(source.scan_size(shards)).map(lambda batch: records.parse(batch, schema.columns))
-        if not (scored := ScoredRows.of(batches, [scorer], schema, [])):
-            return None
-        objective, outputs = scorer.objective, scored.outputs[0]
-        model = objective.results(scored.columns, outputs, Evaluate())
-        trivial = objective.results(scored.columns, objective.trivial_outputs(training, outputs), Evaluate())
-        return skill_of(model, trivial, scored.weights)
+    `truths` names the dataset's column for each of the model's targets that is to be scored. `renamings` and the
+    result go by those columns' names.
+    """
+    judge = _Judge(current, workspace)
+    usual_skills = judge.usual_skills()
+    parts = [part for part in judge.parts if part.target_name in truths.keys() & usual_skills.keys()]
+    scores: list[dict[str, LabelScore]] = []
+    for sample, renamed in zip(samples, renamings, strict=True):
+        scores.append({})
+        if not (scored := judge.score(dataset, sample, truths)):
+            continue
+        for part in parts:
+            column = truths[part.target_name]
+            mapping = judge.likeliest_mapping(part, scored, renamed[column]) if column in renamed else {}
+            if skill := judge.skill(part, scored, mapping):
+                usual = usual_skills[part.target_name]
+                scores[-1][column] = LabelScore(usual_skill=usual, skill=skill[0], error=skill[1], mapping=mapping)
+    return scores
 
-    with source.reading():
-        return [skill_on(files) for files in groups]
+
+class _Judge:
+    """The current model, as a judge of labels."""
+
+    def __init__(self, current: Version, workspace: Workspace) -> None:
+        self._current, self._workspace = current, workspace
+        self._training = current.files[STATISTICS].load(workspace, Statistics)
+        self._scorer = Scorer(current.card, current.files, workspace)
+        self.parts = self._scorer.objective.parts
+
+    def usual_skills(self) -> dict[str, float]:
+        """The model's skill on its own test rows, for each target of which it is known."""
+        if len(self.parts) == 1:
+            return {self.parts[0].target_name: self._current.skill or 0}
+        # The recorded skill is that of all targets together, in which one good target can stand in for a bad one.
+        own = dataset_of(self._current, self._workspace)
+        if not own or not are_intact(own.shards["test"], self._workspace):
+            return {}
+        sample = [ShardRows(shard=shard) for shard in own.shards["test"]]
+        if not (scored := self.score(own, sample, {name: name for name in own.schema.targets})):
+            return {}
+        return {part.target_name: skill[0] for part in self.parts if (skill := self.skill(part, scored, {}))}
+
+    def score(self, dataset: Dataset, sample: list[ShardRows], truths: Mapping[str, str]) -> ScoredRows | None:
+        """The model's outputs for the sample, or for a part of a large one, beside each target's truth."""
+        source, schema = Shards(dataset, self._workspace), dataset.schema
+        chosen = records_of(source, sample).shard(sum(rows.count for rows in sample) // (_SCORED_ROWS + 1) + 1, 0)
+        batches = chosen.batch(source.scan_size([rows.shard for rows in sample]))
+        with source.reading():
+            raw = batches.map(lambda batch: records.parse(batch, schema.columns))
+            scored = ScoredRows.of(raw, [self._scorer], schema, list(truths.values()))
+        if scored:
+            scored.columns |= {target: scored.columns[column] for target, column in truths.items()}
+        return scored
+
+    def skill(self, part: Objective, scored: ScoredRows, mapping: Mapping[str, str]) -> tuple[float, float] | None:
+        """The skill for one target with its standard error, if it is defined. `mapping` renames the true labels."""
+        columns, outputs = dict(scored.columns), self._outputs(part, scored)
+        if mapping:
+            labels = columns[part.target_name]
+            columns[part.target_name] = pa.array([mapping.get(one, one) for one in labels.to_pylist()], labels.type)
+        alone = MultiTarget(None, objectives=[part])  # It leaves out the rows that lack the target.
+        model = alone.results(columns, outputs, Evaluate())
+        trivial = alone.results(columns, alone.trivial_outputs(self._training, outputs), Evaluate())
+        skill = skill_of(model, trivial, scored.weights)
+        return skill if skill and all(map(math.isfinite, skill)) else None
+
+    def likeliest_mapping(self, part: Objective, scored: ScoredRows, renaming: Renaming) -> dict[str, str]:
+        """The pairing of new labels with old ones under which the model's answers are likeliest."""
+        if evident := renaming.evident_mapping:
+            return evident
+        from scipy.optimize import linear_sum_assignment  # SciPy is slow to import.
+
+        labels = scored.columns[part.target_name].to_numpy(zero_copy_only=False)
+        old = [part.classes.index(label) for label in renaming.old]
+        logs = np.log(self._outputs(part, scored)["probabilities"][:, old] + 1e-30)
+        pairs = linear_sum_assignment([logs[labels == label].sum(axis=0) for label in renaming.new], maximize=True)
+        return {renaming.new[new]: renaming.old[paired] for new, paired in zip(*pairs, strict=True)}
+
+    def _outputs(self, part: Objective, scored: ScoredRows) -> dict[str, np.ndarray]:
+        return under(self._scorer.objective.prefix_of(part), scored.outputs[0])

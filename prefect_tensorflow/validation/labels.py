@@ -1,11 +1,59 @@
-"""Finds labels that a new file has renamed, and words the way to map them back."""
+"""Finds labels that new rows have renamed, and holds what the current model makes of their labels."""
 
-from prefect_tensorflow.errors import quoted
+from prefect_tensorflow.features.spellings import folded
 from prefect_tensorflow.features.statistics import Counts
+from prefect_tensorflow.serving.versions import LARGE_SKILL
+from prefect_tensorflow.storage.records import Record
 
 _MIN_ROWS = 5
 """So many rows must have a new label, or be expected to have an old one, for that to be more than chance."""
-_SHOWN_LABELS = 12
+_SUSPECT_SHARE_OF_SKILL = 0.1
+"""Labels are suspect if the model keeps at most this share of its skill on them. Shuffled labels leave a little."""
+
+
+class Renaming(Record):
+    """Labels that the current model's data lacks, and the old ones whose place they seem to take."""
+
+    new: list[str]
+    old: list[str]
+
+    @property
+    def is_one_for_one(self) -> bool:
+        """Whether there are as many new labels as lost ones. Taking those for further classes would split each."""
+        return len(self.new) == len(self.old)
+
+    @property
+    def evident_mapping(self) -> dict[str, str]:
+        """The old label of each new one, if there is only one or the spellings show it. Otherwise it is empty."""
+        if len(self.new) == len(self.old) == 1:
+            return {self.new[0]: self.old[0]}
+        by_spelling = {folded(label): label for label in self.old}
+        if sorted(map(folded, self.new)) != sorted(by_spelling):
+            return {}
+        return {label: by_spelling[folded(label)] for label in self.new}
+
+
+class LabelScore(Record):
+    """How well the current model predicts one target in some new rows. A skill is its lead over a trivial guess."""
+
+    usual_skill: float
+    """On the model's own test rows."""
+    skill: float
+    error: float
+    """The standard error of `skill`."""
+    mapping: dict[str, str] = {}
+    """The old labels as which renamed ones were read."""
+
+    @property
+    def can_tell(self) -> bool:
+        """Whether the model had enough skill for a loss of it to mean something."""
+        return self.usual_skill >= LARGE_SKILL
+
+    @property
+    def is_suspect(self) -> bool:
+        """Whether the model has lost nearly all of its skill, and by more than chance explains."""
+        has_lost_it = self.skill <= _SUSPECT_SHARE_OF_SKILL * self.usual_skill
+        return self.can_tell and has_lost_it and self.skill + 2 * self.error < self.usual_skill
 
 
 def replaced_labels(unseen: list[str], before: Counts, now: Counts) -> list[str]:
@@ -18,11 +66,3 @@ def replaced_labels(unseen: list[str], before: Counts, now: Counts) -> list[str]
     if gone and 2 * rows >= min(expected[label] for label in gone):
         return gone
     return list(expected) if 2 * rows > now.total else []
-
-
-def mapping_advice(target: str, unseen: list[str], old: list[str]) -> str:
-    """The setting that reads the unseen labels as old ones. Where there is a choice, it leaves that to the user."""
-    choice = quoted(old[0], limit=200) if len(old) == 1 else "OLD"
-    pairs = ", ".join(f"{quoted(label, limit=200)}: {choice}" for label in sorted(unseen)[:_SHOWN_LABELS])
-    setting = f"set data.fields: [{{column: {quoted(target, limit=200)}, labels: {{{pairs}}}}}]"
-    return setting if len(old) == 1 else f"{setting}, with the old label in place of each OLD"

@@ -1,46 +1,189 @@
-"""Finds features that alone all but give the target, which usually means that they are not known in time."""
+"""Finds features that alone give a target away, which usually means that they are not known in time.
 
+Each feature predicts one half of a sample from the other, in a few simple ways that suit its type. It leaks if one of
+them removes nearly all the error of a trivial guess.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from prefect_tensorflow.features.schema import Column
+from prefect_tensorflow.preprocessing.dataset import Dataset
+from prefect_tensorflow.preprocessing.sample import sample_training_rows
+from prefect_tensorflow.preprocessing.values import lists, timestamps
+from prefect_tensorflow.storage.workspace import Workspace
 
-SAMPLED_ROWS = 2000
-_MIN_ROWS = 100
 _LEAKING_SKILL = 0.99
-"""The share of a trivial guess's squared error that one column must do away with."""
+"""The share of a trivial guess's error that one column must remove."""
+_LEAST_ROWS, _LEAST_TRIVIAL_MISTAKES = 100, 10
+"""With less, an honest feature can be right every time by luck."""
+_MOST_ROWS, _SAMPLED_BYTES = 20_000, 8 << 20
+_MOST_TOKENS, _MOST_ELEMENTS = 300, 64
+_MISSING = -1e300
+_WORD, _NUMBER = re.compile(r"\w+"), re.compile(rb"-?\d+(\.\d+)?")
+
+Row = dict[str, list[Any]]
+Predictor = Callable[["_Target", np.ndarray, np.ndarray], np.ndarray]
+"""Given a target, the rows to learn from and the rows to predict, it returns a guess for each of the latter."""
 
 
-def leaking_columns(rows: list[dict[str, list[Any]]], features: list[Column], target: Column) -> list[str]:
-    """The names of the features that alone predict the target almost perfectly.
+def sample(dataset: Dataset, workspace: Workspace) -> list[Row]:
+    """Enough training rows to show a leak of a rare class, and fewer if they are large."""
+    shards = dataset.shards["train"]
+    row_bytes = sum(shard.unpacked_bytes for shard in shards) // dataset.rows_in("train") + 1
+    return sample_training_rows(dataset, workspace, min(max(_SAMPLED_BYTES // row_bytes, 4 * _LEAST_ROWS), _MOST_ROWS))
 
-    Each column predicts half of the rows from the other half, by the target at its nearest value.
-    """
-    rows = [row for row in rows if target.name in row]
-    if len(rows) < _MIN_ROWS:
+
+def leaking_columns(rows: list[Row], features: Iterable[Column], target: Column) -> list[str]:
+    """The names of the features that alone predict the target almost perfectly."""
+    # In a multilabel target, an empty cell says that no label applies.
+    rows = rows if target.type == "set" else [row for row in rows if target.name in row]
+    if len(rows) < _LEAST_ROWS:
         return []
-    truth = _values(rows, target)
-    learn, test = np.array_split(np.random.default_rng(0).permutation(len(rows)), 2)
-
-    def error(guesses: np.ndarray) -> float:
-        return float(np.mean((guesses - truth[test]) ** 2 if target.type == "number" else guesses != truth[test]))
-
-    trivial = truth[learn].mean() if target.type == "number" else np.bincount(truth[learn].astype(int)).argmax()
-    limit = (1 - _LEAKING_SKILL) * error(np.array(trivial))
-    leaking = []
-    for column in (column for column in features if column.type in ("number", "category")):
-        values = _values(rows, column)
-        known = learn[np.argsort(values[learn], kind="stable")]
-        halfway = (values[known][:-1] + values[known][1:]) / 2
-        if error(truth[known[np.searchsorted(halfway, values[test])]]) < limit:
-            leaking.append(column.name)
-    return leaking
+    forms = [form for form in _forms_of(rows, target) if form.can_show_a_leak]
+    return [
+        column.name
+        for column in features
+        if any(form.is_given_by(predictor) for predictor in _predictors(rows, column, target) for form in forms)
+    ]
 
 
-def _values(rows: list[dict[str, list[Any]]], column: Column) -> np.ndarray:
-    """A column's values as numbers. Categories are numbered, and a missing value is unlike any other."""
+class _Target:
+    """A target's values as numbers, or as the codes of its classes or of its sets of labels."""
+
+    def __init__(self, values: np.ndarray, labels: np.ndarray | None = None) -> None:
+        self.values = values
+        self.labels = labels
+        """For classes and sets: for each code, which of the commonest labels it has."""
+        self._halves = np.array_split(np.random.default_rng(0).permutation(len(values)), 2)
+        trivial = values.mean() if labels is None else np.bincount(values).argmax()
+        self._trivial_errors = self._errors(np.array(trivial), np.arange(len(values)))
+
+    @property
+    def can_show_a_leak(self) -> bool:
+        commonest = np.unique(self.values, return_counts=True)[1].max()
+        return bool(len(self.values) - commonest >= _LEAST_TRIVIAL_MISTAKES)
+
+    def is_given_by(self, predictor: Predictor) -> bool:
+        """Whether the predictor, tried on each half after learning from the other, is all but never wrong."""
+        allowed = (1 - _LEAKING_SKILL) * self._trivial_errors.sum()
+        for learn, test in (self._halves, self._halves[::-1]):
+            allowed -= self._errors(predictor(self, learn, test), test).sum()
+            if not allowed > 0:
+                return False
+        return True
+
+    def _errors(self, guesses: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return (guesses - self.values[rows]) ** 2 if self.labels is None else guesses != self.values[rows]
+
+
+def _forms_of(rows: list[Row], target: Column) -> list[_Target]:
+    if target.type == "number":
+        values = _numbers(rows, target)
+        # Under a long tail, a few wild values are most of the error, and would hide even a copy. Ranks do not.
+        ranks = np.searchsorted(np.sort(values), values).astype(float)
+        return [_Target(values / (np.abs(values).max() or 1)), _Target(ranks)]
+    sets = _token_sets(rows, target)
+    return [_Target(_codes(sets), _indicators(list(dict.fromkeys(sets)), _commonest(sets)))]
+
+
+def _predictors(rows: list[Row], column: Column, target: Column) -> Iterator[Predictor]:
+    """The ways in which a column of this type can give a target away."""
+    cells = [tuple(row.get(column.name, ())) for row in rows]
+    if not all(cells):
+        yield _by_nearest(np.array([bool(cell) for cell in cells], float))
     if column.type == "number":
-        return np.array([row.get(column.name, [-1e300])[0] for row in rows])
-    codes: dict[bytes, int] = {}
-    return np.array([codes.setdefault(row.get(column.name, [b""])[0], len(codes)) for row in rows], np.float64)
+        yield _by_nearest(_numbers(rows, column))
+    elif column.type == "timestamp":
+        seconds = _numbers(rows, column)
+        # A series that changes slowly is well predicted by its neighbours in time, and that is no leak.
+        yield _by_line(_centred(seconds)[:, None]) if target.type == "number" else _by_nearest(seconds)
+    elif column.type == "vector":
+        for index in range(min(column.length or 0, _MOST_ELEMENTS)):
+            yield _by_nearest(np.nan_to_num([cell[index] if cell else _MISSING for cell in cells], nan=_MISSING))
+    else:
+        yield _by_nearest(_codes(cells))
+    if column.type in ("text", "set", "sequence"):
+        sets = _token_sets(rows, column)
+        yield _by_line(_indicators(sets, _commonest(sets)))
+    if column.type in ("text", "category") and target.type == "number":
+        found = (_NUMBER.search(cell[0]) if cell else None for cell in cells)
+        yield _by_nearest(np.nan_to_num([float(match[0]) if match else _MISSING for match in found]))
+
+
+def _by_nearest(values: np.ndarray) -> Predictor:
+    """Guesses the target of the learned row with the nearest value."""
+
+    def predict(target: _Target, learn: np.ndarray, test: np.ndarray) -> np.ndarray:
+        known = learn[np.argsort(values[learn], kind="stable")]
+        halfway = values[known][:-1] / 2 + values[known][1:] / 2
+        return target.values[known[np.searchsorted(halfway, values[test])]]
+
+    return predict
+
+
+def _by_line(inputs: np.ndarray) -> Predictor:
+    """Guesses by least squares: the number itself, or the class or set whose labels are nearest to the fitted ones."""
+    inputs = np.column_stack([inputs, np.ones(len(inputs))])
+
+    def predict(target: _Target, learn: np.ndarray, test: np.ndarray) -> np.ndarray:
+        known, labels = inputs[learn], target.labels
+        wanted = target.values[learn] if labels is None else labels[target.values[learn]]
+        fitted = inputs[test] @ np.linalg.solve(known.T @ known + 1e-6 * np.eye(known.shape[1]), known.T @ wanted)
+        if labels is None:
+            return fitted
+        code_of = {of_code.tobytes(): code for code, of_code in enumerate(labels)}
+        return np.array([code_of.get(of_row.tobytes(), -1) for of_row in fitted > 0.5])
+
+    return predict
+
+
+def _numbers(rows: list[Row], column: Column) -> np.ndarray:
+    """A column's numbers, or its timestamps as seconds. A missing value lies far below all others."""
+    values = [row.get(column.name, [None])[0] for row in rows]
+    if column.type == "timestamp":
+        values = timestamps.to_seconds(pa.array(values, pa.string()).cast(timestamps.TYPE)).to_pylist()
+    return np.array([_MISSING if value is None else value for value in values], float)
+
+
+def _centred(values: np.ndarray) -> np.ndarray:
+    """The values in deviations from their mean, which also stands in for a missing one."""
+    is_present = values != _MISSING
+    if not is_present.any():
+        return np.zeros(len(values))
+    return np.where(is_present, values - values[is_present].mean(), 0) / (values[is_present].std() or 1)
+
+
+def _token_sets(rows: list[Row], column: Column) -> list[frozenset[bytes]]:
+    """For each row, the words of a text, the members of a set, the tokens of a list, or the category alone."""
+    cells = [row.get(column.name, []) for row in rows]
+    if column.type == "set" and not column.repeated:
+        texts = pa.array([cell[0] if cell else None for cell in cells], pa.string())
+        cells = [[member.encode() for member in own or ()] for own in lists.members(texts, column).to_pylist()]
+    elif column.type in ("text", "sequence") and not column.repeated:
+        cells = [[word.encode() for text in cell for word in _WORD.findall(text.decode().lower())] for cell in cells]
+    return [frozenset(cell) for cell in cells]
+
+
+def _commonest(sets: list[frozenset[bytes]]) -> list[bytes]:
+    counts = Counter(token for tokens in sets for token in tokens)
+    return sorted(counts, key=lambda token: (-counts[token], token))[:_MOST_TOKENS]
+
+
+def _indicators(sets: list[frozenset[bytes]], tokens: list[bytes]) -> np.ndarray:
+    """For each set, which of the tokens it has."""
+    places, has = {token: place for place, token in enumerate(tokens)}, np.zeros((len(sets), len(tokens)), bool)
+    for row, own in enumerate(sets):
+        has[row, [places[token] for token in own if token in places]] = True
+    return has
+
+
+def _codes(values: Iterable[Hashable]) -> np.ndarray:
+    """A number for each value, counting the distinct ones in the order in which they first appear."""
+    codes: dict[Hashable, int] = {}
+    return np.array([codes.setdefault(value, len(codes)) for value in values])

@@ -83,7 +83,7 @@ def test_one_model_learns_targets_of_every_kind_and_serves_their_decisions(tmp_p
     blends = [note.partition(": The model is made of networks")[0] for note in result.notes if "is made of" in note]
     assert blends == (settings["target"] if model == BLEND else [])
     assert any("so its loss is tweedie" in note for note in result.notes)
-    assert "tags: Precision and recall" in Path(result.report).read_text()
+    assert "Answers for “tags”" in Path(result.report).read_text()
 
     new = write_csv(
         tmp_path / "new.csv", {"age": [60, 40, -200], "plan": ["pro", "basic", "plus"], "visits": [5, 5, 5]}

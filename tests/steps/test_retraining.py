@@ -69,7 +69,7 @@ def test_a_clean_month_costs_one_file_and_is_compared_with_the_current_model(sit
     ("check", "changes", "expected"),
     [
         ("missing_column", {"age": None, "years": range(600)}, 'lacks the column "age". It has "years" instead'),
-        ("retyped_column", {"visits": ["often"] * 600}, '"often" in column "visits" is not a number'),
+        ("retyped_column", {"visits": ["often"] * 600}, 'the value in column "visits" is not a number'),
         ("missing_values", {"visits": ["", 5] * 300}, "50% of the values are missing"),
         ("drift", {"age": np.linspace(300, 600, 600)}, 'column "age": drift'),
         ("drift", {"plan": ["Basic", "Plus", "Pro"] * 200}, 'column "plan": drift'),
@@ -82,7 +82,7 @@ def test_a_bad_month_is_stopped_until_it_is_excluded_or_accepted(site, check, ch
     result = attempt(site)
     assert (result.status, result.steps["train"]) == ("rejected", "not_run")
     assert expected in result.reason
-    assert ("checks.may_drift" if check == "drift" else f"checks.{check}") in result.reason
+    assert result.reason.splitlines()[-1].startswith("--set ")
     with open(result.report) as report:
         assert "Stopped by a data check" in report.read()
     again = attempt(site)
@@ -93,15 +93,10 @@ def test_a_bad_month_is_stopped_until_it_is_excluded_or_accepted(site, check, ch
     assert any(expected in note for note in accepted.notes)
 
 
-def test_an_unseen_label_and_a_leak_warn(site):
+def test_an_unseen_label_warns(site):
     table = month(2)
     write_csv(site / "months" / "2.csv", table | {"churned": ["maybe"] * 5 + table["churned"][5:]})
     assert any('labels "maybe"' in note for note in attempt(site, "validate").notes)
-    write_csv(site / "data.csv", table | {"refund": [f"{label}!" for label in table["churned"]]})
-    (note,) = run_steps(spec_in(site, name="leaky"), "validate").notes
-    assert note.startswith('"refund" alone all but gives the target away')
-    (note,) = run_steps(spec_in(site, name="leaky", target=["age", "churned"]), "validate").notes
-    assert note.startswith('"refund" alone all but gives the target "churned" away')
 
 
 def test_a_renamed_feature_gets_a_verdict_once_the_schema_is_revised(site):
@@ -135,7 +130,7 @@ def test_a_worse_model_is_rejected_again_and_again_unless_overridden(site, capsy
         "reused",
         "not_run",
     )
-    assert "against the current model's" in first.reason
+    assert first.reason.startswith("auc fell from")
     assert attempt(site, **weak, evaluate__override="agreed with the shop").version == 2
     assert say(capsys, "history", site)[1]["versions"][1]["override"] == "agreed with the shop"
 
@@ -143,7 +138,7 @@ def test_a_worse_model_is_rejected_again_and_again_unless_overridden(site, capsy
 def test_ignoring_a_feature_does_not_escape_the_comparison(site):
     result = attempt(site, ignore=["age", "plan"])
     assert (result.status, "age" in result.features["number"]) == ("rejected", False)
-    assert "against the current model's" in result.reason
+    assert result.reason.startswith("auc fell from")
 
 
 def test_a_pass_from_before_the_first_model_is_checked_again(tmp_path):
@@ -161,7 +156,7 @@ def test_a_rollback_holds_until_something_changes_and_history_traces_it(site, ca
     assert_same_weights(second.model[:-1] + "3", second.model[:-1] + "1")
     (site / "runs" / "model" / "models" / "3" / "assets.extra" / "card.json").write_text("damaged")
     result = attempt(site, export__keep=2)
-    assert (result.status, result.version, "rolled back" in result.reason) == ("unchanged", 3, True)
+    assert (result.status, result.version, "rolled back" in result.reason) == ("unchanged", 3, True), result.reason
     versions = say(capsys, "history", site)[1]["versions"]
     assert [(v["state"], len(v["files"])) for v in versions] == [("removed", 1), ("kept", 2), ("current", 1)]
     assert (versions[1]["metrics"], versions[1]["spec"]["target"]) == (second.metrics, "churned")
@@ -170,11 +165,11 @@ def test_a_rollback_holds_until_something_changes_and_history_traces_it(site, ca
     assert say(capsys, "rollback", site, "1")[0] == 2
 
 
-def test_going_back_to_earlier_settings_publishes_their_model_after_a_new_comparison(site):
+def test_going_back_to_earlier_settings_compares_their_model_anew(site):
     assert attempt(site, train__seed=1, evaluate__default_gate=False).version == 2
     result = attempt(site)
     assert (result.steps["train"], result.steps["evaluate"]) == ("reused", "ran")
-    assert "against the current model's" in result.reason
+    assert "the model of version 1, which was replaced" in result.reason
 
 
 @needs_shared

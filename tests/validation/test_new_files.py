@@ -1,17 +1,17 @@
 """What stops a new file, what only warns, and where the advice of a stop leads."""
 
-import re
 import shutil
 
 import numpy as np
 import pytest
-import yaml
-from support import customers, output_of, run_steps, spec_in, write_csv
+from pasting import pasted
+from support import customers, new_run, output_of, run_steps, spec_in, write_csv
+
+from prefect_tensorflow.steps.validate import stored_result
 
 pytestmark = pytest.mark.slow
 
 RATES = ("cost", "cost_per_hour", "hours_per_week", "day_rate")
-LIGHT = {"suspect_labels": "ignore"}
 
 
 def table(seed, rows=600, **changes):
@@ -20,8 +20,12 @@ def table(seed, rows=600, **changes):
     return customers(rows, seed, **usual | {"at": ["2025-01-05"] * rows} | changes)
 
 
+def spec_of(site, **settings):
+    return spec_in(site, data__train="files", train__max_steps=150, **settings)
+
+
 def attempt(site, until="export", **settings):
-    return run_steps(spec_in(site, data__train="files", train__max_steps=150, **settings), until)
+    return run_steps(spec_of(site, **settings), until)
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +52,7 @@ def test_a_collapse_stops_whatever_the_column_is_called(site, name, value):
     add(site, table(2, **{name: [value] * 600}))
     result = attempt(site, "validate")
     assert result.status == "rejected"
-    assert result.reason.endswith(f'set checks.may_drift: ["{name}"].')
+    assert result.reason.splitlines()[-1].startswith(f"""--set 'checks.may_drift=["{name}"]'""")
 
 
 def test_january_after_december_only_warns(site):
@@ -60,44 +64,70 @@ def test_january_after_december_only_warns(site):
 
 def test_the_advice_for_drift_admits_those_columns_and_no_others(site):
     add(site, table(2, cost=[0] * 600, day_rate=[0] * 600))
-    reason = attempt(site, checks={"may_drift": ["visits"]}).reason
-    assert "checks.drift" not in reason
-    advised = {"may_drift": yaml.safe_load(re.search(r"may_drift: (\[.*?\])", reason)[1])}
-    assert advised["may_drift"] == ["visits", "cost", "day_rate"]
+    spec = spec_of(site, checks={"may_drift": ["visits"]})
+    advised = pasted(spec, run_steps(spec).reason)
+    assert advised.checks == spec.checks.model_copy(update={"may_drift": ["visits", "cost", "day_rate"]})
     add(site, table(3, age=[0] * 600), "3.csv")
-    assert 'column "age"' in attempt(site, checks=advised).reason
-    assert attempt(site, checks=advised, data__exclude=["files/3.csv"]).version == 2
+    assert 'column "age"' in run_steps(advised).reason
 
 
-def test_the_advice_for_missing_values_and_a_lost_column_works(site):
+def relabelled(columns, **names):
+    return columns | {"churned": [names[label] for label in columns["churned"]]}
+
+
+BAD_FILES = {
+    "missing_column": table(2, age=None, plan=None),
+    "retyped_column": table(2, age=["old"] * 600, plan=["pro", "basic", "plus"] * 200),
+    "missing_values": table(2, visits=["", 5] * 300, cost=[""] * 600),
+    "drift": table(2, age=np.linspace(3000, 6000, 600)),
+    "suspect_labels": relabelled(table(2), yes="no", no="yes"),
+    "renamed_label": table(2, churned=["paused"] * 600),
+    "unseen_label": table(2, churned=["maybe", *table(2)["churned"][1:]]),
+    "several at once": relabelled(table(2, cost=None, visits=[""] * 600, day_rate=[0] * 600), yes="no", no="yes"),
+    "names and drift": relabelled(table(2, age=np.linspace(3000, 6000, 600)), yes="YES", no="NO"),
+    "names without meaning": table(2, churned=["a", "b"] * 300),
+}
+
+
+@pytest.mark.parametrize("name", BAD_FILES)
+def test_the_first_stop_names_all_that_must_be_set_in_a_form_that_can_be_pasted(site, name):
+    add(site, BAD_FILES[name])
+    stopped = run_steps(spec := spec_of(site, checks={"unseen_label": "stop"}))
+    assert stopped.status == "rejected"
+    accepted = run_steps(pasted(spec, stopped.reason), "validate")
+    assert accepted.status == "stopped", accepted.reason
+
+
+def test_the_advice_relaxes_no_more_than_it_must(site):
     add(site, table(2, visits=["", 5] * 300, cost=None))
-    assert 'to do without "cost", add that to ignore' in attempt(site).reason
-    assert "set checks.max_missing_rise: 0.51," in attempt(site, ignore=["cost"]).reason
-    assert attempt(site, "validate", ignore=["cost"], checks=LIGHT | {"max_missing_rise": 0.51}).status == "stopped"
+    advice = """--set 'ignore=["cost"]' --set 'checks.may_drift=["visits"]' --set checks.max_missing_rise=0.51"""
+    assert attempt(site, checks={"max_drift": 0.3}).reason.splitlines()[-1] == advice
 
 
-def test_renamed_labels_are_named_and_mapped_back_to_two_classes(site):
-    columns = table(2)
-    add(site, columns | {"churned": [{"yes": "churned", "no": "stayed"}[label] for label in columns["churned"]]})
-    reason = attempt(site).reason
+def test_advice_keeps_odd_names_as_text(tmp_path):
+    names = ["it's $(touch x)", 'no, "yes": [1]', "né\\e\u200b", "007"]
+    write_csv(tmp_path / "files/1.csv", table(1) | dict.fromkeys(names, table(1)["churned"]))
+    assert pasted(spec_of(tmp_path), attempt(tmp_path).reason).ignore == names
+
+
+@pytest.mark.parametrize(
+    "fields", [[], [{"column": "age", "missing": ["-1"]}], [{"column": "churned", "labels": {"y": "yes"}}]], ids=str
+)
+def test_renamed_labels_are_mapped_back_by_what_the_current_model_makes_of_them(site, fields):
+    add(site, relabelled(table(2), yes="churned", no="stayed"))
+    reason = run_steps(spec := spec_of(site, data__fields=fields)).reason
     assert 'in place of "no", "yes"' in reason
     assert "checks." not in reason
-    assert attempt(site, checks={"drift": "warn", "suspect_labels": "warn"}).reason == reason
-    advice = re.search(r"data.fields: (\[.*\])", reason)[1]
-
-    def fields(churned, stayed):
-        return yaml.safe_load(advice.replace("OLD", f'"{churned}"', 1).replace("OLD", f'"{stayed}"'))
-
-    assert "the right way round" in attempt(site, data__fields=fields("no", "yes")).reason
-    assert attempt(site, data__fields=fields("yes", "no")).version == 2
-    spec = spec_in(site, data__train="files", data__fields=fields("yes", "no"))
-    assert output_of("validate", spec).classes == ["no", "yes"]
+    advised = pasted(spec, reason)
+    assert advised.data.fields[-1].labels.items() >= {"churned": "yes", "stayed": "no"}.items()
+    assert output_of("validate", advised).classes == ["no", "yes"]
+    assert [field.missing for field in advised.data.fields[: len(fields)]] == [f.missing for f in spec.data.fields]
 
 
-def test_a_file_of_a_further_class_passes_with_the_one_advised_setting(site):
-    add(site, table(2, churned=["paused"] * 600))
-    assert "set checks.renamed_label: warn" in attempt(site).reason
-    assert attempt(site, "validate", checks={"renamed_label": "warn"}).status == "stopped"
+def test_labels_that_are_mapped_the_wrong_way_round_are_stopped(site):
+    add(site, relabelled(table(2), yes="churned", no="stayed"))
+    fields = [{"column": "churned", "labels": {"churned": "no", "stayed": "yes"}}]
+    assert "the right way round" in attempt(site, data__fields=fields).reason
 
 
 def test_small_files_are_judged_together_and_too_few_rows_are_told_of(site):
@@ -111,11 +141,19 @@ def test_small_files_are_judged_together_and_too_few_rows_are_told_of(site):
     assert "2.csv (with 7 more small): its labels are suspect" in attempt(site).reason
 
 
-def test_a_file_that_has_grown_is_said_to_be_checked_as_a_whole(tmp_path):
-    path = write_csv(tmp_path / "files" / "1.csv", table(1))
-    assert attempt(tmp_path).version == 1
-    path.write_text(path.read_text() + path.read_text().splitlines(keepends=True)[-1])
-    assert "is checked as a whole" in attempt(tmp_path, "validate", checks=LIGHT).notes[-1]
+def test_a_column_that_has_become_empty_has_drifted_but_only_its_own_check_stops_it(site):
+    add(site, table(2, cost=[""] * 600))
+    validation = output_of("validate", spec_of(site, checks={"missing_values": "warn"}))
+    assert next(drift.distance for drift in validation.drifts if drift.column == "cost") > 0.9
+
+
+def test_findings_against_an_earlier_model_are_not_repeated(site):
+    add(site, table(2))
+    assert any("drift" in note for note in attempt(site).notes)
+    again = attempt(site, "validate", train__seed=1)
+    assert again.steps["validate"] == "reused"
+    assert not [note for note in again.notes if "drift" in note]
+    assert not stored_result(new_run(spec_of(site)), output_of("preprocess", spec_of(site))).drifts
 
 
 @pytest.mark.parametrize("name", ["assets.extra/statistics.json", "variables/variables.index"])
@@ -132,7 +170,7 @@ def test_a_damaged_model_without_a_copy_stops_new_files_until_the_advice_is_foll
     for path in files:
         path.write_text("damaged")
     add(site, table(2))
-    assert "set checks.damaged_model: warn" in attempt(site).reason
+    assert attempt(site).reason.endswith("\n--set checks.damaged_model=warn")
     restored = shutil.copytree(site, site.parent / "restored")
     assert attempt(site, checks={"damaged_model": "warn"}).version == 2
     shutil.rmtree(site)

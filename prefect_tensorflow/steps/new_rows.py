@@ -1,0 +1,123 @@
+"""The part of `validate` that finds the new rows, and checks them against the current model."""
+
+from prefect_tensorflow.errors import listed
+from prefect_tensorflow.execution.children import ChildFunction
+from prefect_tensorflow.execution.runs import Run
+from prefect_tensorflow.features.plan import FeaturePlan
+from prefect_tensorflow.serving.compatibility import obstacle_to_reading
+from prefect_tensorflow.serving.versions import LARGE_SKILL, Version
+from prefect_tensorflow.storage.entries import DamagedFileError
+from prefect_tensorflow.validation import new_rows
+from prefect_tensorflow.validation.baseline import with_sound_files
+from prefect_tensorflow.validation.checks import DataChecker
+from prefect_tensorflow.validation.comparison import Comparison
+from prefect_tensorflow.validation.labels import LabelScore
+from prefect_tensorflow.validation.new_rows import MIN_ROWS, Batch, Matching
+from prefect_tensorflow.validation.references import judged_targets, references
+
+_MATCH_ROWS = ChildFunction("prefect_tensorflow.validation.row_matching:match_rows")
+_SCORE_LABELS = ChildFunction("prefect_tensorflow.validation.label_check:score_labels")
+_NO_SKILL = "it is not known to beat a trivial guess clearly"
+
+
+def check_new_rows(run: Run, checker: DataChecker, plan: FeaturePlan, current: Version) -> None:
+    """Compares the new rows with the current model's data, and scores that model on their labels.
+
+    Whatever cannot be checked gets a warning, so that no change to the spec switches a check off in silence.
+    """
+    dataset, workspace = checker.dataset, run.workspace
+    try:
+        current = with_sound_files(current, workspace)
+    except DamagedFileError as damage:
+        problem = f"{damage}, so new rows cannot be checked against version {current.number}."
+        checker.report("damaged_model", f"{problem} Restore the file, or roll back to a sound version.")
+        return
+    matching = _match_rows(run, checker, current)
+    _warn_of_rewritten_files(checker, matching, current)
+    batches = new_rows.batches_of(dataset, new_rows.new_files(dataset, current), matching, workspace)
+    found = references(dataset, plan, current, matching, run.spec.checks.max_drift, workspace)
+    if lacking := [name for name, reference in found.items() if not reference]:
+        problem = f"No old row has {listed(lacking)} in the present form, so the new rows are not checked in that."
+        checker.report("drift", problem, only_warn=True)
+    comparison = Comparison(checker, batches, {name: each for name, each in found.items() if each}, current)
+    for batch, scores in zip(batches, _score_labels(run, checker, comparison, batches, current), strict=True):
+        comparison.check(batch, scores)
+
+
+def _match_rows(run: Run, checker: DataChecker, current: Version) -> Matching:
+    """Looks for the current model's rows in the new files, if some of its own files have changed or gone."""
+    dataset, workspace = checker.dataset, run.workspace
+    if {file.digest for file in current.card.files} <= {file.digest for file in dataset.files}:
+        return Matching()
+    not_stored = Matching(obstacle=f"the records of version {current.number} are no longer stored")
+    if not (earlier := new_rows.dataset_of(current, workspace)):
+        return not_stored
+    replaced, new = new_rows.replaced_files(earlier, dataset), new_rows.new_files(dataset, current)
+    if not new_rows.are_intact(new_rows.shards_of(earlier, replaced), workspace):
+        return not_stored
+    arguments = {"dataset": dataset, "earlier": earlier, "current": current, "workspace": workspace}
+    matching = Matching.model_validate(run.call(_MATCH_ROWS, **arguments))
+    if matching.rewritings:
+        files = [earlier.files[index] for index in replaced], [dataset.files[index] for index in new]
+        checker.check_gained_rows(*files, matching.lost, current)
+    return matching
+
+
+def _warn_of_rewritten_files(checker: DataChecker, matching: Matching, current: Version) -> None:
+    """Warns of rows with other labels than before, and of files whose old rows may hide bad new ones."""
+    dataset, old_names = checker.dataset, {file.name for file in current.card.files}
+    for rewriting in matching.rewritings:
+        if rewriting.relabelled:
+            problem = f"{rewriting.relabelled:,} rows of {dataset.files[rewriting.file].name} have other labels than"
+            checker.report("suspect_labels", f"{problem} they had for version {current.number}.", only_warn=True)
+    data, matched = checker.spec.data, {rewriting.file for rewriting in matching.rewritings}
+    for index in new_rows.new_files(dataset, current):
+        file = dataset.files[index]
+        is_from_query = data.query and file.role == "train"
+        # Under `data.window` old files go as new ones come, so there a new name means new rows.
+        is_unmatched = matching.obstacle and not data.window
+        may_have_old_rows = file.name in old_names or is_unmatched or (is_from_query and matching.lost)
+        if may_have_old_rows and index not in matched:
+            obstacle = matching.obstacle or f"few of its rows are as they were for version {current.number}"
+            problem = f"{file.name} is checked as a whole, since {obstacle}. Old rows in it could hide bad new ones."
+            checker.report("drift", problem, only_warn=True)
+
+
+def _score_labels(
+    run: Run, checker: DataChecker, comparison: Comparison, batches: list[Batch], current: Version
+) -> list[dict[str, LabelScore]]:
+    """The current model's scores on each batch, by target. Warns of the labels that it cannot check."""
+    schema, scores = checker.dataset.schema, [dict[str, LabelScore]() for _ in batches]
+    scored = [i for i, batch in enumerate(batches) if batch.rows >= MIN_ROWS and batch.kind != "changed rows"]
+    if not scored or not schema.targets or run.spec.checks.suspect_labels == "ignore":
+        return scores
+
+    def warn(reason: str, targets: list[str]) -> None:
+        which = "" if targets == schema.targets else f" in {listed(targets)}"
+        checker.warn("suspect_labels", f"Version {current.number} cannot check the new labels{which}: {reason}.")
+
+    truths = judged_targets(current.card, schema)
+    obstacle = obstacle_to_reading(current.card, schema) if truths else "it has another target"
+    if not obstacle and not current.card.several_targets and (current.skill or 0) < LARGE_SKILL:
+        obstacle = _NO_SKILL
+    if obstacle:
+        warn(obstacle, schema.targets)
+        return scores
+    if others := [name for name in schema.targets if name not in truths.values()]:
+        warn("it does not predict them", others)
+    results = run.call(
+        _SCORE_LABELS,
+        dataset=checker.dataset,
+        samples=[batches[index].sample for index in scored],
+        renamings=[comparison.mappable_renamings(batches[index]) for index in scored],
+        truths=truths,
+        current=current,
+        workspace=run.workspace,
+    )
+    for index, result in zip(scored, results, strict=True):
+        scores[index] = {name: LabelScore.model_validate(score) for name, score in result.items()}
+        if undefined := [name for name in truths.values() if name not in result]:
+            warn(f"its skill on {batches[index].name} is undefined", undefined)
+    if weak := sorted({name for own in scores for name, score in own.items() if not score.can_tell}):
+        warn(_NO_SKILL, weak)
+    return scores

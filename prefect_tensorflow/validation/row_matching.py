@@ -1,0 +1,228 @@
+"""Finds which rows of a grown or rewritten file the current model's data already had. It runs in a child process.
+
+A row is known by a hash of its values, so its place in the file and the file's name play no part. Memory takes a few
+numbers for each row of the files that have changed.
+"""
+
+import enum
+from collections import Counter
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+import tensorflow as tf
+
+from prefect_tensorflow.features import records
+from prefect_tensorflow.features.arrays import Mask
+from prefect_tensorflow.features.schema import Column
+from prefect_tensorflow.features.statistics import Statistics, StatisticsMerger
+from prefect_tensorflow.preprocessing.cells import Cells
+from prefect_tensorflow.preprocessing.dataset import Dataset, Shard
+from prefect_tensorflow.preprocessing.readers import tfrecord
+from prefect_tensorflow.preprocessing.shards import Shards
+from prefect_tensorflow.preprocessing.summaries import summarise
+from prefect_tensorflow.preprocessing.values import timestamps
+from prefect_tensorflow.serving.versions import Version
+from prefect_tensorflow.storage.workspace import Workspace
+from prefect_tensorflow.validation.new_rows import (
+    Batch,
+    Matching,
+    Rewriting,
+    ShardRows,
+    is_read_alike,
+    new_files,
+    replaced_files,
+    shards_of,
+)
+
+_MOST_SAMPLED_ROWS, _LEAST_SAMPLED_ROWS, _SAMPLED_CELLS = 20_000, 500, 500_000
+_MOST_REPEATED_SHARE = 0.25
+_LEAST_KNOWN_SHARE = 0.1
+"""Fewer old rows in a file hide nothing, and may only look like old ones by chance."""
+
+
+class _Status(enum.IntEnum):
+    """What a row of a new file is. Each of the first three is found by the hash with the same index."""
+
+    UNCHANGED = 0
+    RELABELLED = 1
+    CHANGED = 2
+    """It has an old row's key, and other features."""
+    ADDED = 3
+
+
+def match_rows(dataset: Dataset, earlier: Dataset, current: Version, workspace: Workspace) -> Matching:
+    """Compares the rows of the dataset's new files with those of the files that only the earlier dataset has."""
+    column_sets = _identifying_columns(dataset, earlier, current)
+    if not column_sets[_Status.RELABELLED]:
+        return Matching(obstacle="no feature is read as it was")
+    files = new_files(dataset, current)
+    shards, old_shards = shards_of(dataset, files), shards_of(earlier, replaced_files(earlier, dataset))
+    # The early shards of a large file that has grown are the same as before, and need not be read.
+    differing, old_differing = _without_equals(shards, old_shards), _without_equals(old_shards, shards)
+    source = Shards(dataset, workspace)
+    hashes, old_hashes = (
+        _hashes(source, differing, column_sets),
+        _hashes(Shards(earlier, workspace), old_differing, column_sets),
+    )
+    statuses, lost = _statuses(hashes, old_hashes)
+    if _is_ambiguous(old_hashes[_Status.UNCHANGED], lost, int(np.sum(statuses != _Status.UNCHANGED))):
+        return Matching(obstacle="many rows are alike, and the spec names no key")
+
+    ends = np.cumsum([shard.rows for shard in differing], dtype=int)
+    by_shard = dict(zip((shard.file.path for shard in differing), np.split(statuses, ends)[:-1], strict=True))
+    rewritings = []
+    for file in files:
+        of_file = shards_of(dataset, [file])
+        own = [by_shard.get(shard.file.path, np.full(shard.rows, _Status.UNCHANGED, np.int8)) for shard in of_file]
+        if own and np.mean((of_rows := np.concatenate(own)) != _Status.ADDED) >= _LEAST_KNOWN_SHARE:
+            rewritings.append(_rewriting(source, file, of_file, of_rows))
+    return Matching(rewritings=rewritings, lost=lost)
+
+
+def records_of(source: Shards, sample: list[ShardRows]) -> tf.data.Dataset:
+    """The records of the sample's rows."""
+    shards = [rows.shard for rows in sample]
+    if all(rows.positions is None for rows in sample):
+        return source.records(shards)
+    masks = [np.zeros(rows.shard.rows, bool) for rows in sample]
+    for mask, rows in zip(masks, sample, strict=True):
+        mask[slice(None) if rows.positions is None else rows.positions] = True
+    is_chosen, size = tf.constant(np.concatenate(masks)), source.scan_size(shards)
+
+    def chosen(number: tf.Tensor, batch: tf.Tensor) -> tf.Tensor:
+        return tf.boolean_mask(batch, is_chosen[number * size : (number + 1) * size])
+
+    return source.records(shards).batch(size).enumerate().map(chosen).unbatch()
+
+
+def _identifying_columns(dataset: Dataset, earlier: Dataset, current: Version) -> list[list[Column]]:
+    """The columns of each hash: all that the model learned from, those without the targets, and the key if any.
+
+    Other columns are left out, since a row number or the time of the export would make every row a new one.
+    """
+    before = {column.name: column for column in earlier.schema.columns}
+    shared = [
+        column
+        for column in dataset.schema.columns
+        if column.name in before and is_read_alike(column, before[column.name]) and not column.is_unused
+    ]
+    target_names = {target.name for target in current.card.objective.targets}
+    targets = [column for column in shared if column.name in target_names]
+    features = [column for column in shared if column.name in current.card.plan.columns]
+    key = [column for column in shared if column.name == dataset.schema.key]
+    return [[*key, *features, *targets], [*key, *features], *([key] if key else [])]
+
+
+def _without_equals(shards: list[Shard], others: list[Shard]) -> list[Shard]:
+    """The shards that are left when each of the others has cancelled one with the same content."""
+    unused, left = Counter(shard.file.digest for shard in others), []
+    for shard in shards:
+        unused[shard.file.digest] -= 1
+        if unused[shard.file.digest] < 0:
+            left.append(shard)
+    return left
+
+
+def _hashes(source: Shards, shards: list[Shard], column_sets: list[list[Column]]) -> np.ndarray:
+    """For each set of columns, a 64-bit hash of each row's values in them. The first set has all the columns."""
+    if not shards:
+        return np.zeros((len(column_sets), 0), np.int64)
+    columns = list({column.name: column for column in column_sets[0]}.values())
+
+    def hashed(batch: tf.Tensor) -> tf.Tensor:
+        by_column = {}
+        for name, values in records.parse(batch, columns).items():
+            # A list of texts is padded to the longest in its batch, and joining it drops the padding.
+            is_padded = values.dtype == tf.string and values.shape.rank == 2
+            by_column[name] = tf.fingerprint(tf.strings.reduce_join(values, axis=1) if is_padded else values)
+        joined = (tf.concat([by_column[column.name] for column in own], axis=1) for own in column_sets)
+        return tf.stack([tf.bitcast(tf.fingerprint(of_set), tf.int64) for of_set in joined])
+
+    batches = source.records(shards).batch(source.scan_size(shards)).map(hashed, num_parallel_calls=2)
+    with source.reading():
+        return np.concatenate(list(batches.as_numpy_iterator()), axis=1)
+
+
+def _statuses(hashes: np.ndarray, old_hashes: np.ndarray) -> tuple[np.ndarray, int]:
+    """Each new row's `_Status`, and how many old rows have no unchanged copy. An old row matches only once."""
+    statuses = np.full(hashes.shape[1], _Status.ADDED, np.int8)
+    unmatched, old_unmatched = np.arange(hashes.shape[1]), np.arange(old_hashes.shape[1])
+    for status, (new, old) in enumerate(zip(hashes, old_hashes, strict=True)):
+        new, old = new[unmatched], old[old_unmatched]
+        is_found = _has_counterpart(new, old)
+        statuses[unmatched[is_found]] = status
+        unmatched, old_unmatched = unmatched[~is_found], old_unmatched[~_has_counterpart(old, new)]
+    return statuses, old_hashes.shape[1] - int(np.sum(statuses == _Status.UNCHANGED))
+
+
+def _has_counterpart(values: np.ndarray, others: np.ndarray) -> Mask:
+    """Which values have an equal among the others. If those have a value twice, only its first two copies count."""
+    order = np.argsort(values, kind="stable")
+    ordered, others = values[order], np.sort(others)
+    earlier_copies = np.arange(len(values)) - np.searchsorted(ordered, ordered)
+    has_counterpart = np.empty(len(values), bool)
+    has_counterpart[order] = earlier_copies < np.searchsorted(others, ordered, "right") - np.searchsorted(
+        others, ordered
+    )
+    return has_counterpart
+
+
+def _is_ambiguous(old_hashes: np.ndarray, lost: int, gained: int) -> bool:
+    """Whether new rows may well have been taken for lost ones that look the same, which would leave a biased rest."""
+    repeated = len(old_hashes) - len(np.unique(old_hashes))
+    return lost > gained / 10 and repeated > _MOST_REPEATED_SHARE * len(old_hashes)
+
+
+def _rewriting(source: Shards, file: int, shards: list[Shard], statuses: np.ndarray) -> Rewriting:
+    """What has become of a file, given the status of each row of its shards."""
+    counts = np.bincount(statuses, minlength=len(_Status))
+
+    def batch_of(status: _Status, kind: Literal["added rows", "changed rows"]) -> Batch:
+        sample, rows = _sample(source.dataset, shards, statuses == status), int(counts[status])
+        name = f"{source.dataset.files[file].name} ({rows:,} {kind if rows > 1 else kind.removesuffix('s')})"
+        return Batch(kind=kind, files=[file], name=name, rows=rows, sample=sample, statistics=_summary(source, sample))
+
+    batches = [batch_of(_Status.ADDED, "added rows")] if counts[_Status.ADDED] else []
+    if counts[_Status.CHANGED]:
+        batches.append(batch_of(_Status.CHANGED, "changed rows"))
+    return Rewriting(
+        file=file,
+        known=len(statuses) - counts[_Status.ADDED],
+        relabelled=counts[_Status.RELABELLED],
+        batches=batches,
+        known_statistics=_summary(source, _sample(source.dataset, shards, statuses == _Status.UNCHANGED)),
+    )
+
+
+def _sample(dataset: Dataset, shards: list[Shard], is_wanted: Mask) -> list[ShardRows]:
+    """The wanted rows of the shards, or a seeded sample if they are many."""
+    size = int(np.clip(_SAMPLED_CELLS // len(dataset.schema.columns), _LEAST_SAMPLED_ROWS, _MOST_SAMPLED_ROWS))
+    wanted = np.flatnonzero(is_wanted)
+    chosen = np.sort(np.random.default_rng(0).choice(wanted, min(size, len(wanted)), replace=False))
+    starts = np.cumsum([0, *(shard.rows for shard in shards[:-1])])
+    by_shard = zip(shards, starts, np.split(chosen, np.searchsorted(chosen, starts[1:])), strict=True)
+    return [ShardRows(shard=shard, positions=(own - start).tolist()) for shard, start, own in by_shard if len(own)]
+
+
+def _summary(source: Shards, sample: list[ShardRows]) -> Statistics:
+    """The statistics that `preprocess` would give for a file of the sample's rows."""
+    if not sample:
+        return Statistics()
+    columns, merger = source.dataset.schema.columns, StatisticsMerger()
+    batches = records_of(source, sample).batch(source.scan_size([rows.shard for rows in sample]))
+    with source.reading():
+        for batch in batches.as_numpy_iterator():
+            rows = [tfrecord.decode(record) for record in batch]
+            cells = {column.name: Cells(_values(rows, column), np.arange(len(rows))) for column in columns}
+            merger.add(summarise(columns, cells, _MOST_SAMPLED_ROWS))
+    return merger.total()
+
+
+def _values(rows: list[dict[str, list[Any]]], column: Column) -> pa.Array:
+    """A column of decoded records, in the type that its parser gives."""
+    kind = {"number": pa.float64(), "vector": pa.float32(), "image": pa.binary()}.get(column.type, pa.string())
+    if column.repeated:
+        return pa.array([row.get(column.name) for row in rows], pa.list_(kind))
+    values = pa.array([row.get(column.name, [None])[0] for row in rows], kind)
+    return values.cast(timestamps.TYPE) if column.type == "timestamp" else values
