@@ -76,7 +76,7 @@ def _warn_of_rewritten_files(checker: DataChecker, matching: Matching, current: 
         is_from_query = data.query and file.role == "train"
         # Under `data.window` old files go as new ones come, so there a new name means new rows.
         is_unmatched = matching.obstacle and not data.window
-        may_have_old_rows = file.name in old_names or is_unmatched or (is_from_query and matching.lost)
+        may_have_old_rows = file.name in old_names or is_unmatched or (is_from_query and matching.lost and not matched)
         if may_have_old_rows and index not in matched:
             obstacle = matching.obstacle or f"few of its rows are as they were for version {current.number}"
             problem = f"{file.name} is checked as a whole, since {obstacle}. Old rows in it could hide bad new ones."

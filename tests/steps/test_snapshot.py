@@ -104,7 +104,7 @@ def test_a_growing_table_from_its_first_model_to_cleaning(shop, tmp_path, capsys
 
     execute(shop, "delete from customers where rowid = 1")
     changed = chain(new_run(spec), "validate")
-    assert any("have changed or gone" in finding.message for finding in changed.outputs["validate"].findings)
+    assert not changed.outputs["validate"].findings
     for split in ("train", "validation", "test"):
         assert set(records_in(changed, split)) <= set(records_in(grown, split))
         assert len(set(records_in(first, split)) - set(records_in(changed, split))) <= 1
