@@ -3,20 +3,37 @@
 import re
 from pathlib import Path
 from typing import Any, Self
-from urllib.parse import unquote
+from urllib.parse import unquote, unquote_plus
 
 from pydantic import field_validator, model_validator
 
 from prefect_tensorflow.spec import paths
 from prefect_tensorflow.spec.section import Section
 
-# As SQLAlchemy reads it. To `urlsplit`, a password with a slash in it is none.
-_PASSWORD_BEFORE_HOST = re.compile(r"://[^:/]*:[^@]*@")
-SECRET_OPTION = re.compile(
-    r"(?i)(?:password|passwd|passphrase|pwd|secret|token|(?:api|access|private)_?key)\s*=([^&;]*)"
+# The first is as SQLAlchemy reads a URL, where a password may hold a slash. The second is Oracle's user/password@host.
+_PASSWORD_BEFORE_HOST = re.compile(r"://[^:/]*:[^@]*@|://[^@/?]+/[^@?]*@")
+_OPTION = re.compile(r"""(?<![\w.-])(?=([\w.-]++)["'\]]?\s*[=:]([^&;]*))""")
+"""A name and its value, also inside the value of another option, as in an ODBC connection string or in JSON."""
+_SECRET_NAME = re.compile(
+    r"(?!.*(file|path|url|uri|env|type)$)"
+    r"(.*((?<!by)pass|pwd|psw|secret|token|credential|(api|access|private|account|auth|encryption)key).*"
+    r"|.*(pw|jwt|signature)|key|sig|authorization)"
 )
+"""The name of an option that holds a secret, in lower-case letters alone. Each driver has names of its own."""
 _SQLITE_URL = re.compile(r"(?P<scheme>sqlite(\+\w+)?:///)(file:)?(?P<path>[^?]+)(?P<options>.*)")
 _WHERE_PASSWORDS_GO = "Put it in a Secret block and name that under block, or name its variable under password_env."
+
+
+def secrets_in(url: str) -> list[str]:
+    """The values of the URL's options that are passwords, tokens or keys, both as written and decoded."""
+    # The host and the database are left out, unless a mistyped URL has an option among them.
+    options = re.sub(r"^[\w+]+://[^?;&=]*([?;&]|$)", "", url)
+    forms = (options, unquote(options), unquote_plus(options), unquote_plus(unquote_plus(options)))
+    return [value for form in forms for name, value in _OPTION.findall(form) if _names_a_secret(name)]
+
+
+def _names_a_secret(name: str) -> bool:
+    return bool(_SECRET_NAME.fullmatch(re.sub(r"[^a-z]", "", name.lower())))
 
 
 class Query(Section):
@@ -45,14 +62,14 @@ class Query(Section):
     def _check_keys(cls, given: Any) -> Any:
         if not isinstance(given, dict | cls):
             raise ValueError("should be a mapping, with sql and either database or block.")
-        if isinstance(given, dict) and "password" in given:
+        if isinstance(given, dict) and any(_names_a_secret(str(key)) for key in given):
             raise ValueError(f"a password in the spec would show in Prefect's UI. {_WHERE_PASSWORDS_GO}")
         return given
 
     @field_validator("database", mode="before")
     @classmethod
     def _check_database(cls, url: Any) -> Any:
-        if url is not None and (_PASSWORD_BEFORE_HOST.search(text := unquote(str(url))) or SECRET_OPTION.search(text)):
+        if url is not None and (_PASSWORD_BEFORE_HOST.search(unquote(str(url))) or secrets_in(str(url))):
             raise ValueError(f"a password in the URL would show in Prefect's UI. {_WHERE_PASSWORDS_GO}")
         if url is not None and not (isinstance(url, str) and re.match(r"[\w+]+://", url)):
             raise ValueError("should be a URL, such as postgresql://reader@host/shop or sqlite:///shop.db.")

@@ -98,6 +98,7 @@ def test_one_model_learns_targets_of_every_kind_and_serves_their_decisions(tmp_p
 @pytest.mark.long
 def test_a_candidate_that_is_worse_on_one_of_several_targets_is_rejected(tmp_path):
     table, settings = customers(3000), {"target": ["age", "churned"], "model": TREES, "train": {}, "key": "id"}
+    settings["checks"] = {"leakage": "ignore"}
     table |= {"id": range(3000), "twice": [2 * age for age in table["age"]]}
     write_csv(tmp_path / "data.csv", table)
     assert run_steps(spec_in(tmp_path, **settings)).status == "published"

@@ -22,12 +22,22 @@ QUERY = {"sql": "select 1", "database": "sqlite:///shop.db"}
                 "postgresql://me@127.0.0.1/shop?sslpassword=hunter2",
                 "mssql+pyodbc:///?odbc_connect=UID%3Dme%3BPWD%3Dhunter2",
                 "trino://me@127.0.0.1/shop?access_token=hunter2",
+                *(
+                    f"mysql://me@127.0.0.1/shop?charset=utf8&{name}=hunter2"
+                    for name in ("pass", "PW", "db-Pass", "password2", "passcode", "client_secret", "jwt", "key")
+                ),
+                "mssql+pyodbc:///?odbc_connect=UID%3Dme%3BPWD+%3Dhunter2",
+                "mssql+pyodbc:///?odbc_connect=UID%253Dme%253BPWD%253Dhunter2",
+                'trino://me@127.0.0.1/shop?http_headers={"Authorization": "Bearer hunter2"}',
+                "postgresql://me@127.0.0.1/shop&password=hunter2",
+                "oracle://me/hunter2@127.0.0.1",
                 "host=127.0.0.1 password = hunter2",
                 "me:hunter2@127.0.0.1/shop",
                 ["postgresql://me:hunter2@127.0.0.1/shop"],
             )
         ),
         QUERY | {"password": "hunter2"},
+        QUERY | {"pwd": "hunter2"},
         QUERY | {"password_env": "hunter2!"},
         {"sql": "select 1", "block": "postgresql://me:hunter2@127.0.0.1/shop"},
         "postgresql://me:hunter2@127.0.0.1/shop",
@@ -64,6 +74,7 @@ def test_a_mistake_in_a_query_is_refused_with_its_place(data, expected):
         ("sqlite:///file:shop.db?uri=true", "sqlite:///{}/shop.db?uri=true"),
         ("sqlite:////srv/shop.db", "sqlite:////srv/shop.db"),
         ("postgresql://me@127.0.0.1:5432/shop?passfile=/a&sslkey=/b", None),
+        ("postgresql://passport@127.0.0.1:5432/tokens?private_key_file=/a&authenticator=browser", None),
     ],
 )
 def test_only_an_sqlite_path_starts_at_the_specs_folder(tmp_path, given, resolved):

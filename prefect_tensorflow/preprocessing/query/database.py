@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 import sqlalchemy
 from sqlalchemy import URL, Connection, CursorResult, Engine, exc
@@ -26,7 +25,7 @@ from prefect_tensorflow.preprocessing.query.json_lines import as_line
 from prefect_tensorflow.preprocessing.query.login import Login
 from prefect_tensorflow.spec.data import DecimalMark
 from prefect_tensorflow.spec.paths import shown, unescape_bytes
-from prefect_tensorflow.spec.query import SECRET_OPTION
+from prefect_tensorflow.spec.query import secrets_in
 
 _BATCH_BYTES = 4 << 20
 _MAX_BATCH_ROWS = 10_000
@@ -118,7 +117,14 @@ def _undecoded(document: bytes | str) -> bytes | str:
 def _execute(sql: str, connection: Connection) -> CursorResult[Any]:
     """Sends the SQL as it is, for a cursor on the server. Without parameters, no driver gives % or : a meaning."""
     connection = connection.execution_options(stream_results=True, no_parameters=True, postgresql_readonly=True)
+    if isinstance(driver := connection.connection.driver_connection, sqlite3.Connection):
+        driver.set_authorizer(_deny_other_files)
     return connection.exec_driver_sql(sql)
+
+
+def _deny_other_files(action: int, *_: object) -> int:
+    """Keeps SQLite from `attach` and from `vacuum into`, which attaches. Both create files, read-only or not."""
+    return sqlite3.SQLITE_DENY if action == sqlite3.SQLITE_ATTACH else sqlite3.SQLITE_OK
 
 
 def _column_names(result: CursorResult[Any]) -> list[str]:
@@ -143,6 +149,8 @@ def _explaining_errors(login: Login, is_connected: bool) -> Iterator[None]:
         if _may_pass(error, is_connected):
             failed = "the query broke off" if is_connected else "the database cannot be reached"
             raise StepFailedError(f"data.query: {failed}: {problem}.") from None
+        if getattr(getattr(error, "orig", None), "sqlite_errorname", None) == "SQLITE_AUTH":
+            raise InvalidSpecError("data.query.sql: this statement could create a file. Write a select.") from None
         if is_connected:
             raise InvalidSpecError(f"data.query.sql: {problem}. Correct the query.") from None
         advice = "Check the URL, and the password that block or password_env gives."
@@ -164,8 +172,7 @@ def _may_pass(error: Exception, is_connected: bool) -> bool:
 def _message_of(error: Exception, login: Login) -> str:
     """The first line of the driver's message and any hint, without the login's secrets."""
     message = str(getattr(error, "orig", None) or error).strip() or type(error).__name__
-    options = SECRET_OPTION.findall(login.url) + SECRET_OPTION.findall(unquote(login.url))
-    secrets = filter(None, [login.password, sqlalchemy.make_url(login.url).password, *options])
+    secrets = filter(None, [login.password, sqlalchemy.make_url(login.url).password, *secrets_in(login.url)])
     for secret in sorted(secrets, key=len, reverse=True):
         message = message.replace(secret, "***")
     first, *others = message.splitlines()

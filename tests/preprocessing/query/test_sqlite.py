@@ -74,6 +74,14 @@ def test_a_bad_query_is_a_clear_error_and_changes_nothing(shop, sql, kind, expec
     assert execute(shop / "shop.db", "select count(*) from customers") == [(40,)]
 
 
+@pytest.mark.parametrize("sql", ["vacuum into '{}'", "/* a */ ATTACH '{}' AS other", "attach '{}' || '' as other"])
+def test_a_statement_that_would_create_a_file_is_refused_before_it_does(shop, tmp_path, sql):
+    before = files_in(tmp_path)
+    with pytest.raises(InvalidSpecError, match="could create a file"):
+        inspected(query_spec(shop, sql.format(tmp_path / "copy.db")))
+    assert files_in(tmp_path) == before
+
+
 @pytest.mark.parametrize(
     ("url", "kind", "expected"),
     [
