@@ -52,6 +52,7 @@ def of_report(report: Report) -> str:
     if banner := report.banner:
         parts += [f"**{as_text(banner.headline)}**", *map(as_text, banner.lines)]
         parts += [f"**Next:** {as_text(banner.next_step)}"] if banner.next_step else []
+        parts += [textwrap.indent(banner.arguments, "    ")] if banner.arguments else []
     return "\n\n".join([*parts, *map(of_section, report.sections)])
 
 

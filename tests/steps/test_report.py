@@ -150,7 +150,7 @@ def test_each_report_names_its_version_or_the_next_step_and_only_todays_drift(tm
     write_csv(tmp_path / "2.csv", customers(600, seed=1))
     second = run_steps(spec_in(tmp_path, **settings))
     assert report_at(second.report).banner.headline.endswith("published as version 2")
-    assert "Largest drift of a new file" in tables_in(second.report, "Columns")[0][0]
+    assert "Largest drift of new rows" in tables_in(second.report, "Columns")[0][0]
     assert run_steps(spec_in(tmp_path, **settings)).report == second.report
 
     spec = spec_in(tmp_path, **settings, train__seed=5, evaluate__gates=[{"metric": "auc", "min": 0.9999}])
@@ -159,7 +159,7 @@ def test_each_report_names_its_version_or_the_next_step_and_only_todays_drift(tm
     banner = report_at(rejected.report).banner
     assert (banner.tone, banner.lines[-1]) == ("bad", "Nothing was published. Version 2 stays current.")
     assert "evaluate.override" in banner.next_step
-    assert "Largest drift of a new file" not in tables_in(rejected.report, "Columns")[0][0]
+    assert "Largest drift of new rows" not in tables_in(rejected.report, "Columns")[0][0]
 
     assert main(["rollback", str(spec_file(tmp_path, **settings))]) == 0
     restored = report_at(tmp_path / "runs/model/models/3/assets.extra/report.html")
@@ -169,7 +169,8 @@ def test_each_report_names_its_version_or_the_next_step_and_only_todays_drift(tm
     write_csv(tmp_path / "3.csv", customers(600, seed=2, age=np.arange(600) + 500))
     banner = report_at(run_steps(spec_in(tmp_path, **settings)).report).banner
     assert banner.headline == "Stopped by a data check"
-    assert "run again" in banner.next_step
+    assert "Correct the file" in banner.next_step
+    assert banner.arguments.startswith("--set 'checks.may_drift=")
 
 
 def test_the_report_of_an_earlier_release_still_opens(stored, tmp_path, capsys):

@@ -1,6 +1,7 @@
 """The sections on the columns: what each is used for, how its values are spread, and how far they have drifted."""
 
 import contextlib
+import functools
 from collections.abc import Mapping
 
 from prefect_tensorflow.evaluation.report import charts
@@ -48,23 +49,23 @@ def columns_section(
         if drifts:
             row.append(_drift_cell(drifts[column.name].distance, spec) if column.name in drifts else "")
         rows.append(row)
-    header = ["Column", "Type", "Use", "Missing in training", *(["Largest drift of a new file"] if drifts else [])]
+    header = ["Column", "Type", "Use", "Missing in training", *(["Largest drift of new rows"] if drifts else [])]
 
     chartable = [c for c in columns if uses[c.name] in ("feature", "target") and _can_be_charted(spec, c)]
     charted, before = chartable[:_CHARTED_COLUMNS], Statistics()
     legend = "The charts show the training rows."
     if current and drifts:
-        legend = f"Blue is the new file that drifted furthest, and grey the training rows of version {current.number}."
+        legend = f"Blue is the new rows that drifted furthest, and grey the training rows of version {current.number}."
         with contextlib.suppress(DamagedFileError):
             before = current.files[STATISTICS].load(workspace, Statistics)
-    drifted_files = {drifts[column.name].file for column in charted if column.name in drifts}
-    by_file = {index: dataset.files[index].load_statistics(workspace) for index in drifted_files}
-    figures = [
-        _distribution(spec, column, by_file[drifts[column.name].file], before)
-        if column.name in drifts
-        else _distribution(spec, column, training, Statistics())
-        for column in charted
-    ]
+    of_file = functools.cache(lambda index: dataset.files[index].load_statistics(workspace))
+    figures = []
+    for column in charted:
+        if drift := drifts.get(column.name):
+            figure = _distribution(spec, column, drift.rows or of_file(drift.file), before)
+        elif (figure := _distribution(spec, column, training, Statistics())) and drifts:
+            figure = figure.replace(note=f"This is all training rows, as the column was not compared. {figure.note}")
+        figures.append(figure)
     return Section(title="Columns", blocks=[Table.of(header, rows), *_distributions(figures, len(chartable), legend)])
 
 

@@ -111,6 +111,8 @@ class Banner(Record):
     tone: Tone
     lines: list[str]
     next_step: str = ""
+    arguments: str = ""
+    """What the next step says to add to the command, to be copied as it is."""
 
 
 class Report(CacheDocument):

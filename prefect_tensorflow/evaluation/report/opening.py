@@ -18,6 +18,8 @@ from prefect_tensorflow.evaluation.report.document import (
 )
 from prefect_tensorflow.evaluation.results import GateResult, Verdict
 from prefect_tensorflow.serving.versions import Version
+from prefect_tensorflow.spec import Spec
+from prefect_tensorflow.validation import advice
 from prefect_tensorflow.validation.results import Finding
 
 _SHOWN_PASSES = 20
@@ -34,21 +36,24 @@ def of_training(
     elif verdict.passed:
         banner = Banner(headline=f"Passed{_reservation(verdict)}", tone=_tone_of_pass(verdict), lines=lines)
     else:
-        advice = f"See below what failed. Mend the data or the settings, and run again. {verdict.advice}"
+        next_step = f"See below what failed. Mend the data or the settings, and run again. {verdict.advice}"
         lines.append(_nothing_published(current))
-        banner = Banner(headline="Rejected by a gate", tone="bad", lines=lines, next_step=advice.strip())
+        banner = Banner(headline="Rejected by a gate", tone="bad", lines=lines, next_step=next_step.strip())
     return _opened(body, banner, [*_changes(current, changes), *_checks(verdict.gates, findings)])
 
 
-def of_data_stop(body: Report, findings: Sequence[Finding], current: Version | None, changes: list[str]) -> Report:
+def of_data_stop(
+    body: Report, spec: Spec, findings: Sequence[Finding], current: Version | None, changes: list[str]
+) -> Report:
     """The report of a run that a data check stopped before any training."""
-    stops = [finding.message for finding in findings if finding.action == "stop"]
+    stops = [finding for finding in findings if finding.action == "stop"]
     more = [f"The table below has {len(stops) - 1:,} more."] if len(stops) > 1 else []
     banner = Banner(
         headline="Stopped by a data check",
         tone="bad",
-        lines=[*stops[0].splitlines(), *more, _nothing_published(current)],
-        next_step="Mend the data, or change the setting that the check names if the data is right. Then run again.",
+        lines=[*stops[0].message.splitlines(), *more, _nothing_published(current)],
+        next_step=advice.next_step(stops, spec),
+        arguments=advice.arguments(stops, spec),
     )
     return _opened(body, banner, [*_changes(current, changes), *_checks([], findings)])
 

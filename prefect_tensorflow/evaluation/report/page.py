@@ -50,4 +50,4 @@ def report_of_stop(
     """The report of a run that a data check stopped."""
     body = RunData(spec, dataset, workspace, validation, current, author).body()
     changes = changes_since(current, spec, dataset) if current else []
-    return opening.of_data_stop(body, validation.findings, current, changes)
+    return opening.of_data_stop(body, spec, validation.findings, current, changes)
