@@ -10,7 +10,7 @@ from collections.abc import Iterable
 REVISIONS = {
     # What a step does apart from the parts below, such as splitting rows, the training loop or the gates.
     "step preprocess": 1,
-    "step validate": 2,
+    "step validate": 3,
     "step train": 2,
     "step evaluate": 3,
     # In no fingerprint. Data that a published model knows needs no new verdict, and a root keeps its split's columns.

@@ -25,7 +25,7 @@ from prefect_tensorflow.execution import plugins
 from prefect_tensorflow.features import privacy
 from prefect_tensorflow.features.statistics import Statistics
 from prefect_tensorflow.objectives.base import Benchmarks, Objective, Outputs
-from prefect_tensorflow.objectives.metrics.base import Floats, Indices, Metrics, Results, skill_of
+from prefect_tensorflow.objectives.metrics.base import Floats, Indices, Metrics, Results, range_of, skill_of
 from prefect_tensorflow.objectives.metrics.multi_target import has_value
 from prefect_tensorflow.objectives.multi_target import under
 from prefect_tensorflow.plugins import CustomMetric
@@ -102,7 +102,7 @@ class Measurer:
                 new_names = {old: new for new, old in counterpart.old_names.items()}
                 labelled = rows.relabelled(theirs.name, own.name, new_names) if own and theirs else rows
                 comparisons.append(self._compare(labelled, prefix))
-        return self._scores(comparisons, np.arange(len(rows.groups)), None)
+        return _presentable(self._scores(comparisons, np.arange(len(rows.groups)), None))
 
     # Results
 
@@ -242,15 +242,25 @@ def _without_wild_targets(comparisons: list[Comparison]) -> dict[str, Scores]:
         if comparison.current and (wild := len(comparison.labelled_rows) - len(usual)):
             words = "without the wildest target" if wild == 1 else f"without the {wild:,} wildest targets"
             by_words[words].append(comparison.scores(usual, {}))
-    return {words: Scores.merged(parts, parts[0].rows) for words, parts in by_words.items()}
+    return {words: _presentable(Scores.merged(parts, parts[0].rows)) for words, parts in by_words.items()}
 
 
 def _presentable(scores: Scores, least_rows: int = 0) -> Scores:
-    """The scores without the intervals that would mislead: those from few rows, and those of a score without width."""
+    """The scores as people are shown them.
 
-    def shown(estimate: Estimate, side: str) -> Estimate:
-        misleads = estimate.rows < least_rows or (estimate.low == estimate.high and side != "change")
-        return estimate.replace(low=None, high=None) if misleads else estimate
+    An interval ends where its metric does. One from few rows is left out, and so is a score's if it has no width.
+    """
 
-    sides = {side: {name: shown(each, side) for name, each in getattr(scores, side).items()} for side in SIDES}
+    def shown(metric: str, estimate: Estimate, is_change: bool) -> Estimate:
+        if estimate.low is None or estimate.high is None:
+            return estimate
+        if estimate.rows < least_rows or (estimate.low == estimate.high and not is_change):
+            return estimate.replace(low=None, high=None)
+        least, most = range_of(metric)
+        return estimate if is_change else estimate.replace(low=max(estimate.low, least), high=min(estimate.high, most))
+
+    sides = {
+        side: {metric: shown(metric, estimate, side == "change") for metric, estimate in getattr(scores, side).items()}
+        for side in SIDES
+    }
     return scores.replace(**sides)

@@ -246,14 +246,16 @@ def test_an_override_is_warned_of_by_every_run_and_by_serve(site, messages):
     assert "Warning: evaluate.override is set" in command("serve", spec_file(site, **settings)).stderr
 
 
-def test_a_slice_of_few_rows_has_no_interval(site):
-    spec = spec_in(site, **SOUND | {"train__max_steps": 1}, evaluate__slices=["visits"])
+def test_a_slice_of_few_rows_has_no_interval_and_none_leaves_its_metrics_range(site):
+    spec = spec_in(site, **SOUND, evaluate__slices=["visits"])
     run = chain(new_run(spec), "evaluate")
     slices = run.outputs["evaluate"].slices["visits"].values()
     assert {(scores.rows >= 30, scores.candidate["accuracy"].low is not None) for scores in slices} == {
         (True, True),
         (False, False),
     }
+    recalls = [scores.candidate["recall"] for scores in slices if scores.candidate["recall"].low is not None]
+    assert max(recall.high for recall in recalls) == 1, "An interval ends where its metric does."
 
 
 def small_table(seed):

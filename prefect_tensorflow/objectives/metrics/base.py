@@ -18,6 +18,15 @@ Metrics = dict[str, float | None]
 Directions = dict[str, bool]
 """For each metric, whether lower is better."""
 
+_SHARES = ("auc", "accuracy", "average_precision", "precision", "recall", "f1", "f1_micro", "coverage", "exact_match")
+_ERRORS = ("log_loss", "loss", "rmse", "mae", "mape", "interval_width", "token_error_rate", "cer", "wer")
+_RANGES = {
+    **dict.fromkeys(_SHARES, (0, 1)),
+    **dict.fromkeys(_ERRORS, (0, np.inf)),
+    "r2": (-np.inf, 1),
+    "bleu": (0, 100),
+}
+
 
 class Results(ABC):
     """A model's predictions for some rows, beside the truth."""
@@ -53,6 +62,11 @@ class Results(ABC):
     @abstractmethod
     def take(self, rows: npt.NDArray[Any]) -> Self:
         """The results of the rows that these indices or this mask select."""
+
+
+def range_of(metric: str) -> tuple[float, float]:
+    """The least and the most that a metric can be. Its name may have a target's prefix."""
+    return _RANGES.get(metric.rpartition("/")[2], (-np.inf, np.inf))
 
 
 def format_metric(value: float | None) -> str:
