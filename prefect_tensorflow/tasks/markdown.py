@@ -20,6 +20,7 @@ from prefect_tensorflow.evaluation.report.document import (
 
 _MAX_ROWS = 200
 _MAX_COLUMNS = 4
+_MAX_WORD_LENGTH = 25
 # A word of letters, digits and harmless punctuation, with underscores only inside, that would not become a link.
 _PLAIN_WORD = re.compile(
     r"""(?!.*www\.)(?:[^\W_]|(?<=[^\W_])_(?=[^\W_])|(?<=\d):(?=\d)|[.,;?%()'"“”·…+-])*:?""", re.IGNORECASE
@@ -42,8 +43,7 @@ def table(header: Iterable[object], rows: Iterable[Iterable[object]]) -> str:
     """A table of the first `_MAX_ROWS` rows, and a line that counts the others."""
     head, rows = [*map(as_text, header)], list(rows)
     lines = [head, ["---"] * len(head), *(map(as_text, row) for row in rows[:_MAX_ROWS])]
-    more = f"\n\n{len(rows) - _MAX_ROWS:,} more rows are not shown." if len(rows) > _MAX_ROWS else ""
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines) + more
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines) + _count_of_cut(len(rows))
 
 
 def of_report(report: Report) -> str:
@@ -88,11 +88,27 @@ def _paragraphs(block: Block) -> Iterator[str]:
 
 
 def _narrow_tables(wide: Table) -> Iterator[str]:
-    """The table in parts that each repeat its first column, since Prefect's UI cuts off what is too wide."""
+    """The table in parts that each repeat its first column, since Prefect's UI cuts off what is too wide.
+
+    A table with a word that no column has room for, such as a path, becomes a list.
+    """
     lines = [wide.header, *([_in_words(cell) for cell in row] for row in wide.rows)]
+    if any(len(word) > _MAX_WORD_LENGTH for line in lines for cell in line for word in cell.split()):
+        items = [_list_item(wide.header, line) for line in lines[1 : _MAX_ROWS + 1]]
+        yield "\n".join(items) + _count_of_cut(len(wide.rows))
+        return
     for start in range(1, max(len(wide.header), 2), _MAX_COLUMNS - 1):
         header, *rows = ([line[0], *line[start : start + _MAX_COLUMNS - 1]] for line in lines)
         yield table(header, rows)
+
+
+def _list_item(header: list[str], row: list[str]) -> str:
+    values = [f"{title}: {cell}" for title, cell in zip(header, row, strict=True) if cell]
+    return f"- {' · '.join(map(as_text, values))}"
+
+
+def _count_of_cut(rows: int) -> str:
+    return f"\n\n{rows - _MAX_ROWS:,} more rows are not shown." if rows > _MAX_ROWS else ""
 
 
 def _in_words(cell: Cell) -> str:

@@ -140,15 +140,16 @@ def test_the_report_keeps_users_text_as_text(trained):
     sections = [
         "Passed",
         "Metrics",
-        "Learning curves",
         "Confusion matrix",
-        "ROC",
+        "ROC of",
         "Calibration",
-        "Feature importance",
         "Slices",
+        "Learning curves",
+        "Feature importance",
         "Distributions",
-        "Rejected rows",
+        "<h2>Files",
     ]
+    assert ("Rejected rows" in page) == bool(trained[2].rows.rejected)
     assert [page.index(section) for section in sections] == sorted(page.index(section) for section in sections)
 
 
