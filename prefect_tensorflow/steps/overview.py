@@ -71,16 +71,18 @@ def of_training(result: RunResult) -> Overview:
 
 def of_prediction(result: PredictionResult) -> Overview:
     headline = f"Version {result.version} scored {result.rows - result.rejected:,} of {result.rows:,} rows."
-    reason = f"Bad rows, with a reason in the column error: {result.rejected:,}." if result.rejected else ""
+    reason = 'The column "error" of the output says what is wrong with the others.' if result.rejected else ""
     facts = {
-        "Unknown": [
-            f"{rows:,} rows have a value in {quoted(column)} that the model never saw"
-            for column, rows in result.unknown.items()
-        ],
         "Input": _first_of(result.inputs) or ["a table in memory"],
         "Output": [result.output],
+        "Notes": _first_of(result.notes),
     }
-    next_step = "Mend the bad rows, and score them again." if result.rejected else "The output is ready for use."
+    if result.rejected:
+        next_step = "Mend the bad rows, and score them again."
+    elif result.notes:
+        next_step = "Read the notes before you use the output."
+    else:
+        next_step = "The output is ready for use."
     return Overview(headline, reason, facts=facts, next_step=next_step)
 
 

@@ -4,7 +4,6 @@ import contextlib
 import logging
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from dataclasses import replace
 from typing import Any
 
 from prefect.context import FlowRunContext
@@ -81,7 +80,7 @@ def tell_prefect(name: str, run: Run | None, result: RunResult) -> None:
 def conclude_prediction(name: str, result: PredictionResult) -> Any:
     """Tells Prefect what was scored, and returns the flow's final state."""
     summary = overview.of_prediction(result)
-    run_page.show(name, "Prediction", replace(summary, facts=summary.facts | {"Notes": result.notes}))
+    run_page.show(name, "Prediction", summary)
     announce(result)
     return Completed(message=run_page.state_message(summary), data=result)
 

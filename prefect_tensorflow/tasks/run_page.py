@@ -24,14 +24,22 @@ def show(name: str, title: str, overview: Overview, report: Location | None = No
 
 
 def state_message(overview: Overview) -> str:
-    """The overview in one paragraph, for the details of a run and for the last line of its log."""
-    story = " ".join([overview.headline, *overview.warnings, overview.reason]).strip()
-    parts = [story if len(story) <= _MAX_MESSAGE_LENGTH else f"{story[:_MAX_MESSAGE_LENGTH]}…"]
-    parts += [f"Next: {overview.next_step}"] if overview.next_step else []
+    """The overview in a few lines of plain text, for the details of a run and for the end of its log."""
+    reasons = overview.reason.splitlines()
+    story = " ".join([overview.headline, *overview.warnings, *(line for line in reasons if not _is_to_paste(line))])
+    lines = [story if len(story) <= _MAX_MESSAGE_LENGTH else f"{story[:_MAX_MESSAGE_LENGTH]}…"]
+    lines += filter(_is_to_paste, reasons)
+    if overview.next_step:
+        lines.append(f"Next: {overview.next_step}")
     for label in ("Input", "Output", "Model"):
-        if lines := overview.facts.get(label):
-            parts.append(f"{label}: {lines[0]}" + (" and others" if lines[1:] else ""))
-    return " ".join(parts)
+        if paths := overview.facts.get(label):
+            lines.append(f"{label}: {paths[0]}" + (" and others" if paths[1:] else ""))
+    return "\n".join(lines)
+
+
+def _is_to_paste(line: str) -> bool:
+    """Whether a line of a reason is options for the command line, which must stay whole and by themselves."""
+    return line.startswith("--set ")
 
 
 def _send(name: str, title: str, overview: Overview, report: Location | None) -> None:
@@ -59,19 +67,23 @@ def _post_report(name: str, title: str, page: Location) -> tuple[list[str], list
 def _opening(overview: Overview) -> Iterator[str]:
     yield f"## {as_text(overview.headline)}"
     yield from (f"> **Warning:** {as_text(warning)}" for warning in overview.warnings)
-    yield from map(as_text, overview.reason.splitlines())
-    if overview.next_step:
-        yield f"**Next:** {overview.next_step}"  # Ours, with code spans that are meant.
+    yield from (_code_block([line]) if _is_to_paste(line) else as_text(line) for line in overview.reason.splitlines())
     if "--set" in overview.reason:
         yield "In a custom run's form, what follows `--set` goes under **overrides**, without the quotes around it."
+    if overview.next_step:
+        yield f"**Next:** {overview.next_step}"  # Ours, with code spans that are meant.
 
 
 def _facts(overview: Overview) -> Iterator[str]:
     for label, lines in overview.facts.items():
         if label in _PATHS and lines:
-            # As a block of code, which scrolls. Within a line, a long path would run over the edge of the page.
-            yield "\n".join([f"**{label}:**\n", *(f"    {printable(line)}" for line in lines)])
+            yield f"**{label}:**\n\n{_code_block(lines)}"  # A long path would run over the page's edge.
         elif len(lines) == 1:
             yield f"**{label}:** {as_text(lines[0])}"
         elif lines:
             yield "\n".join([f"**{label}:**\n", *(f"- {as_text(line)}" for line in lines)])
+
+
+def _code_block(lines: list[str]) -> str:
+    """The lines as they are, in a box that scrolls."""
+    return "\n".join(f"    {printable(line)}" for line in lines)

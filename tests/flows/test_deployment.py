@@ -99,7 +99,7 @@ def test_the_crash_automation_leaves_a_finished_scheduled_run_alone(prefect_serv
     server, path = prefect_server, spec_file(folder, name="punctual")
 
     def copy_of_the_automation(**changes):
-        """The real one waits twice as long."""
+        """A copy that does nothing when it fires, and waits only half as long."""
         trigger = crash_detection.AUTOMATION["trigger"] | {"within": 45, **changes}
         return server.api("automations/", name="copy", trigger=trigger, actions=[{"type": "do-nothing"}])["id"]
 
@@ -107,7 +107,7 @@ def test_the_crash_automation_leaves_a_finished_scheduled_run_alone(prefect_serv
         found = server.api("events/filter", filter={"resource": {"id": [f"prefect.automation.{automation}"]}})
         return any(run["id"] in json.dumps(event["payload"]) for event in found["events"])
 
-    # The later one lacks the event for a run's end. Its false alarm shows that the other has had time for one.
+    # The slower copy lacks the event for a run's end. Its false alarm shows that Prefect still needs that event.
     sound, faulty = copy_of_the_automation(), copy_of_the_automation(expect=["prefect.flow-run.*"], within=50)
     with running([*COMMAND, "serve", path], folder / "log", server.env | {"PREFECT_RUNNER_POLL_FREQUENCY": "1"}):
         address = f"deployments/{(deployment := server.deployment('train-model', 'punctual'))['id']}"

@@ -113,7 +113,7 @@ def test_each_runs_page_leads_to_the_metrics_the_model_and_the_report(prefect_se
 def test_the_pages_of_predictions_and_evaluations_say_what_was_done_and_where_it_is(prefect_server, folder):
     server, path = prefect_server, spec_file(folder, name="scoring", model="linear")
     run_steps(Spec.load(path))
-    write_csv(folder / "new.csv", customers(500, seed=1, age=["old" if row % 5 == 0 else 40 for row in range(500)]))
+    write_csv(folder / "new.csv", customers(500, seed=1, age=["old" if row < 4 else 40 for row in range(500)]))
     write_csv(folder / "late.csv", customers(seed=2))
     env = server.env | {"PREFECT_RUNNER_POLL_FREQUENCY": "1"}
 
@@ -131,10 +131,12 @@ def test_the_pages_of_predictions_and_evaluations_say_what_was_done_and_where_it
         refused = run_of("predict", input="new.csv", output="out.csv", keep=["nothing"])
         summary = ui.open_summary(scored, "Prediction")
         keep_picture(page, "predict")
-        for words in ("Version 1 scored 400 of 500 rows", "error: 100", str(folder / "out.csv")):
+        for words in ("Version 1 scored 496 of 500 rows", str(folder / "new.csv"), str(folder / "out.csv")):
             assert words in summary
             assert words in scored["state"]["message"]
-        assert "Version 1 on 400 labelled rows: passed" in ui.open_summary(judged, "Evaluation")
+        summary = ui.open_summary(judged, "Evaluation")
+        assert "Version 1 on 400 labelled rows: passed" in summary
+        assert str(folder / "late.csv") in summary
         keep_picture(page, "evaluation")
         assert "Drift" in ui.open_report()
         ui.open_form(server.deployment("predict", "scoring"))

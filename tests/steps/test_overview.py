@@ -12,9 +12,10 @@ from prefect_tensorflow import Spec
 from prefect_tensorflow.cli import console, main
 from prefect_tensorflow.execution import progress
 from prefect_tensorflow.execution.reasons import Basis, settings_with_effect, what_changed
-from prefect_tensorflow.results import EvaluationResult, RowCounts
+from prefect_tensorflow.results import EvaluationResult, RowCounts, RunResult
 from prefect_tensorflow.steps.overview import of_evaluation, of_prediction, of_training
 from prefect_tensorflow.steps.predict import PredictionResult
+from prefect_tensorflow.tasks import run_page
 from prefect_tensorflow.tasks.run_page import state_message
 
 slow = pytest.mark.slow
@@ -60,6 +61,15 @@ def test_a_prediction_and_an_evaluation_name_their_input():
         assert "Next: " in state_message(summary)
 
 
+def test_the_options_that_a_stop_offers_stay_whole_and_on_a_line_of_their_own(monkeypatch):
+    options, pages = """--set 'checks.may_drift=["a_b", "c|d"]' --set checks.suspect_labels=warn""", []
+    summary = of_training(RunResult(status="rejected", reason=f"{'Much has drifted. ' * 200}\n{options}"))
+    monkeypatch.setattr(run_page, "create_markdown_artifact", lambda markdown, *_, **__: pages.append(markdown))
+    run_page._send("model", "Verdict", summary, None)
+    assert options in state_message(summary).splitlines()
+    assert f"\n\n    {options}\n\n" in pages[0]
+
+
 def test_the_estimate_follows_the_speed_since_the_first_report(monkeypatch):
     now = [0.0]
     monkeypatch.setattr(progress.time, "monotonic", lambda: now[0])
@@ -100,17 +110,17 @@ def test_overrides_change_a_spec_as_set_does(folder):
 
 
 @slow
-def test_a_useless_first_model_is_warned_of_and_its_majority_label_is_named(folder):
+def test_a_first_model_that_cannot_be_judged_says_so_first_and_its_majority_label_is_named(folder):
     labels = np.random.default_rng(0).choice(["late", "on_time"], 400, p=[0.2, 0.8]).tolist()
     write_csv(folder / "data.csv", customers(churned=labels))
     train = {"max_steps": 30, "weights": "latest", "optimizer": {"learning_rate": 3}}
     result = run_steps(spec_in(folder, model="linear", train=train, evaluate__gates=[{"metric": "recall", "min": 0}]))
     text, report = console.overview(of_training(result)), Path(result.report).read_text()
-    assert result.reason.startswith('recall for "on_time" is')
-    assert "Warning   On the test rows, the model is no better than a guess" in text
+    assert result.reason.startswith("The 44 test rows are too few to tell whether the model beats a guess")
+    assert 'recall for "on_time" is' in result.reason
     assert 'for the label "on_time": average_precision' in text
     assert 'class="verdict wary"' in report
-    assert "Passed, but no better than a guess" in report
+    assert "but not fully judged" in report
     assert all("set evaluate.positive_label" in page for page in (text, report))
 
 
@@ -132,6 +142,6 @@ def test_a_retraining_names_its_changes_and_its_report_fits_a_phone(folder, caps
         keep_picture(page, "report")
         assert "train.seed is 5" in page.inner_text("body")
         assert page.evaluate("document.documentElement.scrollWidth") == 390
-        for heading in page.get_by_role("columnheader", name="Change").all():
-            assert (box := heading.bounding_box())["x"] + box["width"] <= 390
-        assert page.get_by_role("columnheader", name="Change").count() == 2
+        changes = [cell.bounding_box() for cell in page.locator("td[data-title^='Change']:not(:empty)").all()]
+        assert changes
+        assert all(box["x"] + box["width"] <= 390 for box in changes)
