@@ -7,11 +7,13 @@ import pytest
 from support import customers, new_run, write_csv
 
 from prefect_tensorflow import InvalidDataError, InvalidSpecError, Spec
+from prefect_tensorflow.execution.runs import Run
 from prefect_tensorflow.serving import prediction, versions
 from prefect_tensorflow.serving.outputs import check_replaceable
 from prefect_tensorflow.serving.tables import writer_for
 from prefect_tensorflow.steps.predict import predict
 from prefect_tensorflow.storage.locations import Location
+from prefect_tensorflow.storage.workspace import Workspace
 
 SCHEMA = pa.schema([("prediction", pa.string()), ("error", pa.string())])
 SUFFIXES = ["csv", "jsonl", "parquet", "csv.gz", "jsonl.gz", "parquet.gz"]
@@ -124,3 +126,15 @@ def test_too_many_bad_rows_fail_with_their_column_and_leave_the_old_output(store
     assert output.read_bytes() == before
     lenient = Spec.load(tmp_path / "spec.yaml", ["data.max_bad_fraction=1"])
     assert predict(new_run(lenient), new_rows(tmp_path, bad=20), str(output)).rejected == 20
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("suffix", ["csv", "jsonl.gz", "parquet"])
+def test_in_a_bucket_too_only_an_earlier_output_is_replaced(stored, tmp_path, s3, suffix):
+    run = Run(stored, Workspace.of(stored, {"s3": s3.options}), in_process=True)
+    output = f"s3://bucket/outputs/scored.{suffix}"
+    assert [predict(run, new_rows(tmp_path, rows), output).rows for rows in (20, 30)] == [20, 30]
+    s3.fs.pipe_file(output, b"a,b\n1,2\n")
+    with pytest.raises(InvalidSpecError, match="is not an earlier output"):
+        predict(run, new_rows(tmp_path), output)
+    assert s3.fs.cat_file(output) == b"a,b\n1,2\n"
