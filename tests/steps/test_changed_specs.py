@@ -181,7 +181,10 @@ def test_with_a_split_by_group_the_intervals_draw_groups(tmp_path):
     }
     write_csv(tmp_path / "data.csv", table)
     split = {"by": "group", "column": "plane", "test": 0.3}
-    run = chain(new_run(spec_in(tmp_path, **LATE, ignore=["z", "plane"], data__split=split)), "evaluate")
+    run = chain(
+        new_run(spec_in(tmp_path, **LATE, ignore=["z", "plane"], data__split=split, checks__leakage="ignore")),
+        "evaluate",
+    )
     accuracy = run.outputs["evaluate"].scores.candidate["accuracy"]
     expected = 3.92 * (accuracy.value * (1 - accuracy.value) / (accuracy.rows / 20)) ** 0.5
     assert accuracy.high - accuracy.low == pytest.approx(expected, rel=0.3)

@@ -33,6 +33,8 @@ from prefect_tensorflow.steps.train import train
 pytestmark = pytest.mark.slow
 ROWS = 2000
 SOUND = {"model": "linear", "train__max_steps": 150, "ignore": ["id", "spend", "day"]}
+OF_SPEND = SOUND | {"target": "spend", "ignore": ["id", "day", "churned"], "checks__leakage": "ignore"}
+"""The spend follows from the age almost exactly."""
 BLIND = [
     {"column": "age", "type": "number", "encoding": "bins", "boundaries": [0]},
     {"column": "plan", "type": "category", "min_count": 9999},
@@ -107,7 +109,7 @@ def test_a_damaged_current_model_is_still_a_baseline_by_its_copy_or_its_record(s
 
 
 def test_with_another_target_the_verdict_says_first_that_nothing_compares_and_a_guess_is_still_rejected(site):
-    other = SOUND | {"target": "spend", "ignore": ["id", "day", "churned"]}
+    other = OF_SPEND
     assert "no better than a guess" in run_steps(spec_in(site, **other, features=BLIND)).reason
     result = run_steps(spec_in(site, **other))
     assert result.version == 2
@@ -166,7 +168,7 @@ def test_a_wild_target_does_not_hide_a_useless_regressor(tmp_path):
     held_out = table(200, seed=1)
     held_out["spend"][0] = 99999999
     write_csv(tmp_path / "test.csv", held_out)
-    settings = SOUND | {"target": "spend", "ignore": ["id", "day", "churned"], "data__test": "test.csv"}
+    settings = OF_SPEND | {"data__test": "test.csv"}
     assert run_steps(spec_in(tmp_path, **settings)).version == 1
     result = run_steps(spec_in(tmp_path, **settings, features=BLIND))
     assert (result.status, "rmse without the wildest target" in result.reason) == ("rejected", True)
@@ -226,7 +228,7 @@ def test_a_warm_start_after_a_change_of_split_starts_afresh(site, messages):
 
 def test_a_replaced_model_comes_back_by_itself_only_if_it_is_no_worse(tmp_path):
     write_csv(tmp_path / "data.csv", table())
-    regression = SOUND | {"target": "spend", "ignore": ["id", "day", "churned"]}
+    regression = OF_SPEND
     short, longer = (regression | {"train__max_steps": steps} for steps in (60, 400))
     assert [run_steps(spec_in(tmp_path, **settings)).version for settings in (short, longer)] == [1, 2]
     for gates in ([], [{"metric": "rmse", "max_regression": 1000}]):

@@ -126,6 +126,7 @@ def test_the_versions_filter_target_and_weights_hold_and_a_hook_logs_to_mlflow(t
     with listening(created) as (url, posted):
         hook = {"type": "custom", "class": f"{RECIPES}/mlflow_hook.py:LogToMlflow"}
         settings = {"evaluate__hooks": [hook | {"params": {"url": url, "experiment": "sales"}}], "model": "linear"}
+        settings["features"] = [{"column": "age", "type": "number"}]  # Alone, it all but gives the target.
         trained = run_steps(
             spec := spec_in(tmp_path, target="yearly", data=data, train__weight_column="trust", **settings)
         )
