@@ -44,7 +44,7 @@ FAMILIES = {
 
 
 def marked_table():
-    """Columns of every type. The first twelve rows have the marked numbers and rare values, three rows for each."""
+    """Columns of every type. Three rows have each marked number and each rare value."""
     random, rows = np.random.default_rng(0), range(ROWS)
 
     def with_rare(usual, rare):
@@ -54,6 +54,7 @@ def marked_table():
         return [largest] * 3 + list(values[3:])
 
     age = random.normal(40, 10, ROWS).round(2)
+    salaries = (age * 100 + random.normal(0, 500, ROWS)).round(2)
     return {
         "ticket": [f"t-{MARK}-{row}" for row in rows],
         "email": [f"{MARK}{row}@{'ab'[row % 2]}.example.org" for row in rows],
@@ -68,7 +69,8 @@ def marked_table():
         "floor": with_largest(random.integers(1, 6, ROWS), int(NUMBERS["a code"])),
         "place": with_largest([f"[{x:.3f}, {y:.3f}]" for x, y in random.random((ROWS, 2))], "[7654.125, 0]"),
         "joined": with_largest([f"2020-{row % 12 + 1:02}-{row % 28 + 1:02}T09:00:00" for row in rows], MOMENT),
-        "salary": with_largest((age * 100 + random.normal(0, 500, ROWS)).round(2), NUMBERS["a target"]),
+        # In the last rows, since the other marked numbers would otherwise predict it, which counts as a leak.
+        "salary": with_largest(salaries[::-1], NUMBERS["a target"])[::-1],
     }
 
 
