@@ -110,5 +110,5 @@ def test_what_trees_cannot_learn_is_refused(folder):
 def test_classes_that_are_separated_end_the_boosting(tmp_path):
     table = customers(2000)
     write_csv(tmp_path / "data.csv", table | {"churned": [plan == "pro" for plan in table["plan"]]})
-    training = output_of("train", spec_in(tmp_path, model="trees", train={})).training
+    training = output_of("train", spec_in(tmp_path, model="trees", train={}, checks__leakage="ignore")).training
     assert (training.stopped_early, training.steps < 300, training.validation_loss < 0.007) == (True, True, True)
