@@ -90,7 +90,8 @@ def test_class_and_row_weights_steer_the_trees(tmp_path, messages):
     labels, trust = ["yes", "no", "no"] * 400, [1, 1, 0] * 400
     write_csv(tmp_path / "data.csv", {"x": np.arange(1200) // 3 % 100, "churned": labels, "trust": trust})
     train = {"class_weights": {"yes": 3}, "weight_column": "trust", "max_steps": 25, "warm_start": True}
-    result = run_steps(spec_in(tmp_path, model="trees", train=train))
+    # The feature says nothing, so that only the weights decide, and the model is no better than a guess.
+    result = run_steps(spec_in(tmp_path, model="trees", train=train, evaluate__default_gate=False))
     outputs = serving(result.model)(x=[5])
     assert (outputs["prediction"], outputs["probabilities"][0][1]) == (["yes"], pytest.approx(0.5, abs=0.12))
     assert any("do without" in message and "train.warm_start" in message for message in messages)
