@@ -103,6 +103,7 @@ def several(tmp_path_factory):
     write_csv(folder / "data.csv", table | {"since": [f"{n % 28 + 1}/3/2024" for n in range(600)]})
     data = {"train": "data.csv", "fields": [{"column": "topics", "type": "set"}], "derive": derive(busy="visits > 5")}
     settings = {"model": "linear", "key": "id", "predictions": {"interval": 0.8}, "train__max_steps": 300}
+    settings["checks__leakage"] = "ignore"  # `spend` is computed from `age`.
     spec = spec_in(folder, target=["churned", "spend", "topics"], data=data, **settings)
     assert run_steps(spec).version == 1
     return spec, load_model(spec)
