@@ -31,6 +31,7 @@ lint: $(READY)
 
 bench: $(READY)  ## DATA is the folder of public data sets: see docs/benchmarks.md.
 	for name in speed preprocessing memory quality problems_flights table_suite decisions pretrained serving sequences widths; do $(BIN)/python benchmarks/$$name.py $(DATA) || exit; done
+	$(BIN)/python benchmarks/endpoint_load.py
 
 docs: $(READY)  ## Write the spec's reference from its models.
 	$(BIN)/python docs/write_reference.py > docs/spec.md
