@@ -154,7 +154,6 @@ def test_a_rollback_holds_until_something_changes_and_history_traces_it(site, ca
     second = attempt(site)
     assert say(capsys, "rollback", site) == (0, {"version": 3, "restores": 1, "model": second.model[:-1] + "3"})
     assert_same_weights(second.model[:-1] + "3", second.model[:-1] + "1")
-    (site / "runs" / "model" / "models" / "3" / "assets.extra" / "card.json").write_text("damaged")
     result = attempt(site, export__keep=2)
     assert (result.status, result.version, "rolled back" in result.reason) == ("unchanged", 3, True), result.reason
     versions = say(capsys, "history", site)[1]["versions"]
@@ -163,6 +162,10 @@ def test_a_rollback_holds_until_something_changes_and_history_traces_it(site, ca
     assert result.metrics == versions[0]["metrics"]
     assert sorted(path.name for path in (site / "runs" / "model" / "models").iterdir()) == ["2", "3"]
     assert say(capsys, "rollback", site, "1")[0] == 2
+    (site / "runs" / "model" / "models" / "3" / "assets.extra" / "card.json").write_text("damaged")
+    damaged = attempt(site)
+    assert damaged.status == "rejected"
+    assert damaged.reason.endswith("Roll back to a sound version.")
 
 
 def test_going_back_to_earlier_settings_compares_their_model_anew(site):

@@ -46,7 +46,8 @@ def test_every_model_learns_every_task(tmp_path, model, task, optimizer):
     age = np.array(table["age"])
     targets = {"binary": table["churned"], "classes": np.digitize(age, [35, 45]), "regression": 1e6 + 1000 * age + 0.5}
     write_csv(tmp_path / "data.csv", table | {"churned": targets[task]})
-    result = run_steps(spec_in(tmp_path, model=model, train__max_steps=400, train__optimizer=optimizer))
+    settings = {"train__max_steps": 400, "train__optimizer": optimizer, "checks__leakage": "ignore"}
+    result = run_steps(spec_in(tmp_path, model=model, **settings))
     assert result.metrics["r2" if task == "regression" else "accuracy"] > 0.8
 
 

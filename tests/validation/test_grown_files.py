@@ -3,12 +3,14 @@
 import contextlib
 import shutil
 import sqlite3
+import tarfile
 
 import numpy as np
 import pytest
 from PIL import Image
-from support import customers, output_of, run_steps, spec_in, write_csv
+from support import REPOSITORY, customers, output_of, run_steps, spec_in, write_csv
 
+from prefect_tensorflow import Spec
 from prefect_tensorflow.preprocessing.shards import Shards
 from prefect_tensorflow.storage.workspace import Workspace
 from prefect_tensorflow.validation import new_rows, row_matching
@@ -94,6 +96,15 @@ def test_without_the_old_records_the_file_is_checked_whole_and_the_run_says_so(s
     shutil.rmtree(site / "runs/model/steps/pieces")
     write_csv(site / "data.csv", numbered(joined(customers(OLD), customers(NEW, 1))))
     assert any("is checked as a whole, since the records of version 1" in note for note in attempt(site).notes)
+
+
+def test_the_records_of_the_first_release_show_which_rows_are_new(tmp_path):
+    with tarfile.open(REPOSITORY / "tests/fixtures/format-1-families.tar.gz") as archive:
+        archive.extractall(tmp_path, [member for member in archive if member.name.startswith("dnn/")], filter="data")
+    lines = (tmp_path / "dnn/data.csv").read_bytes().splitlines(keepends=True)
+    (grown := tmp_path / "grown.csv").write_bytes(b"".join([*lines, *lines[1:41]]))
+    spec = Spec.load(tmp_path / "dnn/spec.yaml").with_overrides([f"data.train={grown}"])
+    assert {drift.rows.rows for drift in output_of("validate", spec).drifts} == {40}
 
 
 def test_a_key_tells_added_rows_from_changed_ones(tmp_path):

@@ -63,7 +63,7 @@ class ClassDecision(Postprocessor):
             decisions = tf.argmax(probabilities * self._class_weights, axis=1, output_type=tf.int32)
         if not self._thresholds:
             return decisions
-        indices, thresholds = list(self._thresholds), np.float32(list(self._thresholds.values()))
+        indices, thresholds = list(self._thresholds), np.array(list(self._thresholds.values()), np.float32)
         scores = tf.gather(probabilities, indices, axis=1)
         leading = tf.argmax(scores / np.maximum(thresholds, np.finfo(np.float32).tiny), axis=1)
         return tf.where(tf.reduce_any(scores >= thresholds, axis=1), tf.gather(indices, leading), decisions)
