@@ -24,6 +24,7 @@ _LEAST_ROWS, _LEAST_TRIVIAL_MISTAKES = 100, 10
 """With less, an honest feature can be right every time by luck."""
 _MOST_ROWS, _SAMPLED_BYTES = 20_000, 8 << 20
 _MOST_TOKENS, _MOST_ELEMENTS = 300, 64
+_WILD_SHARE = 0.05
 _MISSING = -1e300
 _WORD, _NUMBER = re.compile(r"\w+"), re.compile(rb"-?\d+(\.\d+)?")
 
@@ -85,9 +86,11 @@ class _Target:
 def _forms_of(rows: list[Row], target: Column) -> list[_Target]:
     if target.type == "number":
         values = _numbers(rows, target)
-        # Under a long tail, a few wild values are most of the error, and would hide even a copy. Ranks do not.
+        # Under a long tail a few wild rows are nearly all of the error. They would hide a copy of the target, and
+        # accuse any column that is wild in the same rows. So the extremes are clipped, and ranks are tried as well.
+        clipped = _clipped(values)
         ranks = np.searchsorted(np.sort(values), values).astype(float)
-        return [_Target(values / (np.abs(values).max() or 1)), _Target(ranks)]
+        return [_Target(clipped / (np.abs(clipped).max() or 1)), _Target(ranks)]
     sets = _token_sets(rows, target)
     return [_Target(_codes(sets), _indicators(list(dict.fromkeys(sets)), _commonest(sets)))]
 
@@ -151,12 +154,19 @@ def _numbers(rows: list[Row], column: Column) -> np.ndarray:
     return np.array([_MISSING if value is None else value for value in values], float)
 
 
+def _clipped(values: np.ndarray) -> np.ndarray:
+    """The values, with the extremes at each end moved in to the others."""
+    return np.clip(values, *np.quantile(values, [_WILD_SHARE, 1 - _WILD_SHARE], method="nearest"))
+
+
 def _centred(values: np.ndarray) -> np.ndarray:
-    """The values in deviations from their mean, which also stands in for a missing one."""
+    """The clipped values in deviations from their mean, which also stands in for a missing one."""
     is_present = values != _MISSING
-    if not is_present.any():
-        return np.zeros(len(values))
-    return np.where(is_present, values - values[is_present].mean(), 0) / (values[is_present].std() or 1)
+    centred = np.zeros(len(values))
+    if is_present.any():
+        present = _clipped(values[is_present])
+        centred[is_present] = (present - present.mean()) / (present.std() or 1)
+    return centred
 
 
 def _token_sets(rows: list[Row], column: Column) -> list[frozenset[bytes]]:

@@ -103,7 +103,7 @@ def test_the_records_of_the_first_release_show_which_rows_are_new(tmp_path):
         archive.extractall(tmp_path, [member for member in archive if member.name.startswith("dnn/")], filter="data")
     lines = (tmp_path / "dnn/data.csv").read_bytes().splitlines(keepends=True)
     (grown := tmp_path / "grown.csv").write_bytes(b"".join([*lines, *lines[1:41]]))
-    spec = Spec.load(tmp_path / "dnn/spec.yaml").with_overrides([f"data.train={grown}"])
+    spec = Spec.load(tmp_path / "dnn/spec.yaml").with_overrides([f"data.train={grown}"]).resolved()
     assert {drift.rows.rows for drift in output_of("validate", spec).drifts} == {40}
 
 

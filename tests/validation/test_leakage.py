@@ -62,10 +62,12 @@ LEAKS = {
     "the labels in a text": (("text", [f"{a} {b}" for a, b in zip(WORDS, TAGS, strict=True)]), ("set", TAGS)),
     "a flag of a rare class": (("number", np.arange(ROWS) % 80 == 0), ("category", np.arange(ROWS) % 80 == 0)),
 }
-WALK = np.cumsum(NOISE)
+WALK, WILD = np.cumsum(NOISE), np.arange(ROWS) % 100 == 0
 HONEST = {
     "a strong number": (("number", FLAGS * 4 + NOISE), CLASSES),
     "a close estimate": (("number", AMOUNTS + 1.5 * NOISE), ("number", AMOUNTS)),
+    "wild in the same rows": (("number", np.where(WILD, 1e9, NOISE)), ("number", np.where(WILD, 1e9, AMOUNTS))),
+    "a factor of a long tail": (("number", LONG_TAIL), ("number", LONG_TAIL * np.exp(NOISE))),
     "any text": (("text", WORDS), CLASSES),
     "a slow series": (("timestamp", DAYS), ("number", WALK)),
     "one class of three": (("number", THREE == 0), ("category", THREE)),
