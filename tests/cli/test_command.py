@@ -206,7 +206,7 @@ def test_bad_data_is_not_retried_and_its_message_is_short_in_the_ui(tmp_path, pr
     assert len(run["state"]["message"]) < 1000
     artifacts = {artifact["key"]: artifact["data"] for artifact in prefect_server.of_run("artifacts", run["id"])}
     assert "line 2" in artifacts["huge-rejected-rows"]
-    assert re.search(r'` "\[x\]\(y\) x[^`]* `', artifacts["huge-rejected-rows"])
+    assert "[x](y)" not in artifacts["huge-rejected-rows"]
 
 
 @pytest.mark.slow
