@@ -12,7 +12,7 @@ from prefect_tensorflow.models.postprocessing.thresholds import (
 )
 from prefect_tensorflow.spec.predictions import Threshold
 
-_NEGLECTED_RECALL = 0.1
+_NEGLECTED_RECALL = 0.05
 """A class is neglected unless the model clearly finds more than this share of its rows."""
 _MOST_LOST_ACCURACY = 0.01
 """What all thresholds together may cost among more than two classes, where accuracy is the main metric."""
