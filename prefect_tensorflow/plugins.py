@@ -50,7 +50,7 @@ class CustomMetric(ABC):
         """The metric over some test rows, or None if they leave it undefined.
 
         Args:
-            truth: The rows' targets: numbers, or labels as strings.
+            truth: The rows' targets: numbers, or labels as strings. With several targets, it is the first.
             outputs: The model's `prediction`, and in a classification its `probabilities` and `classes`.
             weights: How much each row counts. Intervals are found by varying these.
         """

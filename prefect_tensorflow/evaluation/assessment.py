@@ -14,7 +14,6 @@ from prefect_tensorflow.evaluation.report.samples import samples_of
 from prefect_tensorflow.evaluation.results import Assessment, Evidence
 from prefect_tensorflow.evaluation.unseen_rows import unseen_test_rows
 from prefect_tensorflow.execution import plugins
-from prefect_tensorflow.features.schema import Schema
 from prefect_tensorflow.objectives.base import Benchmarks
 from prefect_tensorflow.plugins import EvaluationHook
 from prefect_tensorflow.preprocessing.dataset import Dataset
@@ -54,16 +53,16 @@ def assess(
         measurer = Measurer(scorer, baseline, spec, benchmarks, dataset.load_statistics(workspace)["train"])
         measured = measurer.measure(_test_rows(scorer, baseline, spec, shards))
         evidence = measured.evidence
-        if baseline and not evidence.objections:
-            evidence = _with_rows_of_baseline(evidence, measurer, scorer, baseline, spec, dataset.schema)
+        if baseline and measured.results:
+            evidence = _with_rows_of_baseline(evidence, measurer, scorer, baseline, spec, dataset)
         samples = samples_of(scorer, shards)
         importance = importance_of(scorer, shards) if measured.results else {}
         hooks = [plugins.load(hook, EvaluationHook, "evaluate.hooks") for hook in spec.evaluate.hooks]
         of_hooks = [str(reason) for hook in hooks if (reason := hook.after_evaluation(evidence.metrics, scorer.model))]
 
-    objections = evidence.objections or (
-        [] if probe.is_finite else ["The model's output is NaN or infinite for some rows"]
-    )
+    objections = evidence.objections
+    if not probe.is_finite and not any("NaN" in objection for objection in objections):
+        objections = ["The model's output is NaN or infinite for some rows", *objections]
     assessment = Assessment(
         **dict(evidence.replace(objections=[*objections, *of_hooks])),
         entries=[entry.path, candidate.entry, dataset.entry, *([validation.entry] if validation else [])],
@@ -88,7 +87,7 @@ def _test_rows(scorer: Scorer, baseline: Baseline | None, spec: Spec, shards: Sh
 
 
 def _with_rows_of_baseline(
-    evidence: Evidence, measurer: Measurer, scorer: Scorer, baseline: Baseline, spec: Spec, schema: Schema
+    evidence: Evidence, measurer: Measurer, scorer: Scorer, baseline: Baseline, spec: Spec, dataset: Dataset
 ) -> Evidence:
     """The evidence with a comparison on the current model's own test rows, if the new ones may hide a loss.
 
@@ -99,10 +98,10 @@ def _with_rows_of_baseline(
     is_paired = all(
         name in scores.compared and scores.compared[name].rows == scores.rows_of(name) for name in scores.change
     )
-    if not same or not baseline.was_tested:
+    if not same or not baseline.was_tested():
         return evidence
-    has_other_filter = _has_other_filter(schema, baseline)
-    if is_paired and not has_other_filter and not chooses_other_rows(baseline.version, spec):
+    has_other_filter = _has_other_filter(dataset, baseline)
+    if is_paired and not has_other_filter and not chooses_other_rows(baseline.version, spec, dataset):
         return evidence
     records = baseline.records
     words = f"on the test rows of {baseline.name}"
@@ -114,9 +113,9 @@ def _with_rows_of_baseline(
     if obstacle:
         problem = f"The model cannot be judged {words}, as {obstacle}"
         if has_other_filter and spec.evaluate.default_gate:
-            return evidence.replace(
-                objections=[f"data.where has changed, and may hide rows that are served. {problem}"]
-            )
+            objection = f"data.where has changed, and may hide rows that are served. {problem}"
+            advice = ". Change the filter and the columns in separate runs" if records and baseline.scorer else ""
+            return evidence.replace(objections=[*evidence.objections, objection + advice])
         return evidence.replace(gaps=[*evidence.gaps, problem]) if is_paired else evidence
     assert records
     assert baseline.scorer
@@ -125,18 +124,20 @@ def _with_rows_of_baseline(
     if rows is None:
         return evidence
     if count := rows.rows_not_finite:
-        return evidence.replace(objections=[f"The model's output is NaN or infinite for {count:,} rows {words}"])
+        return evidence.replace(
+            objections=[*evidence.objections, f"The model's output is NaN or infinite for {count:,} rows {words}"]
+        )
     rows.unseen = np.ones(len(rows.groups), bool)
     return evidence.replace(other_rows=evidence.other_rows | {words: measurer.on_rows_of_baseline(rows)})
 
 
-def _has_other_filter(schema: Schema, baseline: Baseline) -> bool:
-    """Whether `data.where` may leave out rows that the current model was made for."""
-    if schema.where is None:
+def _has_other_filter(dataset: Dataset, baseline: Baseline) -> bool:
+    """Whether `data.where` leaves out rows, and may have kept them for the current model."""
+    if (where := dataset.schema.where) is None or not dataset.rows.filtered:
         return False
-    if dataset := baseline.version.dataset(baseline.workspace):
-        return not schema.where.means_the_same_as(dataset.schema.where)
-    return schema.where.text != baseline.version.spec.get("data", {}).get("where")
+    if earlier := baseline.version.dataset(baseline.workspace):
+        return not where.means_the_same_as(earlier.schema.where)
+    return where.text != baseline.version.spec.get("data", {}).get("where")
 
 
 def _scored(shards: Shards, scorers: list[Scorer], spec: Spec, columns: list[str]) -> JudgedRows | None:

@@ -24,6 +24,7 @@ from prefect_tensorflow.storage.records import Record, without_defaults
 from prefect_tensorflow.storage.workspace import Workspace
 from prefect_tensorflow.validation.baseline import with_sound_files
 from prefect_tensorflow.validation.labels import replaced_labels
+from prefect_tensorflow.validation.new_rows import are_intact
 
 
 class _Recorded(Record):
@@ -91,9 +92,10 @@ class Baseline:
     def name(self) -> str:
         return f"version {self.version.number}"
 
-    @property
-    def was_tested(self) -> bool:
-        return any(value is not None for value in self.version.metrics.values())
+    def was_tested(self, prefix: str | None = None) -> bool:
+        """Whether it had test rows for the candidate's target with this prefix or, if it lacks that, for any."""
+        theirs = self.counterparts[prefix].prefix if prefix is not None and self.has_target(prefix) else ""
+        return any(value is not None for value in under(theirs, self.version.metrics).values())
 
     def has_target(self, prefix: str) -> bool:
         """Whether it predicts the candidate's target whose metrics have this prefix."""
@@ -103,7 +105,7 @@ class Baseline:
     def records(self) -> Shards | None:
         """The records that it was trained and tested on, unless they are gone."""
         dataset = self.version.dataset(self.workspace)
-        if dataset is None or not all((self.workspace / shard.file.path).exists() for shard in _all_shards(dataset)):
+        if dataset is None or not are_intact(_all_shards(dataset), self.workspace):
             return None
         return Shards(dataset, self.workspace)
 

@@ -16,7 +16,19 @@ _WITHOUT_EFFECT = {("root",), ("storage",), ("beam",), ("steps",), ("export", "k
     ("data", key) for key in ("train", "validation", "test", "exclude")
 }
 _CHOOSING_ROWS = {("key",), ("train", "weight_column")} | {
-    ("data", key) for key in ("where", "query", "split", "missing", "fields", "schema_revision")
+    ("data", key)
+    for key in (
+        "where",
+        "derive",
+        "query",
+        "split",
+        "test",
+        "exclude",
+        "window",
+        "missing",
+        "fields",
+        "schema_revision",
+    )
 }
 _VALUE_LENGTH = 80
 
@@ -52,9 +64,14 @@ def has_same_files_and_settings(version: Version, spec: Spec, dataset: Dataset) 
     return files[0] == files[1] and all(path[0] in ("checks", "evaluate") for path in _changed_settings(version, spec))
 
 
-def chooses_other_rows(version: Version, spec: Spec) -> bool:
-    """Whether a setting has changed that decides which rows of a file are test rows, or how much each counts."""
-    return any(not _CHOOSING_ROWS.isdisjoint({path[:1], path[:2]}) for path in _changed_settings(version, spec))
+def chooses_other_rows(version: Version, spec: Spec, dataset: Dataset) -> bool:
+    """Whether the test rows are chosen or weighed in another way than the version's were.
+
+    New files in place of old ones are not that: the data is meant to move on.
+    """
+    before, now = ({file.digest for file in side} for side in (version.card.files, dataset.files))
+    paths = changed_paths(version.spec, recorded_settings(spec))
+    return now < before or any(not _CHOOSING_ROWS.isdisjoint({path[:1], path[:2]}) for path in paths)
 
 
 def _changed_settings(version: Version, spec: Spec) -> list[tuple[str, ...]]:

@@ -80,10 +80,10 @@ def decide(settings: Evaluate, evidence: Evidence, circumstances: Circumstances)
         return Verdict(passed=True, keeps_current=may_keep, reason=reason, gates=results, override=earlier)
     if has_failed and not override:
         return Verdict(passed=False, reason=reason, gates=results, advice=_advice(settings, circumstances))
-    keeps_current = is_current and may_keep
     if has_failed:
-        reason = f"{reason} Overridden: {override}"
-        return Verdict(passed=True, keeps_current=keeps_current, reason=reason, gates=results, override=override)
+        # Also for the current model, since only a version records an override, and so uses it up.
+        return Verdict(passed=True, reason=f"{reason} Overridden: {override}", gates=results, override=override)
+    keeps_current = is_current and may_keep
     if keeps_current:
         unjudged = [result for result in results if result.outcome == "skipped"]
         reason = _in_words(unjudged, "The data and settings give the current model.")

@@ -30,7 +30,9 @@ def evidence_of(
             lead=comparison.lead(scores) if comparison else None,
         )
         if baseline:
-            target = target.replace(obstacle=_obstacle(target, prefix, scores, baseline))
+            target = target.replace(
+                obstacle=_obstacle(target, prefix, scores, baseline), current_was_tested=baseline.was_tested(prefix)
+            )
         if baseline and comparison and baseline.has_target(prefix):
             target = target.replace(current_lead=_current_lead(comparison, scores, baseline))
         targets[prefix] = target
@@ -42,9 +44,17 @@ def evidence_of(
     gaps = []
     if baseline.dropped_targets and not any(target.obstacle for target in targets.values()):
         gaps.append(f"The model does not predict {listed(baseline.dropped_targets)}, which {baseline.name} does")
+    objections = []
+    for counterpart in baseline.counterparts.values():
+        if renamed := {new: old for new, old in counterpart.old_names.items() if new != old}:
+            answers = f"The model answers {listed(renamed)} where {baseline.name} answers {listed(renamed.values())}"
+            if settings.default_gate and not renamed.keys().isdisjoint(counterpart.old_names.values()):
+                objections.append(f"{answers}, so a label has changed its meaning for those who call it")
+            else:
+                gaps.append(answers)
     return evidence.replace(
+        objections=objections,
         baseline=baseline.version.number,
-        baseline_was_tested=baseline.was_tested,
         comparison=_comparison_in_words(targets, scores, baseline),
         gaps=gaps,
     )
@@ -72,7 +82,7 @@ def _current_lead(comparison: Comparison, scores: Scores, baseline: Baseline) ->
     else:
         then = version.metrics.get(f"{their_prefix}r2") if their_prefix else version.skill
         leads, useful = [lead for lead in (then, comparison.current_skill()) if lead is not None], USEFUL_SKILL
-    if not leads and not baseline.was_tested:
+    if not leads and not baseline.was_tested(comparison.prefix):
         return useful  # A model that had no test rows may be a good one.
     return min(leads) if leads and min(leads) >= useful else None
 

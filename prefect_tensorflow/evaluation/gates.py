@@ -150,7 +150,9 @@ class Gates:
                 yield self._regression(subject, gate.max_regression, allows_chance)
             elif subject.scores.candidate[gate.metric].value is not None:
                 cause = obstacle or f"version {evidence.baseline} has no value for it"
-                yield GateResult.of(False, f"max_regression of {self._title(subject)} cannot be applied, as {cause}")
+                problem = f"max_regression of {self._title(subject)} cannot be applied, as {cause}"
+                # A published model has no override, so a slice that it has no record of would fail it for good.
+                yield _skipped(problem) if gate.slice and evidence.is_of_baseline else GateResult.of(False, problem)
         for words, scores in evidence.other_rows.items():
             if scores.has_change(gate.metric) and not gate.slice:
                 yield self._regression(_Subject(gate.metric, scores, words), gate.max_regression, allows_chance=False)
@@ -169,7 +171,7 @@ class Gates:
         lead, model = target.lead, f"model{_for(target)}"
         if lead is None:
             untested = f"No test row shows that the {model} beats a guess"
-            is_step_back = self.compares and self.evidence.baseline_was_tested
+            is_step_back = self.compares and target.current_was_tested
             return GateResult.of(False, untested) if is_step_back else _skipped(untested)
         if lead.is_a_guess:
             return GateResult.of(False, f"The {model} is no better than a guess: {lead.in_words}")
@@ -185,18 +187,18 @@ class Gates:
     def _against_the_current_model(self, target: TargetEvidence) -> Iterator[GateResult]:
         """The main metric must not be clearly worse, and no guarded metric may collapse."""
         limited = {gate.metric for gate in self.settings.gates if gate.max_regression is not None and not gate.slice}
-        if target.obstacle:
-            if self._main_metric(target, self.evidence.scores):
-                yield _skipped(
-                    f"{target.obstacle.capitalize()}, so it was judged by the labels of the model{_for(target)}"
-                )
-            else:
-                yield _skipped(f"The model{_for(target)} has nothing to be compared with, as {target.obstacle}")
+        if target.obstacle and self._main_metric(target, self.evidence.scores):
+            yield _skipped(
+                f"{target.obstacle.capitalize()}, so both models were scored on the new labels{_for(target)}"
+            )
+        elif target.obstacle:
+            yield _skipped(f"The model{_for(target)} has nothing to be compared with, as {target.obstacle}")
         for words, scores in {"": self.evidence.scores, **self.evidence.other_rows}.items():
-            if not (main := self._main_metric(target, scores)) or main in limited:
+            if not (main := self._main_metric(target, scores)):
                 continue
-            yield self._regression(_Subject(main, scores, words), _tolerance(main, scores), allows_chance=True)
-            guarded = (m for m in target.guarded_metrics if m != main and m not in limited and scores.has_change(m))
+            if main not in limited:
+                yield self._regression(_Subject(main, scores, words), _tolerance(main, scores), allows_chance=True)
+            guarded = (m for m in _guarded(target, scores) if m != main and m not in limited and scores.has_change(m))
             collapses = (result for metric in guarded for result in self._collapse(_Subject(metric, scores, words)))
             yield from itertools.islice(collapses, 1)  # They tend to collapse together, and one says it all.
 
@@ -228,7 +230,7 @@ class Gates:
             return GateResult.of(True, f"{change}, which is within the {allowed:.3g} that is allowed")
         if allows_chance and (loss.chance is None or loss.amount <= loss.chance * self._widening(subject)):
             return _skipped(f"{change}, and the test rows are too few to tell that from chance")
-        return GateResult.of(False, f"{change}, and may be worse by {allowed:.3g} at most")
+        return GateResult.of(False, f"{change}, which is more than the {allowed:.3g} that is allowed")
 
     def _loss(self, subject: _Subject) -> _Loss:
         """The loss since the current version or, if the test rows are unchanged, since the best version on them."""
@@ -254,6 +256,17 @@ class Gates:
             return f"{self._title(subject)} stays at {now}"
         origin = f"{before} in version {loss.best_version}" if loss.best_version else before
         return f"{self._title(subject)} {'rose' if loss.now > loss.before else 'fell'} from {origin} to {now}"
+
+
+def _guarded(target: TargetEvidence, scores: Scores) -> list[str]:
+    """The metrics that must not collapse. On other rows F1 moves with the share of positives, so recall stands in."""
+
+    def stand_in(metric: str) -> str:
+        prefix, slash, name = metric.rpartition("/")
+        recall = f"{prefix}{slash}recall"
+        return recall if name == "f1" and recall in target.metrics and metric not in scores.compared else metric
+
+    return [stand_in(metric) for metric in target.guarded_metrics]
 
 
 def _loss_since_current(subject: _Subject) -> _Loss:

@@ -227,7 +227,8 @@ class Measurer:
             scores.candidate[name] = scores.candidate[name].replace(value=value, low=value, high=value)
         if len(self._parts) == 1:
             scores = against_recorded(scores, self._recorded("", self._recorded_scores))
-        return Measurements(self._evidence(scores, {}).replace(objections=objections))
+        evidence = self._evidence(scores, {})
+        return Measurements(evidence.replace(objections=[*objections, *evidence.objections]))
 
     def _evidence(self, scores: Scores, comparisons: dict[str, Comparison]) -> Evidence:
         evidence = evidence_of(self._objective, self._settings, scores, comparisons, self._baseline)

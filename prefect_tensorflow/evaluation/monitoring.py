@@ -92,7 +92,7 @@ def _verdict(spec: Spec, version: Version, evidence: Evidence, drifts: dict[str,
         sentences.insert(0, f"Drifted from the training rows: {listed(drifted)}.")
     # An override lets one model be published, and says nothing about how that model does later.
     settings = spec.evaluate.model_copy(update={"override": None})
-    return decide(settings, evidence.replace(comparison=" ".join(sentences)), Circumstances())
+    return decide(settings, evidence.replace(comparison=" ".join(sentences), is_of_baseline=True), Circumstances())
 
 
 def _notes(version: Version, files: list[Source], labelled: LabelledFiles, now: Statistics) -> list[str]:

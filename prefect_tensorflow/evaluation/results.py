@@ -124,6 +124,8 @@ class TargetEvidence(Record):
     """None if no row can show it."""
     current_lead: float | None = None
     """The current model's lead for the same target, if it has a useful one."""
+    current_was_tested: bool = False
+    """Whether the current model had test rows: for the same target if it has that, and else for any."""
     obstacle: str | None = None
     """Why there is a current model and yet nothing to compare with."""
 
@@ -142,10 +144,11 @@ class Evidence(Record):
     objections: list[str] = []
     """Reasons to reject the model whatever its scores, such as those of hooks."""
     gaps: list[str] = []
-    """What should have been compared, and could not be."""
+    """What differs from the current model and no gate can judge, such as a target that was dropped."""
     baseline: int | None = None
     """The version that the model was compared with."""
-    baseline_was_tested: bool = False
+    is_of_baseline: bool = False
+    """Whether the model is that version itself, on later rows."""
     comparison: str = ""
     """The sentence that says how it was compared."""
 

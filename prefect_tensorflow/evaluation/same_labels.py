@@ -5,8 +5,8 @@ from collections.abc import Hashable, Mapping
 from typing import Literal, NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
+from prefect_tensorflow.features import records
 from prefect_tensorflow.features.schema import Column
 from prefect_tensorflow.preprocessing.shards import Shards
 from prefect_tensorflow.serving.scored_rows import to_arrow
@@ -58,9 +58,8 @@ def _labels_by_row(shards: Shards, target: Column, shared: list[str], stride: in
     files = [shard for of_split in dataset.shards.values() for shard in of_split]
     for raw in shards.rows(files, dataset.schema.columns):
         sent = dataset.schema.as_sent(raw)
-        of_cells = tf.concat([tf.fingerprint(sent[name]) for name in shared], axis=1)
-        hashes = tf.fingerprint(of_cells).numpy().view(np.uint64)[:, 0]
-        chosen = np.flatnonzero(hashes % np.uint64(stride) == 0)
+        hashes = records.row_hashes(sent[name] for name in shared).numpy()
+        chosen = np.flatnonzero(hashes % stride == 0)
         for row, label in zip(
             hashes[chosen].tolist(), to_arrow(raw[target.name]).take(chosen).to_pylist(), strict=True
         ):

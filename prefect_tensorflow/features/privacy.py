@@ -7,7 +7,7 @@ since they are what the model answers.
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from prefect_tensorflow.features.schema import Column
 from prefect_tensorflow.features.spellings import learned_code_width
 from prefect_tensorflow.features.statistics import POINTS, ColumnStatistics, Counts, Numbers, Statistics, hash_of
 from prefect_tensorflow.spec import Spec
+from prefect_tensorflow.spec.definitions import REPLACED
 
 MIN_ROWS = 5
 """A value is rare if fewer rows have it."""
@@ -23,9 +24,14 @@ _EMAIL_ADDRESS = re.compile(r"[^\s@]@[^\s@]+\.\w")
 
 
 def is_id(column: str, spec: Spec) -> bool:
-    """Whether a column says whom a row is about: it is the key, groups the split, or is named like an id."""
-    groups_split = spec.data.split.by == "group" and column == spec.data.split.column
-    return column not in spec.targets and (column == spec.key or groups_split or is_named_as_id(column))
+    """Whether a column says whom a row is about.
+
+    That is the key, the column that groups the split, one that is named like an id, and one computed from any of these.
+    """
+    derived = spec.definitions.derived.get(column) if spec.data.derive else None
+    names = {column, *(source.removesuffix(REPLACED) for source in (derived.sources if derived else ()))}
+    group = spec.data.split.column if spec.data.split.by == "group" else None
+    return column not in spec.targets and any(name in (spec.key, group) or is_named_as_id(name) for name in names)
 
 
 def may_show(value: str, rows: int) -> bool:
@@ -49,25 +55,31 @@ def without_hashes(statistics: ColumnStatistics) -> ColumnStatistics:
     return statistics.replace(counts=counts.replace(hashed={}, rest=counts.rest + sum(counts.hashed.values())))
 
 
-def with_pooled_numbers(statistics: Statistics) -> Statistics:
-    """The statistics with `pooled` numbers. Scales and bins that are fitted on these give no row's value away."""
+def with_pooled_numbers(statistics: Statistics, ids: Container[str] = ()) -> Statistics:
+    """The statistics with `pooled` numbers. Scales and bins that are fitted on these give no row's value away.
+
+    In the columns that `ids` names, no value counts as common.
+    """
     columns = {
-        name: own.replace(numbers=own.numbers and pooled(own.numbers)) for name, own in statistics.columns.items()
+        name: own.replace(numbers=own.numbers and pooled(own.numbers, hides_all=name in ids))
+        for name, own in statistics.columns.items()
     }
     return statistics.replace(columns=columns)
 
 
-def pooled(numbers: Numbers) -> Numbers:
+def pooled(numbers: Numbers, hides_all: bool = False) -> Numbers:
     """The distribution without its rare values.
 
     Neighbouring rare values become one point, which lies between two of them and stands for at least `MIN_ROWS` rows.
     A rare extreme becomes a round number beyond it. For example, 31, 34, 35, 39, 47 and six times 50 become the
-    points 34.5 and 50, with a minimum of 30.
+    points 34.5 and 50, with a minimum of 30. With `hides_all`, every value counts as rare.
     """
     points, weights = np.array(numbers.points), np.array(numbers.weights)
     # A quantile is one row's value, whatever share it stands for. Only its repeats show that more rows have it.
     is_common = weights - (0 if numbers.is_exact else numbers.count / POINTS) >= MIN_ROWS
-    if numbers.stand_ins is not None or (is_common.all() and numbers.is_exact):
+    is_common &= not hides_all
+    is_pooled = numbers.stand_ins is not None and (not hides_all or numbers.stand_ins == numbers.points)
+    if is_pooled or (is_common.all() and numbers.is_exact):
         return numbers
     if weights[~is_common].sum() < MIN_ROWS:
         # With all other rows known, the exact moments would give these few away.
@@ -96,7 +108,8 @@ def _shareable_column(statistics: ColumnStatistics, column: Column, spec: Spec) 
         # A sequence's tokens are counted each time that they occur, and one row can have many of them.
         most_in_a_row = numbers.maximum if numbers and column.type == "sequence" else 1
         counts = _with_hashes(counts, most_in_a_row, hides_all=is_id(name, spec))
-    return statistics.replace(numbers=numbers and pooled(numbers), counts=counts)
+    hides_numbers = column.type == "number" and is_id(name, spec)
+    return statistics.replace(numbers=numbers and pooled(numbers, hides_numbers), counts=counts)
 
 
 def _with_hashes(counts: Counts, most_in_a_row: float, hides_all: bool) -> Counts:

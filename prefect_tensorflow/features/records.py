@@ -39,6 +39,16 @@ def feature_spec(columns: Iterable[Column]) -> dict[str, tf.io.FixedLenFeature |
     return features
 
 
+def row_hashes(columns: Iterable[tf.Tensor]) -> tf.Tensor:
+    """A 64-bit hash of each row of a batch, from its raw values in these columns."""
+    by_column = []
+    for values in columns:
+        # A list of texts is padded to the longest in its batch, and joining it drops the padding.
+        is_padded = values.dtype == tf.string and values.shape.rank == 2
+        by_column.append(tf.fingerprint(tf.strings.reduce_join(values, axis=1) if is_padded else values))
+    return tf.bitcast(tf.fingerprint(tf.concat(by_column, axis=1)), tf.int64)
+
+
 def fields_of(features: Mapping[str, Any]) -> list[dict[str, Any]]:
     """The spec's `data.fields` for parsing features: the reverse of `feature_spec`. A nested list is read flat."""
     fields = []

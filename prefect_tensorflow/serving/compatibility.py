@@ -13,17 +13,6 @@ def has_same_targets(current: ModelCard, schema: Schema) -> bool:
     return has_same_names and all(target.is_defined_like(schema[target.name]) for target in targets)
 
 
-def obstacle_to_comparing(current: ModelCard, dataset: Dataset) -> str | None:
-    """Why the current model's metrics mean something else than a new model's would, or None if they do not."""
-    schema, targets = dataset.schema, current.objective.targets
-    tasks = {card.target.name: card.task for card in current.several_targets}
-    if (current.task, tasks) != (schema.task, schema.tasks) or not has_same_targets(current, schema):
-        return "it has another target or task"
-    if any(target.tokens != schema[target.name].tokens for target in targets):
-        return "its errors are counted in other tokens"
-    return None
-
-
 def is_blind_to_test_rows(current: ModelCard, dataset: Dataset) -> bool:
     """Whether the files and the split rules alone show that the current model learned from none of the test rows."""
     before, now = current.split, dataset.split
@@ -35,11 +24,6 @@ def is_blind_to_test_rows(current: ModelCard, dataset: Dataset) -> bool:
         learned_until = (current.last_period + 1) * before.period
         return all(int(shard.part) * now.period >= learned_until for shard in dataset.shards["test"])
     return before.replace(validation=0, test=0) == now.replace(validation=0, test=0) and now.test <= before.test
-
-
-def obstacle_to_scoring(current: ModelCard, dataset: Dataset) -> str | None:
-    """Why the current model cannot be scored on the dataset's records, or None if it can."""
-    return obstacle_to_comparing(current, dataset) or obstacle_to_reading(current, dataset.schema)
 
 
 def obstacle_to_reading(model: ModelCard, schema: Schema) -> str | None:

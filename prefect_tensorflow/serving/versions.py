@@ -76,7 +76,9 @@ class Version(Document):
 
     def dataset(self, workspace: Workspace) -> Dataset | None:
         """The dataset that it was trained and tested on, unless that is gone."""
-        return Dataset.stored_among(self.entries, workspace)
+        dataset = Dataset.stored_among(self.entries, workspace)
+        digests = [file.digest for file in self.card.files]
+        return dataset if dataset and [file.digest for file in dataset.files] == digests else None
 
     def folder(self, workspace: Workspace) -> Location:
         return workspace / MODELS / str(self.number)

@@ -50,7 +50,7 @@ def _match_rows(run: Run, checker: DataChecker, current: Version) -> Matching:
     if {file.digest for file in current.card.files} <= {file.digest for file in dataset.files}:
         return Matching()
     not_stored = Matching(obstacle=f"the records of version {current.number} are no longer stored")
-    if not (earlier := new_rows.dataset_of(current, workspace)):
+    if not (earlier := current.dataset(workspace)):
         return not_stored
     replaced, new = new_rows.replaced_files(earlier, dataset), new_rows.new_files(dataset, current)
     if not new_rows.are_intact(new_rows.shards_of(earlier, replaced), workspace):

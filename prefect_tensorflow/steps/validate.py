@@ -27,6 +27,7 @@ from prefect_tensorflow.validation.requirements import require_usable
 from prefect_tensorflow.validation.results import Remedy, Validation
 
 _REPORT = ChildFunction("prefect_tensorflow.evaluation.report.page:report_of_stop")
+_REPEATED_SHARE = ChildFunction("prefect_tensorflow.validation.repeated_rows:repeated_share")
 _FILES_COMPARED_FOR_MOVING_COLUMNS = 6
 _REVISION = revisions.REVISIONS["data checks"]
 
@@ -130,6 +131,7 @@ def _check(run: Run, dataset: Dataset, entry: Entry, current: Version | None, ha
             with checker.checking_new_rows():
                 check_new_rows(run, checker, plan, current)
         _check_leakage(run, checker, plan, current)
+        _check_test_files(run, checker, plan)
     validation = Validation(
         entry=entry.path,
         plan=plan,
@@ -189,6 +191,17 @@ def _check_leakage(run: Run, checker: DataChecker, plan: FeaturePlan, current: V
             else:
                 problem += "list it under ignore. If it is, list it under features."
                 checker.report("leakage", problem, Remedy(ignore=[name]) if can_be_ignored else None)
+
+
+def _check_test_files(run: Run, checker: DataChecker, plan: FeaturePlan) -> None:
+    """Reports files under `data.test` that repeat training rows. A split of the run's own keeps copies together."""
+    dataset = checker.dataset
+    if run.spec.checks.leakage == "ignore" or not (run.spec.data.test and dataset.rows.test):
+        return
+    columns = list(dict.fromkeys([*plan.columns, *dataset.schema.targets]))
+    if share := run.call(_REPEATED_SHARE, dataset=dataset, columns=columns, workspace=run.workspace):
+        problem = f"{share:.0%} of the rows of data.test are also rows that the model learns from"
+        checker.report("leakage", f"{problem}, which flatters its scores. Take them out of one of the two.")
 
 
 def _is_used(current: Version, feature: Column, target: Column) -> bool:

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from prefect_tensorflow.features.encoders.base import TrainingData
 from prefect_tensorflow.features.plan import FeaturePlan, plan_features
-from prefect_tensorflow.features.privacy import with_pooled_numbers
+from prefect_tensorflow.features.privacy import is_id, with_pooled_numbers
 from prefect_tensorflow.features.schema import Column, Schema
 from prefect_tensorflow.objectives import objective_named
 from prefect_tensorflow.objectives.base import Objective
@@ -50,7 +50,12 @@ class Problem:
         plan = plan_features(spec, schema, statistics, dataset.rows.read)
         objective = objective_named(schema.task).for_data(spec, schema, statistics)
         encodings = StoredEncodings(shards, may_write=is_chief)
-        data = TrainingData(with_pooled_numbers(statistics), scan, workspace, encodings)
+        categories = {feature.column for feature in plan.features if feature.type == "category"}
+        # A category needs its values, and keeps only their hashes.
+        ids = {
+            c.name for c in schema.columns if c.type == "number" and c.name not in categories and is_id(c.name, spec)
+        }
+        data = TrainingData(with_pooled_numbers(statistics, ids), scan, workspace, encodings)
         return cls(spec, shards, plan, objective, data, fingerprint)
 
     @property

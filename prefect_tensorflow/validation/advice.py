@@ -33,7 +33,7 @@ def how_to_correct(spec: Spec) -> str:
     """The start of a sentence on how to keep bad rows out."""
     if spec.data.query:
         return "Correct the rows or leave them out of data.query"
-    return "Correct the file or list it under data.exclude"
+    return "Correct the file, or leave it out with data.exclude or its bad rows with data.where"
 
 
 def arguments(stops: Sequence[Finding], spec: Spec) -> str:

@@ -20,7 +20,7 @@ from prefect_tensorflow.serving.versions import Version
 from prefect_tensorflow.spec.evaluation import Evaluate
 from prefect_tensorflow.storage.workspace import Workspace
 from prefect_tensorflow.validation.labels import LabelScore, Renaming
-from prefect_tensorflow.validation.new_rows import ShardRows, are_intact, dataset_of
+from prefect_tensorflow.validation.new_rows import ShardRows, are_intact
 from prefect_tensorflow.validation.row_matching import records_of
 
 _SCORED_ROWS = 20_000
@@ -70,7 +70,7 @@ class _Judge:
         if len(self.parts) == 1:
             return {self.parts[0].target_name: self._current.skill or 0}
         # The recorded skill is that of all targets together, in which one good target can stand in for a bad one.
-        own = dataset_of(self._current, self._workspace)
+        own = self._current.dataset(self._workspace)
         if not own or not are_intact(own.shards["test"], self._workspace):
             return {}
         sample = [ShardRows(shard=shard) for shard in own.shards["test"]]

@@ -82,13 +82,6 @@ def shards_of(dataset: Dataset, files: list[int]) -> list[Shard]:
     return [shard for of_split in dataset.shards.values() for shard in of_split if shard.source in wanted]
 
 
-def dataset_of(version: Version, workspace: Workspace) -> Dataset | None:
-    """The dataset that the version was made from, if its description is still stored."""
-    dataset = Dataset.stored_among(version.entries, workspace)
-    digests = [file.digest for file in version.card.files]
-    return dataset if dataset and [file.digest for file in dataset.files] == digests else None
-
-
 def are_intact(shards: list[Shard], workspace: Workspace) -> bool:
     """Whether all of these shards are still stored as they were written."""
     try:

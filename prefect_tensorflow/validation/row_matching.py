@@ -62,8 +62,8 @@ def match_rows(dataset: Dataset, earlier: Dataset, current: Version, workspace: 
     differing, old_differing = _without_equals(shards, old_shards), _without_equals(old_shards, shards)
     source = Shards(dataset, workspace)
     hashes, old_hashes = (
-        _hashes(source, differing, column_sets),
-        _hashes(Shards(earlier, workspace), old_differing, column_sets),
+        hashes_of(source, differing, column_sets),
+        hashes_of(Shards(earlier, workspace), old_differing, column_sets),
     )
     statuses, lost = _statuses(hashes, old_hashes)
     if _is_ambiguous(old_hashes[_Status.UNCHANGED], lost, int(np.sum(statuses != _Status.UNCHANGED))):
@@ -124,20 +124,15 @@ def _without_equals(shards: list[Shard], others: list[Shard]) -> list[Shard]:
     return left
 
 
-def _hashes(source: Shards, shards: list[Shard], column_sets: list[list[Column]]) -> np.ndarray:
+def hashes_of(source: Shards, shards: list[Shard], column_sets: list[list[Column]]) -> np.ndarray:
     """For each set of columns, a 64-bit hash of each row's values in them. The first set has all the columns."""
     if not shards:
         return np.zeros((len(column_sets), 0), np.int64)
     columns = list({column.name: column for column in column_sets[0]}.values())
 
     def hashed(batch: tf.Tensor) -> tf.Tensor:
-        by_column = {}
-        for name, values in records.parse(batch, columns).items():
-            # A list of texts is padded to the longest in its batch, and joining it drops the padding.
-            is_padded = values.dtype == tf.string and values.shape.rank == 2
-            by_column[name] = tf.fingerprint(tf.strings.reduce_join(values, axis=1) if is_padded else values)
-        joined = (tf.concat([by_column[column.name] for column in own], axis=1) for own in column_sets)
-        return tf.stack([tf.bitcast(tf.fingerprint(of_set), tf.int64) for of_set in joined])
+        raw = records.parse(batch, columns)
+        return tf.stack([records.row_hashes(raw[column.name] for column in own) for own in column_sets])
 
     batches = source.records(shards).batch(source.scan_size(shards)).map(hashed, num_parallel_calls=2)
     with source.reading():

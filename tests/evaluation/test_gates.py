@@ -121,6 +121,14 @@ def test_a_wide_limit_on_another_metric_leaves_the_main_one_guarded():
     assert result.reason.startswith("auc fell from")
 
 
+def test_a_limit_on_the_main_metric_leaves_the_decisions_guarded():
+    sound = noisy(2000, 1)
+    never_positive = binary(sound.truth, sound.probabilities[:, 1] / 2)
+    result = verdict(never_positive, sound, gates=[{"metric": "auc", "max_regression": 0.01}])
+    assert not result.passed
+    assert result.reason.startswith("accuracy fell from")
+
+
 def test_a_max_regression_that_cannot_be_applied_fails_and_names_the_override():
     measured = evidence(noisy(500, 1), obstacle="version 1 has another target or task")
     result = decide(Evaluate(gates=[{"metric": "auc", "max_regression": 0.5}]), measured, Circumstances())
@@ -196,7 +204,7 @@ USED = {"used_overrides": {"why": 1}}
     [
         ("better", None, {}, "publish", "auc rose from"),
         ("a little worse", None, {}, "publish", "within the 0.01 that is allowed"),
-        ("much worse", None, {}, "reject", "may be worse by 0.01 at most"),
+        ("much worse", None, {}, "reject", "more than the 0.01 that is allowed"),
         ("much worse", None, {"is_forced": True}, "reject", "auc fell"),
         ("much worse", "why", {}, "publish", "Overridden: why"),
         ("much worse", "why", USED, "reject", 'The override "why" was used up by version 1'),
@@ -207,6 +215,7 @@ USED = {"used_overrides": {"why": 1}}
         ("better", None, {"candidate": "current", "data_stops": "Drift."}, "reject", "Drift."),
         ("much worse", None, {"candidate": "current"}, "keep", "give the current model"),
         ("a guess", None, {"candidate": "current"}, "reject", "no better than a guess"),
+        ("a guess", "why", {"candidate": "current"}, "publish", "Overridden: why"),
         ("a guess", "why", {"candidate": "current", "published_by_override": "why", **USED}, "keep", '("why")'),
         ("better", None, {"candidate": "current", "is_forced": True}, "publish", "beats a guess"),
         ("better", None, {"candidate": "current", "damage": "It is damaged"}, "publish", "beats a guess"),

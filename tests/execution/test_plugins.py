@@ -117,6 +117,6 @@ def test_metrics_and_hooks_work_from_the_command_whose_process_never_imports_the
     finished = command("run", spec, "--json", env=prefect_server.env | {"PYTHONPROFILEIMPORTTIME": "1"})
     result = json.loads(finished.stdout)
     assert (finished.returncode, result["metrics"]["misses"]) == (3, pytest.approx(1 - result["metrics"]["accuracy"]))
-    assert result["reason"].startswith("no examples wanted; misses is 0.")
+    assert result["reason"].startswith("no examples wanted. misses is 0.")
     assert output_of("train", Spec.load(spec)).training.steps == 20
     assert " keras" not in finished.stderr

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from support import settings_with
 
 from prefect_tensorflow.errors import quoted
-from prefect_tensorflow.features.privacy import MIN_ROWS, pooled, shareable
+from prefect_tensorflow.features.privacy import MIN_ROWS, pooled, shareable, with_pooled_numbers
 from prefect_tensorflow.features.schema import Column
 from prefect_tensorflow.features.spellings import as_learned
 from prefect_tensorflow.features.statistics import ColumnStatistics, Counts, Numbers, Statistics
@@ -29,6 +29,19 @@ def test_rare_numbers_are_pooled_and_common_ones_stay():
     assert (numbers.points, numbers.weights) == ([34.5, 50], [5, 6])
     assert (numbers.minimum, numbers.maximum) == (30, 50)
     assert numbers.values == {50: 6}
+
+
+def test_no_id_is_shown_however_many_rows_have_it_also_as_a_number_or_in_a_derived_column():
+    ids = np.repeat(np.arange(7001, 7101), 20)
+    statistics = Statistics(rows=len(ids), columns={"customer_id": ColumnStatistics(numbers=numbers_of(ids))})
+    column, spec = Column(name="customer_id", type="number"), Spec.parse(settings_with())
+    for numbers in (
+        shareable(statistics, [column], spec)["customer_id"].numbers,
+        with_pooled_numbers(statistics, {"customer_id"})["customer_id"].numbers,
+    ):
+        assert set(ids).isdisjoint([*numbers.points, numbers.minimum, numbers.maximum])
+    settings = {"key": "who", "data__derive": [{"column": "plain", "expression": "lower(who)"}]}
+    assert shared("plain", {"ann": 20, "bob": 20}, **settings).top == {}
 
 
 @given(st.lists(st.integers(-20, 20) | st.floats(-1e30, 1e30, width=64), min_size=MIN_ROWS, max_size=60))

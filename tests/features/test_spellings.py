@@ -98,7 +98,7 @@ def test_files_that_spell_labels_and_codes_differently_give_the_same_ones(tmp_pa
     rows = range(100)
     write_csv(tmp_path / "a.csv", {"zip": ["02134", "94110"] * 50, "n": rows, "churned": ["True", "False"] * 50})
     write_csv(tmp_path / "b.csv", {"zip": ["2134.0", "94110.0"] * 50, "n": rows, "churned": ["1", "0"] * 50})
-    spec = spec_in(tmp_path, data__train="*.csv")
+    spec = spec_in(tmp_path, data__train="*.csv", checks__leakage="ignore")
     assert output_of("validate", spec).classes == ["False", "True"]
     assert {row["zip"] for row in inspect(tmp_path / "*.csv").head} == {"02134", "94110"}
 

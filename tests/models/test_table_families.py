@@ -55,7 +55,7 @@ def test_progress_hooks_gates_slices_and_importance(tmp_path, reports, messages,
     run = chain(new_run(spec_in(tmp_path, model=model, train=train, evaluate=evaluate)), "evaluate")
     evaluation = run.outputs["evaluate"]
     assert (evaluation.verdict.passed, evaluation.metrics["auc"] > 0.85) == (False, True)
-    assert evaluation.verdict.reason.startswith("no examples wanted; log_loss")
+    assert evaluation.verdict.reason.startswith("no examples wanted. log_loss")
     assert set(evaluation.slices["plan"]) == {"basic", "plus", "pro"}
     assert list(evaluation.importance) == ["age", "plan", "visits"]
 

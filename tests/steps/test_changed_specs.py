@@ -56,6 +56,21 @@ def test_a_target_with_the_same_labels_is_the_same_target_however_it_is_written(
     assert comparison in sound.reason
 
 
+def test_labels_that_have_changed_places_are_rejected_although_every_metric_holds(site):
+    result = run_steps(spec_in(site, **LATE | {"data__derive": derive(late="delay <= 15")}))
+    assert result.status == "rejected"
+    assert "a label has changed its meaning" in result.reason
+
+
+def test_a_target_without_test_rows_blocks_no_retraining_if_it_never_had_any(tmp_path):
+    table = flights() | {"day": np.arange(ROWS) // 10}
+    write_csv(tmp_path / "data.csv", table | {"z": [*table["z"][:2000], *[""] * (ROWS - 2000)]})
+    settings = QUICK | {"target": ["delay", "z"], "data__split": {"by": "time", "column": "day"}}
+    results = [run_steps(spec_in(tmp_path, **settings, train__seed=seed)) for seed in range(2)]
+    assert [result.version for result in results] == [1, 2]
+    assert 'No test row shows that the model of "z" beats a guess' in results[1].reason
+
+
 def test_a_target_that_is_renamed_in_the_file_is_the_same_target(tmp_path):
     table = flights()
     labels = np.where(table.pop("delay") > 15, "yes", "no")
@@ -92,18 +107,50 @@ def test_each_target_that_both_models_have_is_compared(site):
     assert run_steps(spec_in(site, **LATE, train__seed=1)).reason.startswith('The model does not predict "z"')
 
 
-@pytest.mark.parametrize("hiding", [{"data__where": "amount > 75"}, {"train__weight_column": "is_large"}])
-def test_the_candidate_is_also_judged_on_the_rows_that_a_filter_or_a_weight_now_hides(tmp_path, hiding):
-    random = np.random.default_rng(0)
+HIDING = {
+    "a filter": {"data__where": "amount > 75"},
+    "a weight": {"data__derive": derive(trust="if(amount > 75, 1, 0)")},
+    "a window": {"data__window": 1},
+    "fewer files": {"data__train": "2-large.csv"},
+}
+
+
+@pytest.fixture(scope="module")
+def with_two_kinds_of_rows(tmp_path_factory):
+    """A root, and the settings of its version 1. On the rows with a large amount, `x` acts the other way round."""
+    folder, random = tmp_path_factory.mktemp("two kinds"), np.random.default_rng(0)
     x, amount = random.normal(size=ROWS).round(3), random.uniform(0, 100, ROWS).round(1)
     labels = np.where(np.where(amount > 75, x, -x) + random.normal(0, 0.2, ROWS) > 0, "yes", "no")
-    write_csv(tmp_path / "data.csv", {"x": x, "amount": amount, "is_large": (amount > 75) * 1, "churned": labels})
-    settings = {"model": "trees", "train": {}}
-    assert run_steps(spec_in(tmp_path, **settings)).metrics["auc"] > 0.95
-    result = run_steps(spec_in(tmp_path, **settings | hiding))
+    for name, rows in {"1-small.csv": amount <= 75, "2-large.csv": amount > 75}.items():
+        write_csv(folder / name, {"x": x[rows], "amount": amount[rows], "churned": labels[rows]})
+    settings = {"model": "trees", "train": {"weight_column": "trust"}, "checks__drift": "ignore"}
+    settings |= {"data__train": "*.csv", "data__derive": derive(trust="if(amount > 0, 1, 1)")}
+    assert run_steps(spec_in(folder, **settings)).metrics["auc"] > 0.95
+    return folder, settings
+
+
+@pytest.mark.parametrize("hiding", HIDING)
+def test_the_candidate_is_also_judged_on_the_rows_that_a_setting_now_hides(with_two_kinds_of_rows, hiding):
+    folder, settings = with_two_kinds_of_rows
+    result = run_steps(spec_in(folder, **settings | HIDING[hiding]))
     assert result.status == "rejected"
     assert result.metrics["auc"] > 0.95
     assert "auc on the test rows of version 1 fell from" in result.reason
+
+
+def test_test_files_that_repeat_training_rows_stop_the_run_unless_any_rows_would(tmp_path):
+    def checked(training, test):
+        write_csv(tmp_path / "data.csv", training)
+        write_csv(tmp_path / "test.csv", test)
+        return run_steps(spec_in(tmp_path, **LATE, data__test="test.csv"), "validate")
+
+    copied = checked(
+        flights(), {name: np.r_[values[:200], flights(1)[name][:400]] for name, values in flights().items()}
+    )
+    assert copied.status == "rejected"
+    assert copied.reason.startswith("33% of the rows of data.test are also rows that the model learns from")
+    coarse = [{name: values.round() for name, values in flights(seed).items()} for seed in range(2)]
+    assert checked(*coarse).status == "stopped"
 
 
 def test_a_harmless_filter_passes_unless_the_rows_that_it_hides_cannot_be_judged(site):

@@ -99,6 +99,11 @@ def test_a_model_that_has_clearly_become_worse_is_rejected_with_no_setting(store
 
     sound = customers(2000, seed=5)
     assert judged(sound).status == "passed"
+    few_positives = pd.DataFrame(sound).query("churned == 'no' or index % 20 == 0").to_dict("list")
+    assert judged(few_positives).status == "passed"
+    by_plan = judged(sound, "evaluate.gates=[{metric: auc, max_regression: 0.1, slice: plan}]")
+    assert by_plan.status == "passed"
+    assert by_plan.reason.startswith('max_regression of auc where "plan" is "basic" cannot be applied')
     mirrored = sound | {"age": [100 - age for age in sound["age"]], "plan": ["plus"] * 2000}
     for result in (judged(mirrored), judged(mirrored, "evaluate.override=for training")):
         assert result.status == "rejected"
@@ -108,7 +113,7 @@ def test_a_model_that_has_clearly_become_worse_is_rejected_with_no_setting(store
     assert without_a_record.reason.startswith("The model is no better than a guess")
     limited = judged(mirrored, "evaluate.default_gate=false", "evaluate.gates=[{metric: auc, max_regression: 0.1}]")
     assert limited.status == "rejected"
-    assert "may be worse by 0.1 at most" in limited.reason
+    assert "more than the 0.1 that is allowed" in limited.reason
 
 
 def test_the_versions_filter_target_and_weights_hold_and_a_hook_logs_to_mlflow(tmp_path, capsys):
