@@ -176,7 +176,8 @@ class Gates:
         if lead.is_a_guess:
             return GateResult.of(False, f"The {model} is no better than a guess: {lead.in_words}")
         half = (target.current_lead or 0) / 2 if self.compares else 0
-        if half and lead.value < half and (not lead.is_clear or lead.is_clearly_below(half)):
+        is_clear_loss = lead.is_clearly_below(half) and not self._is_left_to_the_spec(target, self.evidence.scores)
+        if half and lead.value < half and (is_clear_loss or not lead.is_clear):
             problem = f"The {model} has lost over half of the lead that version {self.evidence.baseline} had"
             return GateResult.of(False, f"{problem} over a guess: {lead.in_words}")
         if not lead.is_clear:
@@ -186,7 +187,7 @@ class Gates:
 
     def _against_the_current_model(self, target: TargetEvidence) -> Iterator[GateResult]:
         """The main metric must not be clearly worse, and no guarded metric may collapse."""
-        limited = {gate.metric for gate in self.settings.gates if gate.max_regression is not None and not gate.slice}
+        limited = self._limited_metrics
         if target.obstacle and self._main_metric(target, self.evidence.scores):
             yield _skipped(
                 f"{target.obstacle.capitalize()}, so both models were scored on the new labels{_for(target)}"
@@ -194,7 +195,7 @@ class Gates:
         elif target.obstacle:
             yield _skipped(f"The model{_for(target)} has nothing to be compared with, as {target.obstacle}")
         for words, scores in {"": self.evidence.scores, **self.evidence.other_rows}.items():
-            if not (main := self._main_metric(target, scores)):
+            if not (main := self._main_metric(target, scores)) or self._is_left_to_the_spec(target, scores):
                 continue
             if main not in limited:
                 yield self._regression(_Subject(main, scores, words), _tolerance(main, scores), allows_chance=True)
@@ -213,6 +214,18 @@ class Gates:
         result = self._regression(subject, max(lead / 2, least), allows_chance=True)
         if result.outcome == "failed":
             yield result
+
+    @property
+    def _limited_metrics(self) -> set[str]:
+        """The metrics for which the spec has a `max_regression` on all rows."""
+        return {gate.metric for gate in self.settings.gates if gate.max_regression is not None and not gate.slice}
+
+    def _is_left_to_the_spec(self, target: TargetEvidence, scores: Scores) -> bool:
+        """Whether the main metric itself has collapsed, and the spec has a limit that says if that is acceptable."""
+        main = self._main_metric(target, scores)
+        if main is None or main not in self._limited_metrics:
+            return False
+        return scores.change[main].worsening > _COLLAPSE_TOLERANCES * _tolerance(main, scores)
 
     @staticmethod
     def _main_metric(target: TargetEvidence, scores: Scores) -> str | None:

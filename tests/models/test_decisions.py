@@ -128,7 +128,9 @@ def test_labels_mean_the_same_from_lists_and_from_text_and_a_positive_target_sta
     assert serving(from_text.model)(id=["k"], x=[7])["prediction"] == ["a,b c"]
 
     number = {"column": "id", "type": "number", "encoding": "standard"}
-    line = run_steps(spec_in(tmp_path, name="line", target="x", ignore=["tags"], model="linear", features=[number]))
+    # The id says nothing about x, so this model is no better than a guess.
+    of_line = {"target": "x", "ignore": ["tags"], "features": [number], "evaluate__default_gate": False}
+    line = run_steps(spec_in(tmp_path, name="line", model="linear", **of_line))
     assert min(serving(line.model)(id=[-1e7, 1e7])["prediction"]) == 0
 
 

@@ -123,4 +123,5 @@ def test_new_files_are_checked_by_the_current_models_derived_features(tmp_path):
     assert run.outputs["evaluate"].scores.current["auc"].value > 0.8
 
     other_target = spec_in(tmp_path, data__derive=derive(lost="not churned"), **settings)
-    assert "it has another target" in chain(new_run(other_target), "evaluate").outputs["evaluate"].comparison
+    verdict = chain(new_run(other_target), "evaluate").outputs["evaluate"].verdict
+    assert "a label has changed its meaning" in verdict.reason
