@@ -256,8 +256,8 @@ def test_a_slice_of_few_rows_has_no_interval_and_none_leaves_its_metrics_range(s
         (True, True),
         (False, False),
     }
-    recalls = [scores.candidate["recall"] for scores in slices if scores.candidate["recall"].low is not None]
-    assert max(recall.high for recall in recalls) == 1, "An interval ends where its metric does."
+    highs = [e.high for scores in slices for e in scores.candidate.values() if e.high and not e.lower_is_better]
+    assert max(highs) == 1, "An interval ends where its metric does."
 
 
 def small_table(seed):

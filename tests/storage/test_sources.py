@@ -142,7 +142,7 @@ def test_an_image_outside_the_tables_folder_is_read_with_a_note(tmp_path, path):
     run = run_steps(spec_in(tmp_path, data__train=str(table)), "preprocess")
     assert (run.rows.read, run.rows.rejected) == (30, 0)
     for notes in (inspect(table).notes, run.notes):
-        assert sum(f"names images outside {table.parent}," in note for note in notes) == ("other" in path)
+        assert sum(f"names images outside {table.parent}." in note for note in notes) == ("other" in path)
 
 
 def test_credentials_for_https_are_not_used_over_http():

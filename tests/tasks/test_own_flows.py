@@ -33,7 +33,7 @@ mine(["evaluate.gates=[{metric: auc, min: 2}]"])
 
 @pytest.mark.long
 def test_each_run_of_an_own_flow_has_one_record_one_event_and_one_verdict(prefect_server, folder, monkeypatch):
-    server, path = prefect_server, spec_file(folder, name="own", model="linear")
+    server, path = prefect_server, spec_file(folder, name="journal", model="linear")
     monkeypatch.setenv("PREFECT_API_URL", server.env["PREFECT_API_URL"])
     (folder / "mine.py").write_text(FLOW)
     subprocess.run([sys.executable, folder / "mine.py", path], check=True, capture_output=True)
@@ -43,11 +43,11 @@ def test_each_run_of_an_own_flow_has_one_record_one_event_and_one_verdict(prefec
 
     def events():
         found = server.api("events/filter", filter={"event": {"prefix": ["prefect-tensorflow."]}, "order": "ASC"})
-        names = [e["event"] for e in found["events"] if e["resource"]["prefect.resource.name"] == "own"]
+        names = [e["event"] for e in found["events"] if e["resource"]["prefect.resource.name"] == "journal"]
         return len(names) > 1 and names
 
     assert wait_for(events, pause=1) == ["prefect-tensorflow.model.published", "prefect-tensorflow.model.rejected"]
-    assert len(server.api("artifacts/filter", artifacts={"key": {"any_": ["own-verdict"]}})) == 2
+    assert len(server.api("artifacts/filter", artifacts={"key": {"any_": ["journal-verdict"]}})) == 2
 
 
 @pytest.mark.long

@@ -111,9 +111,9 @@ def test_class_weights_and_row_weights_steer_the_model(tmp_path):
         | {"churned": table["churned"] + flipped, "trust": [5] * 600 + [0] * 600},
     )
     assert run_steps(spec_in(tmp_path, train__weight_column="trust", train__max_steps=150)).metrics["auc"] > 0.9
-    result = run_steps(
-        spec_in(tmp_path, name="skewed", ignore=["trust"], train__class_weights={"yes": 9}, train__max_steps=150)
-    )
+    # Without the row weights each row has both labels, so no model can beat a guess.
+    skewed = {"train__class_weights": {"yes": 9}, "train__max_steps": 150, "evaluate__default_gate": False}
+    result = run_steps(spec_in(tmp_path, name="skewed", ignore=["trust"], **skewed))
     answer = serving(result.model)(**ROW)
     assert (answer["prediction"][0], answer["probabilities"][0][1]) == ("yes", pytest.approx(0.5, abs=0.08))
 
