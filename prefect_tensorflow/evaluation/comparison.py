@@ -93,13 +93,14 @@ class Comparison:
             return Lead(
                 value=skill, margin=2 * error, useful=USEFUL_SKILL, is_clear=is_clear, rows=len(rows), in_words=words
             )
+        words = f"auc is {format_metric(auc.value)}, where a guess has 0.5"
         return Lead(
             value=2 * auc.value - 1,
             margin=auc.margins and 2 * auc.margins[1],
             useful=USEFUL_RANKING,
             is_clear=is_clear or (auc.low is not None and auc.low > 0.5),
             rows=len(rows),
-            in_words=f"auc is {format_metric(auc.value)}, where a guess has 0.5",
+            in_words=f"{words}, but hardly any rows have the rarer class" if auc.margins is None else words,
         )
 
     def skill(self, model: Results, rows: Indices) -> tuple[float, float] | None:

@@ -18,8 +18,9 @@ ERROR_TOLERANCE = 0.02
 """How much worse an error may become, as a share of the current model's."""
 _COLLAPSE_TOLERANCES = 5
 """A guarded metric has collapsed if it loses this many tolerances, and also half its lead over a trivial guess."""
-_RISK = 0.025
-"""How often chance may make a sound model look clearly worse. All targets share it."""
+_RISK = 0.01
+"""How often chance may make a sound model look clearly worse. All targets share it. At this rate, two false alarms in
+twenty retrainings are rare."""
 _RISK_AGAINST_A_RECORD = 0.005
 """The same against a recorded score. That score was lucky more often than not, since it got its model published."""
 
