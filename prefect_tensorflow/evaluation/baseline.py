@@ -1,7 +1,8 @@
 """The current model as the baseline of a candidate: which of its targets are the candidate's, and what it scored."""
 
 import functools
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -145,29 +146,29 @@ class Baseline:
         own = {candidate.prefix_of(part): part for part in candidate.parts}
         unmatched = {current.prefix_of(part): part for part in current.parts}
 
-        def pairs() -> list[tuple[str, Objective, str, Objective]]:
-            return [
-                (p, new, q, old) for p, new in own.items() for q, old in unmatched.items() if type(new) is type(old)
-            ]
+        def open_pairs() -> Iterator[tuple[str, Objective, str, Objective]]:
+            """Each of the candidate's targets and each of the current model's of the same task, while both are free."""
+            for (prefix, new), (their_prefix, old) in itertools.product(list(own.items()), list(unmatched.items())):
+                if prefix in own and their_prefix in unmatched and type(new) is type(old):
+                    yield prefix, new, their_prefix, old
 
         def pair(prefix: str, their_prefix: str, found: Likeness, renaming: str | None = None) -> None:
             del own[prefix]
             old, unexplained = unmatched.pop(their_prefix), None if found.old_names else renaming
             self.counterparts[prefix] = Counterpart(old, their_prefix, old_names=found.old_names, renaming=unexplained)
 
-        for prefix, new, their_prefix, old in pairs():
-            if prefix in own and their_prefix in unmatched and _have_one_definition(old, new):
+        for prefix, new, their_prefix, old in open_pairs():
+            if _have_one_definition(old, new):
                 renaming = _renaming(old, new, statistics, shards) if statistics else None
                 # Another mapping of labels may merge or swap classes, which only the rows can show.
                 is_remapped = not _has_same_mapping(old, new)
                 found = self._likeness(old, new, shards) if is_remapped or renaming else Likeness("same")
                 if found.kind != "other" or not is_remapped:
                     pair(prefix, their_prefix, found, renaming)
-        for prefix, new, their_prefix, old in pairs():
-            is_open = prefix in own and their_prefix in unmatched
-            if is_open and (found := self._likeness(old, new, shards)).kind == "same":
+        for prefix, new, their_prefix, old in open_pairs():
+            if (found := self._likeness(old, new, shards)).kind == "same":
                 pair(prefix, their_prefix, found)
-        for prefix, new, their_prefix, old in pairs():
+        for prefix, new, their_prefix, old in open_pairs():
             if old.classes == new.classes:
                 self.counterparts.setdefault(prefix, Counterpart(old, their_prefix, is_same=False))
 

@@ -1,7 +1,7 @@
 """The rows on which models are judged: their labels, each model's outputs, and how they depend on each other."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -15,7 +15,10 @@ from prefect_tensorflow.features.spooling import blocks_of
 from prefect_tensorflow.objectives.base import Outputs
 from prefect_tensorflow.objectives.metrics.base import Indices
 from prefect_tensorflow.objectives.metrics.multi_target import has_value
+from prefect_tensorflow.preprocessing.shards import Shards
 from prefect_tensorflow.serving.scored_rows import ScoredRows
+from prefect_tensorflow.serving.scoring import Scorer
+from prefect_tensorflow.spec import Spec
 
 
 @dataclass
@@ -28,6 +31,17 @@ class JudgedRows:
     """The column whose equal values make rows depend on each other."""
     unseen: Mask | None = None
     """For each row, whether the current model is known not to have learned from it. None if it was not scored."""
+
+    @classmethod
+    def of_test_split(
+        cls, shards: Shards, scorers: list[Scorer], spec: Spec, columns: Sequence[str] = ()
+    ) -> Self | None:
+        """A dataset's test rows with each scorer's outputs, and with these further columns. None if it has none."""
+        schema, group = shards.dataset.schema, group_column(spec.data.split.model_dump(), spec.key)
+        batches = shards.rows(shards.dataset.shards["test"], schema.columns)
+        kept = [*columns, group] if group and group in schema else list(columns)
+        scored = ScoredRows.of(batches, scorers, schema, kept)
+        return cls(scored, schema, group) if scored else None
 
     @functools.cached_property
     def groups(self) -> Indices:

@@ -75,11 +75,6 @@ class Scores(Record):
         fields = {name: {key: value for part in parts for key, value in getattr(part, name).items()} for name in names}
         return cls(rows=rows, **fields)
 
-    @property
-    def paired_rows(self) -> int:
-        """The most rows on which both models were scored."""
-        return max((estimate.rows for estimate in self.compared.values()), default=0)
-
     def rows_of(self, metric: str) -> int:
         """How many of the rows have the metric's target."""
         return self.candidate[metric].rows
