@@ -94,7 +94,12 @@ def test_an_interrupted_training_starts_again_and_ends_as_the_release_did(site, 
     run = chain(new_run(Spec.load(site / "spec.yaml")))
     assert "Resuming from the checkpoint of step 20." not in messages
     assert (run.statuses["train"], run.outputs["export"].number) == ("ran", 1)
-    assert differences_from_release(predictions_of(run), site) == []
+    changes = differences_from_release(predictions_of(run), site)
+    if site.name == "regression":
+        # It has bins and a range. The release put their edges on single rows' values, which a model must not hold.
+        assert changes
+    else:
+        assert changes == []
 
 
 @cases("linear")

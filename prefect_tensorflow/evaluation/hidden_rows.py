@@ -45,7 +45,10 @@ def with_hidden_rows(
     if count := rows.rows_not_finite:
         return _objecting(evidence, f"The model's output is NaN or infinite for {count:,} rows {words}")
     rows.unseen = np.ones(len(rows.groups), bool)
-    return evidence.replace(other_rows=evidence.other_rows | {words: measurer.on_rows_of_baseline(rows)})
+    scores = measurer.on_rows_of_baseline(rows)
+    if scores.change.items() <= evidence.scores.change.items():
+        return evidence  # They are the same rows after all.
+    return evidence.replace(other_rows=evidence.other_rows | {words: scores})
 
 
 def _is_paired(scores: Scores) -> bool:

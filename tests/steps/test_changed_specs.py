@@ -51,6 +51,7 @@ def test_a_target_with_the_same_labels_is_the_same_target_however_it_is_written(
     worse = run_steps(spec_in(site, **same, ignore=["x"]))
     assert worse.status == "rejected"
     assert worse.reason.startswith("auc fell from")
+    assert "on the test rows of version 1" not in worse.reason, "They are the same rows, so once is enough."
     sound = run_steps(spec_in(site, **same))
     assert sound.version == 2
     assert comparison in sound.reason
