@@ -120,7 +120,8 @@ def test_after_a_change_of_split_the_change_is_the_difference_of_the_columns_bes
     write_csv(tmp_path / "data.csv", customers(2000))
     settings = {"model": "linear", "evaluate__slices": ["plan"], "data__split": {"validation": 0.1, "test": 0.3}}
     run_steps(spec_in(tmp_path, **settings))
-    result = run_steps(spec_in(tmp_path, **settings | {"data__split": {"validation": 0.1, "test": 0.45}}))
+    changes = {"data__split": {"validation": 0.1, "test": 0.45}, "data__where": "visits < 9"}
+    result = run_steps(spec_in(tmp_path, **settings | changes))
     own, compared, on_earlier_rows = tables_in(result.report, "Metrics")
     assert "Change" not in own[0]
     assert own[0]["Candidate"].text != compared[0]["Candidate"].text
