@@ -12,7 +12,6 @@ from prefect_tensorflow.evaluation.same_labels import Likeness, likeness
 from prefect_tensorflow.features.statistics import Statistics
 from prefect_tensorflow.objectives.base import Objective
 from prefect_tensorflow.objectives.multi_target import under
-from prefect_tensorflow.preprocessing.dataset import Dataset, Shard
 from prefect_tensorflow.preprocessing.shards import Shards
 from prefect_tensorflow.serving.candidates import STATISTICS
 from prefect_tensorflow.serving.compatibility import obstacle_to_reading
@@ -106,7 +105,7 @@ class Baseline:
     def records(self) -> Shards | None:
         """The records that it was trained and tested on, unless they are gone."""
         dataset = self.version.dataset(self.workspace)
-        if dataset is None or not are_intact(_all_shards(dataset), self.workspace):
+        if dataset is None or not are_intact(dataset.all_shards, self.workspace):
             return None
         return Shards(dataset, self.workspace)
 
@@ -177,10 +176,6 @@ class Baseline:
             return Likeness("unknown")
         with self.records.reading():
             return likeness(self.records, old.target, shards, new.target)
-
-
-def _all_shards(dataset: Dataset) -> list[Shard]:
-    return [shard for of_split in dataset.shards.values() for shard in of_split]
 
 
 def _tokens_of(objective: Objective) -> str | None:

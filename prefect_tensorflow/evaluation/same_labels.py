@@ -55,8 +55,7 @@ def _shared_columns(before: Shards, now: Shards, without: set[str]) -> list[str]
 def _labels_by_row(shards: Shards, target: Column, shared: list[str], stride: int) -> _LabelsByRow:
     """The labels of about one in `stride` of the rows. Equal rows are chosen alike in any dataset."""
     dataset, labels = shards.dataset, defaultdict[int, Counter[Hashable]](Counter)
-    files = [shard for of_split in dataset.shards.values() for shard in of_split]
-    for raw in shards.rows(files, dataset.schema.columns):
+    for raw in shards.rows(dataset.all_shards, dataset.schema.columns):
         sent = dataset.schema.as_sent(raw)
         hashes = records.row_hashes(sent[name] for name in shared).numpy()
         chosen = np.flatnonzero(hashes % stride == 0)

@@ -92,6 +92,11 @@ class Dataset(Record):
     def rows(self) -> RowCounts:
         return RowCounts.total(file.rows for file in self.files)
 
+    @property
+    def all_shards(self) -> list[Shard]:
+        """The shards of every split."""
+        return [shard for of_split in self.shards.values() for shard in of_split]
+
     def rows_in(self, split: SplitName) -> int:
         """How many rows the split's shards hold."""
         return sum(shard.rows for shard in self.shards[split])

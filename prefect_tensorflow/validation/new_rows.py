@@ -79,7 +79,7 @@ def replaced_files(earlier: Dataset, dataset: Dataset) -> list[int]:
 def shards_of(dataset: Dataset, files: list[int]) -> list[Shard]:
     """The shards of these files, in all splits."""
     wanted = set(files)
-    return [shard for of_split in dataset.shards.values() for shard in of_split if shard.source in wanted]
+    return [shard for shard in dataset.all_shards if shard.source in wanted]
 
 
 def are_intact(shards: list[Shard], workspace: Workspace) -> bool:
