@@ -17,8 +17,8 @@ from prefect_tensorflow.schema.columns import Column, Schema
 from prefect_tensorflow.schema.statistics import Statistics, StatisticsByPart
 from prefect_tensorflow.schema.tokens import Tokens
 from prefect_tensorflow.spec import Spec
-from prefect_tensorflow.spec.data import ColumnType
 from prefect_tensorflow.spec.evaluation import Evaluate
+from prefect_tensorflow.spec.reading import ColumnType
 from prefect_tensorflow.storage.locations import StorageOptions
 
 Columns = Mapping[str, pa.Array]

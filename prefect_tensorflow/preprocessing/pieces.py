@@ -21,7 +21,8 @@ from prefect_tensorflow.reading.report import ReadReport
 from prefect_tensorflow.schema.cells import Cells
 from prefect_tensorflow.schema.columns import Column, Derivation, Formula, Schema
 from prefect_tensorflow.schema.statistics import Statistics, StatisticsByPart
-from prefect_tensorflow.spec.data import Reading, SplitName
+from prefect_tensorflow.spec.data import SplitName
+from prefect_tensorflow.spec.reading import Reading
 from prefect_tensorflow.storage.entries import Entry, Inputs, StoredFile
 from prefect_tensorflow.storage.records import Record, fingerprint_of
 from prefect_tensorflow.storage.sources import Source

@@ -21,7 +21,7 @@ from prefect_tensorflow.schema.arrays import Mask, is_text, nulled, offsets_and_
 from prefect_tensorflow.schema.cells import Cells
 from prefect_tensorflow.schema.columns import Column, align
 from prefect_tensorflow.schema.spellings import as_known_numbers
-from prefect_tensorflow.spec.data import DecimalMark
+from prefect_tensorflow.spec.reading import DecimalMark
 from prefect_tensorflow.storage.locations import StorageOptions
 from prefect_tensorflow.storage.sources import Source
 

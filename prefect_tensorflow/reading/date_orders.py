@@ -14,7 +14,7 @@ from prefect_tensorflow.reading.readers.base import Reader
 from prefect_tensorflow.schema.arrays import is_list, list_lengths
 from prefect_tensorflow.schema.cells import Cells
 from prefect_tensorflow.schema.columns import Column
-from prefect_tensorflow.spec.data import DateOrder
+from prefect_tensorflow.spec.reading import DateOrder
 from prefect_tensorflow.storage.sources import Source
 
 Departure = Literal["opposite", "assumed"]

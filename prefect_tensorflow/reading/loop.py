@@ -27,7 +27,7 @@ from prefect_tensorflow.schema.arrays import Mask, is_text, looked_up, mask, mat
 from prefect_tensorflow.schema.cells import Cells
 from prefect_tensorflow.schema.columns import PLAIN_NUMBER, Column, Derivation, Formula
 from prefect_tensorflow.schema.spellings import TRUTH_OF
-from prefect_tensorflow.spec.data import Reading
+from prefect_tensorflow.spec.reading import Reading
 from prefect_tensorflow.sql import engine
 from prefect_tensorflow.sql.expressions import Expression, SqlType
 from prefect_tensorflow.storage.locations import StorageOptions

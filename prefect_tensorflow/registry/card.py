@@ -13,7 +13,8 @@ from prefect_tensorflow.preprocessing.splits import SplitRule
 from prefect_tensorflow.results import Tuning
 from prefect_tensorflow.schema.columns import Column, Derivation, Schema, folded_name, name_of_tasks
 from prefect_tensorflow.schema.statistics import Statistics
-from prefect_tensorflow.spec.data import DecimalMark, Reading, SplitName
+from prefect_tensorflow.spec.data import SplitName
+from prefect_tensorflow.spec.reading import DecimalMark, Reading
 from prefect_tensorflow.storage.entries import StoredFile
 from prefect_tensorflow.storage.records import Document, Record
 

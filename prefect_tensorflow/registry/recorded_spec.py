@@ -4,8 +4,9 @@ from typing import Any
 
 from pydantic import RootModel
 
-from prefect_tensorflow.spec.data import Data, Reading, Split
+from prefect_tensorflow.spec.data import Data, Split
 from prefect_tensorflow.spec.predictions import Predictions
+from prefect_tensorflow.spec.reading import Reading
 
 
 class RecordedSpec(RootModel[dict[str, Any]]):

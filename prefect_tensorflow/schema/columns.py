@@ -12,8 +12,8 @@ import numpy as np
 from pydantic import Field
 
 from prefect_tensorflow.schema.tokens import Tokens
-from prefect_tensorflow.spec.data import ColumnType, DateOrder
 from prefect_tensorflow.spec.definitions import REPLACED
+from prefect_tensorflow.spec.reading import ColumnType, DateOrder
 from prefect_tensorflow.sql.expressions import Expression, SqlType
 from prefect_tensorflow.storage.records import Record, fingerprint_of
 

@@ -22,7 +22,7 @@ from prefect_tensorflow.serving.predictor import Predictor
 from prefect_tensorflow.serving.read_settings import InputSettings
 from prefect_tensorflow.serving.unknown_values import Unusual
 from prefect_tensorflow.spec import Spec
-from prefect_tensorflow.spec.data import Reading
+from prefect_tensorflow.spec.reading import Reading
 from prefect_tensorflow.spec.runtime import Beam
 from prefect_tensorflow.storage.locations import Location
 from prefect_tensorflow.storage.records import Record

@@ -9,7 +9,7 @@ from prefect_tensorflow.registry.card import ModelCard, namesakes_of
 from prefect_tensorflow.registry.versions import Version
 from prefect_tensorflow.schema.columns import Column
 from prefect_tensorflow.spec import Spec
-from prefect_tensorflow.spec.data import DataField, Reading
+from prefect_tensorflow.spec.reading import DataField, Reading
 from prefect_tensorflow.storage.records import Record
 from prefect_tensorflow.storage.sources import Source
 from prefect_tensorflow.storage.workspace import Workspace

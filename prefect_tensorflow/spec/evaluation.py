@@ -75,6 +75,13 @@ class Gate(Section):
         return self
 
 
+class BaselineColumn(Section):
+    """A rule of your own that the model must beat."""
+
+    column: str
+    """The column with the rule's answer: a number, a label, or for two classes a score by which it ranks the rows."""
+
+
 class Evaluate(Section):
     """How the candidate is judged."""
 
@@ -82,6 +89,10 @@ class Evaluate(Section):
     """Columns for whose values the metrics are also given."""
     gates: list[Gate] = []
     """Limits that the candidate must keep."""
+    baseline: BaselineColumn | None = None
+    """A rule of your own that the model must beat."""
+    backtests: int = Field(0, ge=0, le=50)
+    """With a split by time: also train this many models on less history, and test each on the rows that follow."""
     metrics: list[Custom] = []
     """`CustomMetric`s, besides the task's own metrics."""
     hooks: list[Custom] = []

@@ -11,12 +11,15 @@ from pydantic import PrivateAttr, ValidationError, field_validator, model_valida
 
 from prefect_tensorflow.errors import InvalidSpecError, quoted
 from prefect_tensorflow.spec import loading, paths
-from prefect_tensorflow.spec.data import SPLITS, Data, DataField, Query
+from prefect_tensorflow.spec.data import SPLITS, Data
 from prefect_tensorflow.spec.definitions import Definitions
 from prefect_tensorflow.spec.evaluation import Checks, Evaluate, Export
 from prefect_tensorflow.spec.features import Feature, Pretrained, SequenceFeature
 from prefect_tensorflow.spec.models import AutoModel, DnnModel, Model
 from prefect_tensorflow.spec.predictions import Predictions
+from prefect_tensorflow.spec.query import Query
+from prefect_tensorflow.spec.reading import DataField
+from prefect_tensorflow.spec.related import Related
 from prefect_tensorflow.spec.runtime import Beam, Steps, Storage
 from prefect_tensorflow.spec.section import Custom, Section
 from prefect_tensorflow.spec.training import Train
@@ -213,12 +216,16 @@ class Spec(Section):
 
     @model_validator(mode="after")
     def _check_source(self) -> Self:
-        """Refuses a spec that has no training rows, or has them from both files and a query."""
-        if not self.data.train and not self.data.query:
+        """Refuses a spec that has no source of training rows, or several."""
+        source = "cutoffs" if self.data.cutoffs else "query" if self.data.query else None
+        if not self.data.train and not source:
             raise ValueError("data.train: is required. Name the files to learn from, or give data.query.")
-        for key in ("train", "window", "parallel") if self.data.query else ():
+        if self.data.cutoffs and self.data.query:
+            raise ValueError("data.query: data.cutoffs makes the rows. Give the query to a table in data.related.")
+        for key in ("train", "window", "parallel") if source else ():
             if getattr(self.data, key):
-                raise ValueError(f"data.{key}: is for training files, and data.query takes their place. Leave one out.")
+                problem = f"is for training files, and data.{source} takes their place"
+                raise ValueError(f"data.{key}: {problem}. Leave one out.")
         return self
 
     @model_validator(mode="after")
@@ -303,6 +310,8 @@ def _resolve_sections(value: Any, folder: Path) -> Any:
     """Returns a section or a list with absolute paths for its plug-ins, files and folders, at any depth."""
     if isinstance(value, Custom | Query | Pretrained):
         return value.resolved(folder)
+    if isinstance(value, Related) and value.files:
+        value = value.model_copy(update={"files": paths.resolve_patterns(value.files, folder)})
     if isinstance(value, Section):
         files = {name: path for name in _PATH_FIELDS.get(type(value), ()) if (path := getattr(value, name))}
         resolved = {name: paths.resolve(path, folder) for name, path in files.items()}

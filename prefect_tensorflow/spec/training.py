@@ -129,6 +129,9 @@ class Train(Section):
     """A column that weighs each row, in the loss and in the metrics."""
     warm_start: bool = False
     """Start from the current model's weights."""
+    refit: bool | None = None
+    """Once the model has passed, train it again with the latest rows too, and publish that one. By default on with a
+    split by time."""
     hooks: list[Custom] = []
     """`TrainingHook`s, called after each validation."""
     input: Input = Input()

@@ -23,7 +23,9 @@ from prefect_tensorflow.registry import versions
 from prefect_tensorflow.schema.columns import Formula
 from prefect_tensorflow.schema.statistics import Statistics
 from prefect_tensorflow.spec import Spec
-from prefect_tensorflow.spec.data import SPLITS, ColumnType, Data, Query, SplitName
+from prefect_tensorflow.spec.data import SPLITS, Data, SplitName
+from prefect_tensorflow.spec.query import Query
+from prefect_tensorflow.spec.reading import ColumnType
 from prefect_tensorflow.steps.runs import Run, StoredStep
 from prefect_tensorflow.storage import sources
 from prefect_tensorflow.storage.entries import Entry, Inputs, in_parallel

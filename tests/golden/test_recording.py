@@ -7,9 +7,9 @@ import pytest
 import recording
 from parts import OWNERS, revision_of, set_revision
 
-from prefect_tensorflow.spec.data import ColumnType, Reading
 from prefect_tensorflow.spec.features import Feature
 from prefect_tensorflow.spec.models import Model
+from prefect_tensorflow.spec.reading import ColumnType, Reading
 
 OWN_CASES = {"reader": "reader-{}", "parser": "parser-{}", "statistics": "statistics", "objective": "evaluation-*"}
 """The cases that must hold each kind of part, since many others merely depend on it."""

@@ -8,7 +8,7 @@ from prefect_tensorflow import InvalidDataError
 from prefect_tensorflow.reading.loop import read
 from prefect_tensorflow.reading.report import ReadReport, ReportsByFile
 from prefect_tensorflow.schema.columns import Column, Derivation
-from prefect_tensorflow.spec.data import Reading
+from prefect_tensorflow.spec.reading import Reading
 from prefect_tensorflow.storage import sources
 
 AGES = Derivation([Column(name="age", type="number")])

@@ -17,7 +17,7 @@ from prefect_tensorflow.reading import frames
 from prefect_tensorflow.reading.loop import read, read_memory
 from prefect_tensorflow.reading.readers.base import Span
 from prefect_tensorflow.schema.columns import Column, Derivation
-from prefect_tensorflow.spec.data import Reading
+from prefect_tensorflow.spec.reading import Reading
 from prefect_tensorflow.storage.sources import find
 
 AGE, AT = Column(name="age", type="number"), Column(name="at", type="timestamp", date_order="day_first")

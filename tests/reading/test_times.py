@@ -15,7 +15,7 @@ from prefect_tensorflow.reading.loop import read_memory
 from prefect_tensorflow.reading.parsers.parsed import Notation
 from prefect_tensorflow.reading.readers import base
 from prefect_tensorflow.schema.columns import Column, Derivation
-from prefect_tensorflow.spec.data import Reading
+from prefect_tensorflow.spec.reading import Reading
 
 LOCAL = Column(name="at", type="timestamp", has_local_times=True)
 AFTERNOON = dt.datetime(2024, 6, 3, 14, tzinfo=dt.UTC)

@@ -6,8 +6,9 @@ from prefect_tensorflow.errors import InvalidSpecError, listed, quoted, suggesti
 from prefect_tensorflow.reading.inference.inferred import InferredSchema
 from prefect_tensorflow.schema.columns import Column, Derivation, Formula, Operand, Schema, align, meaning_of
 from prefect_tensorflow.spec import Spec
-from prefect_tensorflow.spec.data import ColumnType, Data
+from prefect_tensorflow.spec.data import Data
 from prefect_tensorflow.spec.definitions import Definition, Definitions, advising_to_ignore
+from prefect_tensorflow.spec.reading import ColumnType
 from prefect_tensorflow.sql.expressions import SqlType
 from prefect_tensorflow.storage.records import fingerprint_of
 

@@ -5,7 +5,7 @@ from typing import Self
 from prefect_tensorflow.errors import UnreadableRecordError
 from prefect_tensorflow.schema.columns import Column
 from prefect_tensorflow.spec import Spec
-from prefect_tensorflow.spec.data import DecimalMark
+from prefect_tensorflow.spec.reading import DecimalMark
 from prefect_tensorflow.storage.locations import Location
 from prefect_tensorflow.storage.records import Document
 from prefect_tensorflow.storage.workspace import Workspace

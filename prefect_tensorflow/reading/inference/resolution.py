@@ -10,9 +10,10 @@ from prefect_tensorflow.reading.inference import formulas
 from prefect_tensorflow.reading.inference.inferred import InferredSchema
 from prefect_tensorflow.schema.columns import Column, Schema, Task, align, exact_key
 from prefect_tensorflow.spec import Spec
-from prefect_tensorflow.spec.data import ColumnType, Data, DataField
+from prefect_tensorflow.spec.data import Data
 from prefect_tensorflow.spec.definitions import REPLACED, Definitions
 from prefect_tensorflow.spec.features import ImageFeature
+from prefect_tensorflow.spec.reading import ColumnType, DataField
 from prefect_tensorflow.storage import sources
 from prefect_tensorflow.storage.locations import StorageOptions
 

@@ -15,7 +15,7 @@ from prefect_tensorflow.reading.parsers.strings import as_text
 from prefect_tensorflow.schema import arrays
 from prefect_tensorflow.schema.arrays import Mask, is_bytes, is_list, is_text, mask, matches
 from prefect_tensorflow.schema.columns import Column
-from prefect_tensorflow.spec.data import DateOrder
+from prefect_tensorflow.spec.reading import DateOrder
 
 ABSENT = np.iinfo(np.int64).min
 """Stands for a time that is missing or does not exist, and for the offset of a time that has none."""

@@ -13,7 +13,7 @@ from prefect_tensorflow.schema import arrays
 from prefect_tensorflow.schema.arrays import Mask, is_bytes, is_text, mask, matches, nulled
 from prefect_tensorflow.schema.columns import Column
 from prefect_tensorflow.schema.spellings import TRUTH_OF
-from prefect_tensorflow.spec.data import DecimalMark
+from prefect_tensorflow.spec.reading import DecimalMark
 
 _PROBLEM = "is not a number"
 _AMBIGUITY = ("may have a decimal mark or a thousands mark", 'Set data.decimal to the decimal mark, "." or ",".')

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from prefect_tensorflow.schema.arrays import Mask, mask, nulled
 from prefect_tensorflow.schema.columns import USUAL_MISSING_MARKS
-from prefect_tensorflow.spec.data import DecimalMark
+from prefect_tensorflow.spec.reading import DecimalMark
 
 
 class AmbiguousValueError(Exception):

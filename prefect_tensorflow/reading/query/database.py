@@ -30,8 +30,9 @@ from prefect_tensorflow.errors import (
     quoted,
 )
 from prefect_tensorflow.reading.query.login import Login
-from prefect_tensorflow.spec.data import DecimalMark, secrets_in
 from prefect_tensorflow.spec.paths import shown, unescape_bytes
+from prefect_tensorflow.spec.query import secrets_in
+from prefect_tensorflow.spec.reading import DecimalMark
 
 _BATCH_BYTES = 4 << 20
 _MAX_BATCH_ROWS = 10_000

@@ -6,7 +6,7 @@ from typing import Self
 from pydantic import Field
 
 from prefect_tensorflow.errors import InvalidSpecError
-from prefect_tensorflow.spec.data import Query
+from prefect_tensorflow.spec.query import Query
 from prefect_tensorflow.storage.records import Record
 
 

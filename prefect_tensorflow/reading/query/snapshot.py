@@ -18,7 +18,7 @@ from isal import igzip
 from prefect_tensorflow.reading.query import database, parts
 from prefect_tensorflow.reading.query.login import Login
 from prefect_tensorflow.reading.query.parts import SnapshotFile
-from prefect_tensorflow.spec.data import DecimalMark
+from prefect_tensorflow.spec.reading import DecimalMark
 from prefect_tensorflow.storage.sources import Source, open_source
 from prefect_tensorflow.storage.workspace import Workspace
 

@@ -16,7 +16,7 @@ from prefect_tensorflow.reading.readers.parquet import ParquetReader
 from prefect_tensorflow.reading.readers.text import LinesReader, ParallelReader
 from prefect_tensorflow.reading.readers.tfrecord import TfRecordReader, looks_like_tfrecord
 from prefect_tensorflow.reading.readers.workbook import WorkbookReader
-from prefect_tensorflow.spec.data import Reading
+from prefect_tensorflow.spec.reading import Reading
 from prefect_tensorflow.storage.locations import StorageOptions
 from prefect_tensorflow.storage.sources import Source, open_source
 

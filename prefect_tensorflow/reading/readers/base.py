@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from prefect_tensorflow.errors import InvalidDataError
 from prefect_tensorflow.schema.columns import align
-from prefect_tensorflow.spec.data import Reading
+from prefect_tensorflow.spec.reading import Reading
 from prefect_tensorflow.storage.records import Record
 
 BATCH_BYTES = 8 << 20

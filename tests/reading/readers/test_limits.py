@@ -19,7 +19,7 @@ from prefect_tensorflow.reading.readers import base, open_reader
 from prefect_tensorflow.reading.readers.base import Span
 from prefect_tensorflow.schema import arrays
 from prefect_tensorflow.schema.cells import Cells
-from prefect_tensorflow.spec.data import Reading
+from prefect_tensorflow.spec.reading import Reading
 from prefect_tensorflow.storage import framing, sources
 from prefect_tensorflow.storage.sources import Source
 from prefect_tensorflow.storage.workspace import Workspace

@@ -16,7 +16,7 @@ from support import SHARED, inspect, needs_shared
 
 from prefect_tensorflow import InvalidDataError
 from prefect_tensorflow.reading.readers import base, open_reader
-from prefect_tensorflow.spec.data import Reading
+from prefect_tensorflow.spec.reading import Reading
 from prefect_tensorflow.storage import sources
 
 CLEAN = "city,price,sold,day\nKöln,1234.5,true,2024-01-31\nOslo,7.25,false,2024-02-01\nNA,,true,2024-12-13\n"

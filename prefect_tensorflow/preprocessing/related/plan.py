@@ -1,0 +1,70 @@
+"""Which features each related table gives. A model's card holds this, so that every entrance computes the same.
+
+A table in memory is an Arrow table with the columns `KEY` and, for events, `TIME`, followed by its `value_columns`.
+"""
+
+from typing import Literal
+
+from prefect_tensorflow.schema.columns import Column
+from prefect_tensorflow.spec.durations import Duration
+from prefect_tensorflow.spec.reading import ColumnType, DecimalMark
+from prefect_tensorflow.storage.records import Record
+
+KEY = "#key"
+"""The values of the join's columns as one text, which is the same whatever types the files give them."""
+TIME = "#time"
+"""An event's or a row's time, as `durations.Times`."""
+
+Statistic = Literal[
+    "count", "since_latest", "since_first", "latest", "sum", "mean", "min", "max", "trend", "share", "fact", "custom"
+]
+
+
+class TableSchema(Record):
+    """A related table's columns, and how it is joined to the rows."""
+
+    name: str
+    columns: list[Column]
+    """As they are read from its files, with those of its key and its time."""
+    join: dict[str, str]
+    """Its column for each column of the rows, or of the table that it is `of`."""
+    time: str | None = None
+    """None for a table of facts."""
+    delay: Duration | None = None
+    """An event counts for a row if its time plus the delay is before the row's time."""
+    holds_labels: bool = False
+    """Whether its events are the rows' own labels. Such a label counts from the moment at which `delay` has passed."""
+    facts: list["TableSchema"] = []
+    """The tables of facts that are `of` this one."""
+    decimal_marks: dict[str, DecimalMark] = {}
+
+    @property
+    def value_columns(self) -> list[Column]:
+        """Its columns other than the key and the time, and those of its `facts` under names such as `products.size`."""
+        own = [column for column in self.columns if column.name not in (*self.join.values(), self.time)]
+        return own + [c.replace(name=f"{table.name}.{c.name}") for table in self.facts for c in table.value_columns]
+
+
+class RelatedFeature(Record):
+    """One column that a related table gives each row."""
+
+    name: str
+    """As users read it, such as "invoices: count, last 28 days"."""
+    statistic: Statistic
+    type: ColumnType = "number"
+    column: str | None = None
+    """One of the table's `value_columns`."""
+    window: Duration | None = None
+    """How far back its events reach. With None they reach to the first."""
+    value: str | None = None
+    """For a share: the category that is counted, or None for the events that have no value."""
+    expression: str | None = None
+    """For an aggregate of the user's own."""
+    where: str | None = None
+
+
+class TablePlan(Record):
+    """A related table, and the features that are computed from it."""
+
+    table: TableSchema
+    features: list[RelatedFeature]
