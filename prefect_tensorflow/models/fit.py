@@ -32,6 +32,7 @@ from prefect_tensorflow.registry.card import (
     namesakes_of,
 )
 from prefect_tensorflow.schema.columns import Derivation, input_names
+from prefect_tensorflow.schema.related import plans_giving
 from prefect_tensorflow.schema.statistics import Statistics
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.storage.entries import Entry
@@ -165,6 +166,7 @@ def _card(model: FittedModel, problem: Problem) -> ModelCard:
         files=[TrainingFile(name=file.name, digest=file.digest, role=file.role) for file in dataset.files],
         split=dataset.split,
         disputed_dates=dataset.disputed_dates,
+        related=plans_giving(sent, dataset.related),
         last_period=max((int(part) for part in parts - {"train", "validation"}), default=None),
     )
 

@@ -13,6 +13,7 @@ from prefect_tensorflow.reading.readers import tfrecord
 from prefect_tensorflow.reading.report import ParseCounts
 from prefect_tensorflow.results import RowCounts
 from prefect_tensorflow.schema.columns import Schema
+from prefect_tensorflow.schema.related import TablePlan
 from prefect_tensorflow.schema.statistics import Statistics, StatisticsByPart, StatisticsMerger
 from prefect_tensorflow.spec.data import SplitName
 from prefect_tensorflow.storage.entries import MANIFEST, Manifest, StoredFile
@@ -84,6 +85,8 @@ class Dataset(Record):
     """How many files the run that made the dataset had to read. The records of the others were stored already."""
     disputed_dates: list[str] = []
     """The columns that have the day first in some of the files, and the month first in others."""
+    related: list[TablePlan] = []
+    """The tables whose features the records hold."""
 
     @classmethod
     def stored_in(cls, entry: str, workspace: Workspace) -> Self | None:

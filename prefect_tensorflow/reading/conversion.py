@@ -112,6 +112,8 @@ class Converter:
         self.date_orders = DateOrders(source, reader, self._whole_file)
         self.names: dict[str, None] = {}
         """The columns met so far, in order."""
+        self.joined: set[str] = set()
+        """The columns that a `Joiner` adds. Their values are typed already, and say nothing about the file."""
         self.parse_counts: dict[str, ParseCounts] = defaultdict(ParseCounts)
         self.is_empty_part = False
         """Whether the file, which is one of several, turned out to hold no rows. It then need not have any column."""
@@ -153,7 +155,7 @@ class Converter:
         if column.type == "image":
             rows.raw[column.name] = Cells(raw.to_arrow(), np.arange(len(rows.lines)))
             return self.images.parse(rows.raw, column)
-        has_file_order = column.type == "timestamp" and not self.notation.is_by_value
+        has_file_order = column.type == "timestamp" and not (self.notation.is_by_value or column.name in self.joined)
         if has_file_order:
             column = self.date_orders.applied_to(column, raw.values)
         parsed = mixed_columns.parse(raw, column, self.reader, lambda values: self._parse_values(rows, values, column))
@@ -172,7 +174,7 @@ class Converter:
         parsed = self.parse(rows, column)
         raw = rows.raw[column.name]
         rows.cells[column.name] = Cells(parsed.values, raw.codes)
-        if column.is_unused:
+        if column.is_unused or column.name in self.joined:
             return
         if column.type == "number" and not self.parse_counts[column.name].present:
             note = type_warning(column.name, raw.values, parsed.values, self.reader.format)

@@ -6,7 +6,8 @@ Preprocessing, `inspect`, `predict`, `evaluate` and the inference of types all r
 import bisect
 import contextlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -35,7 +36,21 @@ from prefect_tensorflow.storage.sources import Source
 
 _IMAGES_AT_ONCE = 128
 """A few kilobytes of paths are many megabytes of images."""
+_JOINED_CELLS_AT_ONCE = 2_000_000
+"""A narrow batch of keys and times can gain hundreds of columns."""
 _AS_TEXT_ADVICE = "For expressions to see text, give the column type: category in data.fields"
+
+
+@dataclass(frozen=True)
+class Joiner:
+    """Adds columns to each batch as if its file had them, so that expressions can read them too."""
+
+    names: list[str]
+    """The columns that it adds."""
+    keys: Derivation
+    """The columns from which they are found: those that the rows are joined on, and their time."""
+    join: Callable[[ConvertedRows], pa.Table]
+    """Takes a batch whose `cells` are the `keys`, and returns a row for each of its rows, also for rejected ones."""
 
 
 class OpenFile:
@@ -48,26 +63,26 @@ class OpenFile:
         self._reasons: Counter[str] = Counter()
         self._first_lines: dict[str, int] = {}
 
-    def batches(self, derivation: Derivation, span: Span | None = None) -> Iterator[ConvertedRows]:
+    def batches(
+        self, derivation: Derivation, span: Span | None = None, joiner: Joiner | None = None
+    ) -> Iterator[ConvertedRows]:
         """The rows that pass the filter, of the whole file or of a span. Bad ones are marked, and not removed.
 
         A batch is counted when the next is asked for, so the report includes the rows that the caller rejects.
         """
         converter, columns = self.converter, derivation.inputs
         has_images = any(column.type == "image" for column in columns)
-        converter.date_orders.expect(columns)
-        for batch in converter.raw_batches(span or Span()):
-            converter.detect_decimal(batch, (column.name for column in columns if column.type == "number"))
-            if derivation.where:
-                passing = _passing(converter, batch, derivation)
-                self._filtered += int(np.count_nonzero(~passing))
-                batch = batch.only(passing)
-            for rows in batch.in_chunks(_IMAGES_AT_ONCE) if has_images else [batch]:
-                for column in columns:
-                    converter.convert(rows, column)
-                rows.cells = _with_derived(converter, rows, derivation)
-                yield rows
-                self._count(rows)
+        converter.joined = set(joiner.names if joiner else ())
+        converter.date_orders.expect([column for column in columns if column.name not in converter.joined])
+        for raw in converter.raw_batches(span or Span()):
+            converter.detect_decimal(raw, (column.name for column in columns if column.type == "number"))
+            for batch in self._joined(raw, derivation, joiner) if joiner else [self._filter(raw, derivation)]:
+                for rows in batch.in_chunks(_IMAGES_AT_ONCE) if has_images else [batch]:
+                    for column in columns:
+                        converter.convert(rows, column)
+                    rows.cells = _with_derived(converter, rows, derivation)
+                    yield rows
+                    self._count(rows)
 
     def place(self, line: int) -> str:
         """A position as messages give it, such as "june.csv, line 7"."""
@@ -75,7 +90,8 @@ class OpenFile:
 
     def lacking(self, columns: Iterable[Column]) -> list[str]:
         """The names of the required columns that were in none of the batches so far."""
-        return [column.name for column in columns if column.is_required and column.name not in self.converter.names]
+        present = {*self.converter.names, *self.converter.joined}
+        return [column.name for column in columns if column.is_required and column.name not in present]
 
     def require(self, columns: Iterable[Column], purpose: str) -> None:
         """Raises if the file is `lacking` one of the columns. `purpose` ends the sentence "It lacks x, which ..."."""
@@ -104,6 +120,25 @@ class OpenFile:
             date_orders=converter.date_orders.departures,
             images=converter.images.stamps,
         )
+
+    def _filter(self, rows: ConvertedRows, derivation: Derivation) -> ConvertedRows:
+        if not derivation.where:
+            return rows
+        passing = _passing(self.converter, rows, derivation)
+        self._filtered += int(np.count_nonzero(~passing))
+        return rows.only(passing)
+
+    def _joined(self, batch: ConvertedRows, derivation: Derivation, joiner: Joiner) -> Iterator[ConvertedRows]:
+        """The rows of a raw batch that pass the filter, with the joiner's columns, in batches of limited size."""
+        filters_first = not derivation.where or self.converter.joined.isdisjoint(derivation.where.sources)
+        if filters_first:
+            batch = self._filter(batch, derivation)
+        for rows in batch.in_chunks(_JOINED_CELLS_AT_ONCE // (len(joiner.names) + 1) + 1):
+            rows.cells = derive_raw(self.converter, rows, joiner.keys)
+            joined = joiner.join(rows)
+            rows.raw |= {name: Cells.of(joined[name]) for name in joiner.names}
+            rows.cells, rows.computed = {}, {}
+            yield rows if filters_first else self._filter(rows, derivation)
 
     def _count(self, rows: ConvertedRows) -> None:
         self._accepted += int(np.count_nonzero(~rows.rejected))

@@ -12,6 +12,7 @@ from prefect_tensorflow.preprocessing.dataset import Dataset
 from prefect_tensorflow.preprocessing.splits import SplitRule
 from prefect_tensorflow.results import Tuning
 from prefect_tensorflow.schema.columns import Column, Derivation, Schema, folded_name, name_of_tasks
+from prefect_tensorflow.schema.related import TablePlan
 from prefect_tensorflow.schema.statistics import Statistics
 from prefect_tensorflow.spec.data import SplitName
 from prefect_tensorflow.spec.reading import DecimalMark, Reading
@@ -73,6 +74,8 @@ class ModelCard(Document):
     """The encoding that was detected in its files, unless that was Unicode."""
     namesakes: list[str] = []
     """Other columns of its files, which differ from one of its own only in letter case and must not pass for it."""
+    related: list[TablePlan] = []
+    """The related tables from which some of its `columns` are computed, with only those features."""
 
     @property
     def derivation(self) -> Derivation:

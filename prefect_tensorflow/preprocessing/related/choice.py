@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from prefect_tensorflow.preprocessing.related.plan import RelatedFeature, TablePlan, TableSchema
+from prefect_tensorflow.schema.related import RelatedFeature, TablePlan, TableSchema
 from prefect_tensorflow.spec.durations import Duration, Times
 from prefect_tensorflow.spec.related import Related
 

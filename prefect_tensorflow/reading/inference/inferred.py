@@ -4,6 +4,7 @@ from typing import Self
 
 from prefect_tensorflow.errors import UnreadableRecordError
 from prefect_tensorflow.schema.columns import Column
+from prefect_tensorflow.schema.related import TablePlan
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.spec.reading import DecimalMark
 from prefect_tensorflow.storage.locations import Location
@@ -36,6 +37,8 @@ class InferredSchema(Document):
     separators: dict[str, str] = {}
     """For each set that is written as text, the separators that occur in it, with the one that wins first. A derived
     column is named by its lineage."""
+    related: dict[str, TablePlan] = {}
+    """The types and the features of each related table, by a fingerprint of its settings."""
 
     @classmethod
     def stored(cls, spec: Spec, workspace: Workspace, *, must_exist: bool = False) -> Self | None:

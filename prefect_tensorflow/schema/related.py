@@ -3,6 +3,7 @@
 A table in memory is an Arrow table with the columns `KEY` and, for events, `TIME`, followed by its `value_columns`.
 """
 
+from collections.abc import Container
 from typing import Literal
 
 from prefect_tensorflow.schema.columns import Column
@@ -68,3 +69,9 @@ class TablePlan(Record):
 
     table: TableSchema
     features: list[RelatedFeature]
+
+
+def plans_giving(names: Container[str], plans: list[TablePlan]) -> list[TablePlan]:
+    """The plans with only the features of these names, and without those that then have none."""
+    narrowed = (plan.replace(features=[f for f in plan.features if f.name in names]) for plan in plans)
+    return [plan for plan in narrowed if plan.features]
