@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from datetime import datetime
 from typing import Any, Literal, Self, get_args
 
 from pydantic import BaseModel
@@ -97,6 +98,20 @@ class Tuning(BaseModel, frozen=True):
         return f"{best} The spec's own settings: {self.trials[0].outcome}."
 
 
+class Backtest(BaseModel, frozen=True):
+    """The scores of a model that was trained on less history, on the rows that follow that."""
+
+    start: float | datetime
+    """The time of its first test row. It is a number if the time column holds numbers."""
+    end: float | datetime
+    """The time of its last test row."""
+    training_rows: int
+    test_rows: int
+    metrics: dict[str, float | None]
+    intervals: dict[str, tuple[float, float]]
+    """The 95% interval of each metric that has one."""
+
+
 class RunResult(BaseModel):
     """How a training run ended. `prefect-tf run --json` prints it."""
 
@@ -117,6 +132,8 @@ class RunResult(BaseModel):
     features: dict[str, list[str]] = {}
     """The columns in use, by feature type."""
     tuning: Tuning | None = None
+    backtests: list[Backtest] = []
+    """Oldest first."""
     notes: list[str] = []
     """What was guessed or left out, and the warnings of data checks."""
     warnings: list[str] = []

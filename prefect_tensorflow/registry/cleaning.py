@@ -105,6 +105,7 @@ def _needed_paths(run: RunContext, paths: list[str]) -> set[str]:
     # A rollback writes its report from the files that `evaluate` stored, even if that step was done again since.
     report_folders = {posixpath.dirname(version.report) for version in served}
     needed = {path for path in paths if posixpath.dirname(path) in report_folders}
+    needed |= {file.path for version in served if version.judged for file in version.judged.files.values()}
     wanted = [entry for version in served for entry in version.entries.paths] + _latest_work(workspace, entries)
     while wanted:
         entry = wanted.pop()

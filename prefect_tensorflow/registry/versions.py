@@ -49,10 +49,19 @@ class StepEntries(Record):
     """None if a flow of the user's own has left that step out."""
     train: str
     evaluate: str
+    refit: str | None = None
+    """That of the training of the published model, if that is a refitted one."""
 
     @property
     def paths(self) -> list[str]:
         return [path for _, path in self if path]
+
+
+class JudgedModel(Record):
+    """The model that passed the gates, before it was refitted. Its files stay under the root, and are not served."""
+
+    card: ModelCard
+    files: dict[str, StoredFile]
 
 
 class Version(Document):
@@ -92,6 +101,18 @@ class Version(Document):
     entries: StepEntries
     files: dict[str, StoredFile]
     """By their paths in the model's folder."""
+    judged: JudgedModel | None = None
+    """If the published model is a refitted one: the model that `metrics`, `skill` and `verdict` are about."""
+
+    def as_judged(self) -> Self:
+        """Returns the version with the model that was judged, in place of a refitted one.
+
+        A candidate is compared with that one, and starts from it. The refitted one has seen later rows than the
+        candidate, and so would have an edge on it.
+        """
+        if self.judged is None:
+            return self
+        return self.replace(**dict(self.judged), judged=None, entries=self.entries.replace(refit=None))
 
     def folder(self, workspace: Workspace) -> Location:
         """Returns the folder from which a model server loads it."""
@@ -117,7 +138,7 @@ class Version(Document):
         damaged = {path: file for path, file in of_model.items() if first_damage([file], workspace)}
         if not damaged:
             return self
-        manifest = Manifest.read(workspace / self.entries.train / MANIFEST)
+        manifest = Manifest.read(workspace / (self.entries.refit or self.entries.train) / MANIFEST)
         copies = {file.digest: file for file in manifest.files} if manifest else {}
         for file in damaged.values():
             if file.digest not in copies or first_damage([copies[file.digest]], workspace):
