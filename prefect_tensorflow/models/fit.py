@@ -38,6 +38,8 @@ from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.storage.entries import Entry
 from prefect_tensorflow.storage.records import digest_of, fingerprint_of
 from prefect_tensorflow.storage.workspace import Workspace
+from prefect_tensorflow.training.checkpoints import pack
+from prefect_tensorflow.training.choices import Judged
 from prefect_tensorflow.training.cluster import Job
 from prefect_tensorflow.training.problem import Problem
 from prefect_tensorflow.tuning.search import Pruned, curve_of, prune_if_hopeless
@@ -47,9 +49,9 @@ _PROBED_ROWS = 16
 
 # AutoGraph would spend seconds on rewriting functions in which it has nothing to do.
 @tf.autograph.experimental.do_not_convert
-def fit(spec: Spec, dataset: Dataset, entry: Entry, fingerprint: str) -> None:
-    """Commits a candidate to `entry`. `fingerprint` is that of the weights' inputs."""
-    problem = Problem.of(spec, dataset, entry.workspace, fingerprint)
+def fit(spec: Spec, dataset: Dataset, entry: Entry, fingerprint: str, judged: Judged | None = None) -> None:
+    """Commits a candidate to `entry`, or a refit of the `judged` one. `fingerprint` is that of the weights' inputs."""
+    problem = Problem.of(spec, dataset, entry.workspace, fingerprint, judged)
     with _explaining_errors(problem):
         model = family_named(spec.model.type).fit(problem)
         commit_candidate(entry, postprocessed(model, problem), problem)
@@ -80,9 +82,9 @@ def try_out(
 
 
 @tf.autograph.experimental.do_not_convert
-def assist(spec: Spec, dataset: Dataset, workspace: Workspace, job: Job) -> None:
+def assist(spec: Spec, dataset: Dataset, workspace: Workspace, job: Job, judged: Judged | None = None) -> None:
     """Runs on a cluster's other machines while the chief runs `fit`."""
-    problem = Problem.of(spec, dataset, workspace, job.fingerprint, is_chief=False)
+    problem = Problem.of(spec, dataset, workspace, job.fingerprint, judged, is_chief=False)
     with _explaining_errors(problem):
         family_named(spec.model.type).assist(problem, job)
 
@@ -118,6 +120,7 @@ def commit_candidate(entry: Entry, model: FittedModel, problem: Problem) -> None
     assets = {f"{ASSETS}/{name}": content for name, content in model.assets.items()}
     assets |= {CARD: card.encoded(), STATISTICS: statistics.model_dump_json().encode()}
     files |= {path: attempt.write(f"model/{path}", content) for path, content in assets.items()}
+    is_refitted = problem.spec.train.refits(problem.dataset.split.by)
     candidate = Candidate(
         entry=entry.path,
         identity=fingerprint_of([entry.fingerprint, [digest_of(weight.numpy().tobytes()) for weight in model.weights]]),
@@ -129,6 +132,7 @@ def commit_candidate(entry: Entry, model: FittedModel, problem: Problem) -> None
         notes=[*model.notes, *installation.clash_notes()],
         chosen_settings=_chosen_settings(model, problem),
         packages=installation.package_versions(),
+        choices=attempt.write("choices.npz", pack(problem.choices.own)) if is_refitted else None,
     )
     attempt.commit(candidate, uses=[*model.stored_work, *encodings])
 

@@ -23,6 +23,7 @@ from prefect_tensorflow.spec.data import SplitName
 from prefect_tensorflow.training.problem import Problem
 
 _MOST_ROWS, _MOST_CELLS = 200_000, 10_000_000
+_Select = Callable[[Raw, OutputTensors], dict[str, tf.Tensor]]
 
 
 def postprocessed(model: FittedModel, problem: Problem) -> FittedModel:
@@ -78,11 +79,44 @@ class _HeldOutRows:
     predict: Callable[[Raw], OutputTensors]
     prefix: str
 
-    def read(self, select: Callable[[Raw, OutputTensors], dict[str, tf.Tensor]], width: int) -> RowSample | None:
-        problem, schema = self.problem, self.problem.schema
-        sizes = {split: rows for split in self.splits if (rows := problem.dataset.rows_in(split))}
-        if not sizes:
+    def read(self, select: _Select, width: int) -> RowSample | None:
+        choices, most_rows = self.problem.choices, min(_MOST_ROWS, _MOST_CELLS // width)
+        if any(map(self.problem.dataset.rows_in, self.splits)):
+            table = self._sample(self.problem, select, most_rows)
+            if self.splits == ("validation",):
+                choices.note(f"sample size/{self.prefix}", most_rows)
+                choices.note(f"labels/{self.prefix}", self._labels)
+                choices.note(f"scores/{self.prefix}", table["scores"])
+        elif (table := self._as_if_held_out(select)) is None:
             return None
+        table = rows_where(table, table["weights"] > 0)
+        return table | {"weights": table["weights"] / table["weights"].mean()} if len(table["weights"]) else None
+
+    def _as_if_held_out(self, select: _Select) -> RowSample | None:
+        """In a refit, returns the judged model's validation rows, as the model would score them had it not seen them.
+
+        Its own scores would make it look surer than it is. The judged model's thresholds would not suit it either,
+        since the latest rows can move all scores up or down. So it keeps its own scores, and hands them out to the
+        rows in the order in which the judged model ranked these.
+        """
+        choices, shards = self.problem.choices, self.problem.judged_shards
+        most_rows, labels, scores = (choices.recall(f"{n}/{self.prefix}") for n in ("sample size", "labels", "scores"))
+        if shards is None or most_rows is None or labels is None or scores is None:
+            return None
+        table = self._sample(replace(self.problem, shards=shards), select, int(most_rows))
+        judged = dict(zip(labels.tolist(), scores.T, strict=True))
+        for own, label in zip(table["scores"].T, self._labels, strict=True):
+            own[:] = in_order_of(own, judged.get(label, own))
+        return table
+
+    @property
+    def _labels(self) -> list[str]:
+        """What each column of the `scores` stands for. The latest rows may bring a class that is new."""
+        return list(self.problem.objective.by_prefix[self.prefix].classes) or ["value"]
+
+    def _sample(self, problem: Problem, select: _Select, most_rows: int) -> RowSample:
+        schema = problem.schema
+        sizes = {split: rows for split in self.splits if (rows := problem.dataset.rows_in(split))}
 
         @tf.function(input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
         def prepare(batch: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -91,11 +125,9 @@ class _HeldOutRows:
             weights = raw[schema.weight] if schema.weight else tf.constant(1, tf.float64)
             return selected | {"weights": weights * tf.cast(selected["is_labelled"], tf.float64)}
 
-        share = min(_MOST_ROWS, _MOST_CELLS // width) / sum(sizes.values())
+        share = most_rows / sum(sizes.values())
         batches = (batch for split in sizes for batch in sampled_records(problem, split, 1 + int(share * sizes[split])))
-        table = joined([as_arrays(prepare(batch)) for batch in batches])
-        table = rows_where(table, table["weights"] > 0)
-        return table | {"weights": table["weights"] / table["weights"].mean()} if len(table["weights"]) else None
+        return joined([as_arrays(prepare(batch)) for batch in batches])
 
     def from_training(self) -> Self:
         return replace(self, splits=("train",))
@@ -104,6 +136,13 @@ class _HeldOutRows:
         from prefect_tensorflow.models.postprocessing import TreeSpreads  # XGBoost is slow to import.
 
         return TreeSpreads(self.problem)
+
+
+def in_order_of(values: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Returns the values, rearranged to rank the rows as the scores do. Equal scores share their middle value."""
+    ordered = np.sort(scores)
+    first, after_last = (np.searchsorted(ordered, scores, side) for side in ("left", "right"))
+    return np.sort(values)[(first + after_last - 1) // 2]
 
 
 _FOLDS = 5

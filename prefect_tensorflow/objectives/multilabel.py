@@ -199,13 +199,13 @@ class LabelDecisions(Postprocessor):
     def fit(self, rows: HeldOutRows) -> None:
         def select(raw: Tensors, outputs: Tensors) -> Tensors:
             truth = self._head.targets(raw) > 0
-            return {"odds": _log_odds(outputs), "truth": truth, "is_labelled": tf.ones_like(truth[:, 0])}
+            return {"scores": _log_odds(outputs), "truth": truth, "is_labelled": tf.ones_like(truth[:, 0])}
 
         labels = self._head.labels
         sample = rows.read(select, len(labels))
         scales, biases = np.ones(len(labels)), np.zeros(len(labels))
         if sample and self._calibrates:
-            for index, (odds, truth) in enumerate(zip(sample["odds"].T, sample["truth"].T, strict=True)):
+            for index, (odds, truth) in enumerate(zip(sample["scores"].T, sample["truth"].T, strict=True)):
                 logits = np.stack([np.zeros_like(odds), odds], axis=1)
                 scales[index], (bias_of_no, bias_of_yes) = calibrate(logits, truth.astype(int), sample["weights"])
                 biases[index] = bias_of_yes - bias_of_no
@@ -230,7 +230,7 @@ class LabelDecisions(Postprocessor):
                 raise InvalidSpecError(f"predictions.threshold: no held-out row has a label. {NO_ROWS_ADVICE}")
             self.notes.append("No held-out row has a label, so every label has the threshold 0.5.")
             return [0.5] * len(labels)
-        scores, truth, weights = self._probabilities(sample["odds"]).numpy(), sample["truth"], sample["weights"]
+        scores, truth, weights = self._probabilities(sample["scores"]).numpy(), sample["truth"], sample["weights"]
         is_common = truth.sum(axis=0) >= LEAST_POSITIVES
         # The names are never shortened, so that no two labels share one.
         names = [quoted(label, len(label)) if is_common[n] else _TOGETHER for n, label in enumerate(labels)]

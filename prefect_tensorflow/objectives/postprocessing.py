@@ -28,7 +28,7 @@ class SpreadModel(Protocol):
     resources: Sequence[Any]
 
     def inputs(self, raw: Tensors, prediction: Tensor) -> Tensor:
-        """What spreads are learned from, of shape [batch, width]. `prediction` is standardised, of shape [batch]."""
+        """What spreads are learned from, of shape [batch, width]. It starts with the standardised `prediction`."""
 
     def fit(self, inputs: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         """Learns the sizes of the errors, whose mean is 1. Returns each row's out-of-fold spread."""
@@ -44,7 +44,8 @@ class HeldOutRows(Protocol):
         """What `select` gives for a sample of the rows, with their `weights` at a mean of 1. None if there is no row.
 
         `select` is given a batch's raw columns and the model's outputs for this target. It returns about `width`
-        numbers for each row, and under `is_labelled` whether the row is to be kept.
+        numbers for each row, and under `is_labelled` whether the row is to be kept. All that it takes from the outputs
+        goes under `scores`, with a column for each class or one for a number, since a refit rearranges those.
         """
 
     def from_training(self) -> Self:
@@ -63,11 +64,12 @@ class Postprocessor(ABC):
         class Debias(Postprocessor):
             def fit(self, rows):
                 def select(raw, outputs):
-                    errors = raw["price"] - outputs["prediction"]
-                    return {"errors": errors, "is_labelled": tf.math.is_finite(errors)}
+                    price, scores = raw["price"], outputs["prediction"][:, None]
+                    return {"price": price, "scores": scores, "is_labelled": tf.math.is_finite(price)}
 
-                sample = rows.read(select, width=1)
-                self.variables = [tf.Variable(np.average(sample["errors"], weights=sample["weights"]))]
+                sample = rows.read(select, width=2)
+                errors = sample["price"] - sample["scores"][:, 0]
+                self.variables = [tf.Variable(np.average(errors, weights=sample["weights"]))]
 
             def __call__(self, raw, outputs):
                 return outputs | {"prediction": outputs["prediction"] + self.variables[0]}

@@ -227,14 +227,18 @@ class ConformalInterval(Postprocessor):
 
     def fit(self, rows: HeldOutRows) -> None:
         def select(raw: Tensors, outputs: Tensors) -> Tensors:
-            errors = raw[self._target] - outputs["prediction"]
-            return {"inputs": self._inputs(raw, outputs), "errors": errors, "is_labelled": tf.math.is_finite(errors)}
+            truth, predicted = raw[self._target], outputs["prediction"]
+            selected = {"inputs": self._inputs(raw, outputs), "truth": truth, "scores": predicted[:, None]}
+            return selected | {"is_labelled": tf.math.is_finite(truth - predicted)}
 
         self._spread_model = rows.spread_model()
         sample = rows.read(select, self._spread_model.width)
-        _require_rows(len(sample["errors"]) if sample else 0, self._coverage)
+        _require_rows(len(sample["truth"]) if sample else 0, self._coverage)
         assert sample
-        errors, sizes = sample["errors"], np.abs(sample["errors"])
+        predicted = sample["scores"][:, 0]
+        sample["inputs"][:, 0] = self._standardised(predicted)
+        errors = sample["truth"] - predicted
+        sizes = np.abs(errors)
         spreads = self._spread_model.fit(sample["inputs"], sizes / (sizes.mean() or 1.0))
         self._reach = tf.Variable(conformal_reach(errors / spreads, sample["weights"], self._coverage), trainable=False)
         self.variables, self.resources = [self._reach, *self._spread_model.variables], self._spread_model.resources
@@ -247,8 +251,10 @@ class ConformalInterval(Postprocessor):
         return outputs | {"lower": lower, "upper": bounds[:, 1]}
 
     def _inputs(self, raw: Tensors, outputs: Tensors) -> Tensor:
-        standardised = (outputs["prediction"] - self._numbers.mean) / (self._numbers.deviation or 1.0)
-        return self._spread_model.inputs(raw, standardised)
+        return self._spread_model.inputs(raw, self._standardised(outputs["prediction"]))
+
+    def _standardised(self, predicted: Tensor) -> Tensor:
+        return (predicted - self._numbers.mean) / (self._numbers.deviation or 1.0)
 
 
 def conformal_reach(scores: np.ndarray, weights: np.ndarray, coverage: float) -> np.ndarray:

@@ -191,6 +191,8 @@ class Candidate(Record):
     """The search whose best trial this is."""
     notes: list[str] = []
     """What was chosen in fitting it, such as a threshold."""
+    choices: StoredFile | None = None
+    """What was chosen on held-out rows, if the model is to be refitted."""
 
 
 def namesakes_of(own: Collection[str], others: Iterable[str]) -> list[str]:

@@ -14,6 +14,7 @@ from prefect_tensorflow.export.fitted_model import FittedModel, OutputTensors
 from prefect_tensorflow.features.records import Raw
 from prefect_tensorflow.registry import versions
 from prefect_tensorflow.registry.card import TrainingSummary
+from prefect_tensorflow.spec.training import Train
 from prefect_tensorflow.training import cluster
 from prefect_tensorflow.training.checkpoints import Checkpoint, Checkpoints, Progress, by_name, in_order
 from prefect_tensorflow.training.devices import choose_devices
@@ -69,6 +70,8 @@ class _Setup(Generic[L]):
             problem = dataclasses.replace(problem, data=dataclasses.replace(problem.data, statistics=statistics))
         self.learner = make_learner(problem)
         validates = bool(dataset.rows_in("validation"))
+        if not validates:
+            settings = _with_judged_length(problem, warm)
         self.schedule = Schedule.of(settings, dataset.rows_in("train"), validates, self.learner)
         self.rows = rows = TrainingRows(problem.shards, dataset.shards["train"], self.learner, settings)
         self.example = rows.example()
@@ -102,6 +105,9 @@ def fit_network(make_learner: Callable[[Problem], L], problem: Problem) -> Fitte
         setup.trainer.release_workers()
 
     exported_step, weights = loop.result()
+    problem.choices.note("start", warm.version.number if warm else 0)
+    problem.choices.note("batch size", schedule.batch_size)
+    problem.choices.note("steps for each row", exported_step / schedule.rows)
     network = build_network(learner, setup.example, settings.seed, tf.device("CPU"))
     network.set_weights(in_order(weights, by_name(network.weights)))
     model = FittedNetwork(learner, network)
@@ -136,18 +142,33 @@ def assist_network(make_learner: Callable[[Problem], Learner], problem: Problem,
         setup.trainer.assist(setup.batches)
 
 
+def _with_judged_length(problem: Problem, warm: WarmStart | None) -> Train:
+    """Returns the settings. Those of a refit make as many passes over its rows as the judged model's weights had."""
+    settings, choices = problem.spec.train, problem.choices
+    steps, batch_size = choices.recall("steps for each row"), choices.recall("batch size")
+    # The few steps that sufficed after a warm start would not do without it.
+    if steps is None or batch_size is None or choices.recall("start") != (warm.version.number if warm else 0):
+        return settings
+    wanted = round(float(steps) * problem.dataset.rows_in("train"))
+    length = {"epochs": None, "max_steps": min(wanted, settings.max_steps or wanted), "batch_size": int(batch_size)}
+    return settings.model_copy(update=length)
+
+
 def _starting_point(problem: Problem, checkpoints: Checkpoints) -> tuple[Checkpoint | None, WarmStart | None]:
     """Returns the checkpoint to resume from, and the version that the training starts or started from."""
     workspace, checkpoint, version = problem.workspace, checkpoints.newest(), None
-    number = checkpoint.progress.warm_start_version if checkpoint else None
-    if number and number in versions.served_numbers(workspace):  # A resumed training keeps its own version.
+    # A resumed training keeps its own version, and a refit starts where the judged model did.
+    start = (checkpoint.progress.warm_start_version or 0) if checkpoint else problem.choices.recall("start")
+    if (number := int(start or 0)) and number in versions.served_numbers(workspace):
         version = versions.read(workspace, number)
-    elif not checkpoint and problem.spec.train.warm_start:
+    elif start is None and problem.spec.train.warm_start:
         version = versions.current(workspace)
     if version and (obstacle := obstacle_to_warm_start(version, problem)):
         log.warning("Version %d %s, so training starts afresh.", version.number, obstacle)
         version = None
-    if number and not version:  # The checkpoint's weights suit that version's scales, which are gone with it.
+    if (
+        checkpoint and number and not version
+    ):  # The checkpoint's weights suit that version's scales, which are gone with it.
         checkpoints.clear()
         checkpoint = None
     if checkpoint:

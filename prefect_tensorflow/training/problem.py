@@ -1,7 +1,7 @@
 """All that a model family is given to fit a model."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Self, TypeVar
 
 import tensorflow as tf
@@ -16,6 +16,7 @@ from prefect_tensorflow.registry.card import HistoryPoint
 from prefect_tensorflow.schema.columns import Column, Schema
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.storage.workspace import Workspace
+from prefect_tensorflow.training.choices import Choices, Judged
 from prefect_tensorflow.training.encodings import StoredEncodings
 
 Settings = TypeVar("Settings")
@@ -37,17 +38,33 @@ class Problem:
     """The fingerprint of the weights' inputs, under which checkpoints are stored."""
     watch: Watch = lambda history: None
     """To be called with the losses so far after each validation, before a checkpoint. It raises to prune a trial."""
+    choices: Choices = field(default_factory=Choices)
+    """What is chosen on held-out rows. A refit has none, and finds the judged model's choices here."""
+    judged_shards: Shards | None = None
+    """In a refit: the same records, in the splits that the judged model had."""
 
     @classmethod
-    def of(cls, spec: Spec, dataset: Dataset, workspace: Workspace, fingerprint: str, is_chief: bool = True) -> Self:
-        """Returns the problem of a spec and its dataset. Runs no TensorFlow operation, so devices can still be set."""
+    def of(
+        cls,
+        spec: Spec,
+        dataset: Dataset,
+        workspace: Workspace,
+        fingerprint: str,
+        judged: Judged | None = None,
+        is_chief: bool = True,
+    ) -> Self:
+        """Returns the problem of a spec and its dataset, which is a refit if the `judged` model is given.
+
+        It runs no TensorFlow operation, so devices can still be set.
+        """
         schema, shards = dataset.schema, Shards(dataset, workspace)
         statistics = dataset.load_statistics(workspace)["train"]
 
         def scan(column: Column) -> tf.data.Dataset:
             return shards.rows(dataset.shards["train"], [column]).map(lambda raw: raw[column.name])
 
-        plan = plan_features(spec, schema, statistics, dataset.rows.read)
+        # A column that only the latest rows would make a feature has been neither checked nor judged.
+        plan = judged.candidate.card.plan if judged else plan_features(spec, schema, statistics, dataset.rows.read)
         objective = JointObjective.for_data(spec, schema, statistics)
         encodings = StoredEncodings(shards, may_write=is_chief)
         categories = {feature.column for feature in plan.features if feature.type == "category"}
@@ -55,7 +72,10 @@ class Problem:
         numbers = {column.name for column in schema.columns if column.type == "number"}
         ids = {name for name in numbers - categories if is_id(name, spec)}
         data = TrainingData(with_pooled_numbers(statistics, ids), scan, workspace, encodings)
-        return cls(spec, shards, plan, objective, data, fingerprint)
+        problem = cls(spec, shards, plan, objective, data, fingerprint)
+        if judged is None:
+            return problem
+        return replace(problem, choices=judged.choices(workspace), judged_shards=Shards(judged.dataset, workspace))
 
     def model_settings(self, kind: type[Settings]) -> Settings:
         """Returns the spec's `model`, as the class of settings that the family knows it to have."""

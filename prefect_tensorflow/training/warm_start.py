@@ -15,6 +15,7 @@ from prefect_tensorflow.registry.versions import Version
 from prefect_tensorflow.schema.columns import Schema
 from prefect_tensorflow.schema.statistics import Statistics, hash_of
 from prefect_tensorflow.spec.models import traits_of
+from prefect_tensorflow.storage.entries import first_damage
 from prefect_tensorflow.storage.records import Document
 from prefect_tensorflow.storage.workspace import Workspace
 from prefect_tensorflow.training.learner import Axes
@@ -46,6 +47,9 @@ class WeightLabels(Document):
 
 def obstacle_to_warm_start(version: Version, problem: Problem) -> str | None:
     """Returns why a training cannot start from the version, as the rest of a sentence about it, or None if it can."""
+    if version.judged and first_damage(version.judged.files.values(), problem.workspace):
+        return "no longer has the model that it was before its refit"
+    version = version.as_judged()
     if not has_same_targets(version.card, problem.schema):
         return "predicts another target"
     if not is_blind_to_test_rows(version.card, problem.dataset):
@@ -58,11 +62,14 @@ def obstacle_to_warm_start(version: Version, problem: Problem) -> str | None:
 
 
 class WarmStart:
-    """A published version as the starting point of a training."""
+    """A published version as the starting point of a training.
+
+    Of a refitted version it takes the judged model, since the published one has learned from rows that are held out.
+    """
 
     def __init__(self, version: Version, workspace: Workspace) -> None:
-        self.version, self._workspace = version, workspace
-        stored = json.loads(version.files[f"{ASSETS}/{WEIGHT_LABELS}"].read(workspace))
+        self.version, self._workspace = version.as_judged(), workspace
+        stored = json.loads(self.version.files[f"{ASSETS}/{WEIGHT_LABELS}"].read(workspace))
         self._labels = WeightLabels.model_validate(upgrade.weight_labels(stored))
 
     def with_earlier_scales(self, statistics: Statistics, schema: Schema) -> Statistics:

@@ -4,7 +4,7 @@ import functools
 import itertools
 import pkgutil
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ from prefect_tensorflow.models.trees.features import require_tabular
 from prefect_tensorflow.objectives.head import Head
 from prefect_tensorflow.registry.card import MemberSummary, TrainingSummary
 from prefect_tensorflow.spec.models import AutoModel
+from prefect_tensorflow.training.choices import Choices
 from prefect_tensorflow.training.cluster import Job
 from prefect_tensorflow.training.problem import Problem
 
@@ -53,7 +54,10 @@ class Auto(Family):
 
 
 def _folded(problem: Problem) -> FoldedProblem:
-    return FoldedProblem(problem, Folds.of(problem, problem.model_settings(AutoModel).folds))
+    judged_folds = problem.choices.recall("folds")
+    folds = Folds.of(problem, int(judged_folds) if judged_folds else problem.model_settings(AutoModel).folds)
+    problem.choices.note("folds", folds.count)
+    return FoldedProblem(problem, folds)
 
 
 def _fitters(folded: FoldedProblem) -> list[MemberFitter]:
@@ -163,9 +167,8 @@ def _weigh_by_target(
 ) -> list[Weighing]:
     """Scores a sample of the held-out rows with all members, and weighs them for each target."""
     problem, head = folded.problem, folded.head
-    equal = Weighing(dict.fromkeys(members, 1 / len(members)), {})
     if not problem.dataset.rows_in("validation"):  # With several folds, that split has the rows of all.
-        return [equal for _ in head.parts]
+        return [_without_held_out_rows(members, problem.choices, part.prefix) for part in head.parts]
 
     def held_out_logits(raw: Raw) -> dict[str, tf.Tensor]:
         inputs, folds = _inputs_of(raw), folded.folds(raw)
@@ -180,8 +183,20 @@ def _weigh_by_target(
         is_labelled = part.head.target_weights(targets_in(table, part)) > 0
         logits = {name: table[name][is_labelled, part.logits] for name in members}
         targets, weights = targets_in(table, part)[is_labelled], table["weights"][is_labelled]
-        weighings.append(weigh(logits, targets, weights, part.head, always_kept) if weights.any() else equal)
+        if weights.any():
+            weighings.append(weigh(logits, targets, weights, part.head, always_kept))
+        else:
+            weighings.append(_without_held_out_rows(members, problem.choices, part.prefix))
+        for name, share in weighings[-1].shares.items():
+            problem.choices.note(f"share/{name}/{part.prefix}", share)
     return weighings
+
+
+def _without_held_out_rows(names: Collection[str], choices: Choices, prefix: str) -> Weighing:
+    """Returns the shares that the members had in the judged model, for the target with this prefix, or equal ones."""
+    shares = {name: float(choices.recall(f"share/{name}/{prefix}") or 0) for name in names}
+    total = sum(shares.values())
+    return Weighing({name: share / total if total else 1 / len(names) for name, share in shares.items()}, {})
 
 
 def weigh(

@@ -188,13 +188,15 @@ class TextFitter(MemberFitter):
         elif self.problem.dataset.rows_in("validation"):
             training, held_out = sample, self._read("validation", ngrams, part, most_rows // 4 + 1)
         else:
-            return [fitted(fits - 1, sample, _PENALTY_WITHOUT_VALIDATION)]
+            penalty = float(self.problem.choices.recall(f"penalty/{part.prefix}") or _PENALTY_WITHOUT_VALIDATION)
+            return [fitted(fits - 1, sample, penalty)]
         penalty, best = _PENALTIES[0], fitted(0, training, _PENALTIES[0])
         for number, weaker in enumerate(_PENALTIES[1:], 1):
             weights = fitted(number, training, weaker, best)
             if not held_out.loss(weights) < held_out.loss(best):
                 break
             penalty, best = weaker, weights
+        self.problem.choices.note(f"penalty/{part.prefix}", penalty)
         others = enumerate(range(1, folds), len(_PENALTIES))
         return [best, *(fitted(number, sample.take(sample.folds != fold), penalty) for number, fold in others)]
 

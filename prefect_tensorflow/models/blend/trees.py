@@ -38,7 +38,7 @@ class TreesFitter(MemberFitter):
         boostings = [boosting for by_target in by_name.values() for by_fold in by_target for boosting in by_fold]
         grow(boostings)
         return FittedMembers(
-            {name: grower.compiled(by_target) for name, by_target in by_name.items()},
+            {name: grower.compiled(by_target, name) for name, by_target in by_name.items()},
             training=summary_of([by_fold[0] for by_fold in by_name[self.names[0]]]),
             stored_work=[boosting.last_checkpoint for boosting in boostings],
         )

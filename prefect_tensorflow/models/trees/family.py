@@ -40,7 +40,7 @@ _CELLS_AT_ONCE, _RECORD_BYTES_AT_ONCE = 2_000_000, 16 << 20
 """A table is encoded in whole columns up to this size, and a larger one in parts of it."""
 _SETTINGS_IN_USE = {
     *("max_steps", "max_seconds", "seed", "early_stopping", "weights", "loss", "class_weights", "weight_column"),
-    *("checkpoint_every_steps", "checkpoint_every_seconds"),
+    *("checkpoint_every_steps", "checkpoint_every_seconds", "refit"),
 }
 
 log = logging.getLogger(__name__)
@@ -123,11 +123,15 @@ class Grower:
             seeded = settings.model_copy(update={"seed": (settings.seed + fold) % 2**31})
             checkpoints = Checkpoints(problem.workspace, problem.fingerprint, f"{member}{number or ''}")
             head, samples = self._parts[target].head, self._samples(target, fold)
+            if "validation" not in samples and (rounds := problem.choices.recall(f"rounds/{member}/{target}")):
+                seeded = seeded.model_copy(update={"max_steps": int(rounds)})
             by_target[target].append(Boosting(model, seeded, head, samples, checkpoints))
         return by_target
 
-    def compiled(self, boostings: list[list[Boosting]]) -> list[CompiledTrees]:
-        """Returns each target's trees, once the trainings that `boostings` gave are grown."""
+    def compiled(self, boostings: list[list[Boosting]], member: str = "") -> list[CompiledTrees]:
+        """Returns each target's trees, once the trainings that `boostings` gave for this member are grown."""
+        for target, by_fold in enumerate(boostings):
+            self._folded.problem.choices.note(f"rounds/{member}/{target}", by_fold[0].exported_round)
         return [
             CompiledTrees(self._binned_features, [boosting.forest for boosting in by_fold], prior, part.head)
             for by_fold, prior, part in zip(boostings, self._priors, self._parts, strict=True)

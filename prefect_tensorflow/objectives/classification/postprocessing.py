@@ -68,7 +68,7 @@ class ClassDecision(Postprocessor):
     def _read(self, rows: HeldOutRows) -> Arrays | None:
         def select(raw: Tensors, outputs: Tensors) -> dict[str, Tensor]:
             truth = self._head.targets(raw)
-            return {"logits": logits_of(outputs["probabilities"]), "truth": truth, "is_labelled": truth >= 0}
+            return {"scores": logits_of(outputs["probabilities"]), "truth": truth, "is_labelled": truth >= 0}
 
         return rows.read(select, len(self._classes))
 
@@ -77,7 +77,7 @@ class ClassDecision(Postprocessor):
         # Training with weights multiplies each class's odds by its weight.
         scale, biases = 1.0, -np.log(np.where(self._class_weights > 0, self._class_weights, 1))
         if sample:
-            scale, fitted = thresholds.calibrate(sample["logits"] + biases, sample["truth"], sample["weights"])
+            scale, fitted = thresholds.calibrate(sample["scores"] + biases, sample["truth"], sample["weights"])
             biases = scale * biases + fitted
             self.notes.append(f"The probabilities are calibrated on {len(sample['truth']):,} held-out rows.")
         self.variables = [tf.Variable(np.float32(values), trainable=False) for values in (scale, biases)]
@@ -89,7 +89,7 @@ class ClassDecision(Postprocessor):
         return scale * logits + biases
 
     def _probabilities(self, sample: Arrays) -> np.ndarray:
-        return tf.nn.softmax(self._calibrated(sample["logits"])).numpy()
+        return tf.nn.softmax(self._calibrated(sample["scores"])).numpy()
 
     def _threshold_for(self, requirement: Threshold, sample: Arrays | None, index: int) -> float:
         """The threshold that the spec asks for, for the class with this index."""
