@@ -20,8 +20,9 @@ from prefect_tensorflow.reading.query.login import Login
 from prefect_tensorflow.steps.evaluate import evaluate
 from prefect_tensorflow.steps.export import export
 from prefect_tensorflow.steps.file_scoring import predict
-from prefect_tensorflow.steps.preprocess import preprocess, take_snapshot
+from prefect_tensorflow.steps.preprocess import preprocess
 from prefect_tensorflow.steps.runs import Run
+from prefect_tensorflow.steps.sources import take_snapshot
 from prefect_tensorflow.steps.train import train
 from prefect_tensorflow.storage.workspace import Workspace
 

@@ -49,11 +49,13 @@ def _inspect_data(spec: Spec, head_rows: int) -> inspection.Inspection:
     from prefect_tensorflow.cli import startup
     from prefect_tensorflow.reading.query import snapshot
     from prefect_tensorflow.reading.query.login import Login
-    from prefect_tensorflow.tasks.session import query_secret
+    from prefect_tensorflow.tasks.session import query_secrets
 
     if query.block:
         startup.start_prefect()
-    with snapshot.temporary(query.sql, Login.of(query, query_secret(spec)), spec.data.decimal) as source:
+    with snapshot.temporary(
+        query.sql, Login.of(query, query_secrets(spec).get(query.block or "")), spec.data.decimal
+    ) as source:
         found, _ = inspection.inspect(spec.data, head_rows, source)
     # The file is gone, and so its name and its lines tell the user nothing.
     place = re.compile(rf"^{re.escape(source.name)}(, line \d+)?")

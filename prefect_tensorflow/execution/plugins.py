@@ -132,6 +132,7 @@ def _plugins_in(spec: Spec) -> list[tuple[str, Custom, type]]:
     """For each plug-in of the spec: its place there, its settings, and the base class that it must have."""
     named: list[tuple[str, object, type]] = [
         ("data.reader", spec.data.reader, plugins.CustomReader),
+        *((f"data.related[{i}].reader", t.reader, plugins.CustomReader) for i, t in enumerate(spec.data.related)),
         ("model", spec.model, plugins.CustomModel),
         *((f"train.hooks[{i}]", hook, plugins.TrainingHook) for i, hook in enumerate(spec.train.hooks)),
         *((f"evaluate.metrics[{i}]", metric, plugins.CustomMetric) for i, metric in enumerate(spec.evaluate.metrics)),

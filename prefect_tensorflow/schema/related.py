@@ -37,7 +37,44 @@ class TableSchema(Record):
     """Whether its events are the rows' own labels. Such a label counts from the moment at which `delay` has passed."""
     facts: list["TableSchema"] = []
     """The tables of facts that are `of` this one."""
+    parent: "TableSchema | None" = None
+    """For events that are `of` another table: that one. They take its keys, so `join` is then the parent's."""
+    parent_join: dict[str, str] = {}
+    """Its column for each column of the `parent`."""
+    ignored: list[str] = []
+    """The columns that give no features. They are read for a join or for the user's expressions."""
+    zone: str | None = None
+    """The time zone of the rows' clock, to which a column with another `timezone` is moved."""
     decimal_marks: dict[str, DecimalMark] = {}
+
+    @property
+    def alone(self) -> "TableSchema":
+        """The table as its own files give it, without the second hop."""
+        return self.replace(facts=[], parent=None, parent_join={}, join=self.parent_join or self.join)
+
+    @property
+    def members(self) -> list["TableSchema"]:
+        """The tables of the spec that it is made of, each `alone`: itself, and its parent or its facts."""
+        return [self.alone, *([self.parent] if self.parent else self.facts)]
+
+    @property
+    def own_time_column(self) -> Column | None:
+        """The column of its events' times. Facts have none, and neither have events that take their parent's."""
+        return next((column for column in self.columns if column.name == self.time), None)
+
+    @property
+    def time_column(self) -> Column | None:
+        return self.own_time_column or (self.parent.own_time_column if self.parent else None)
+
+    def matches_as_written(self, name: str) -> bool:
+        """Whether 007 and 7 are two keys in this column of its `join`, which they are in a column of type text."""
+        return any(column.name == name and column.type == "text" for column in (self.parent or self).columns)
+
+    @property
+    def feature_columns(self) -> list[Column]:
+        """The `value_columns` that the spec does not ignore."""
+        ignored = {*self.ignored, *(f"{table.name}.{name}" for table in self.facts for name in table.ignored)}
+        return [column for column in self.value_columns if column.name not in ignored]
 
     @property
     def value_columns(self) -> list[Column]:

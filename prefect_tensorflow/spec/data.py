@@ -10,7 +10,7 @@ from prefect_tensorflow.spec.durations import Duration
 from prefect_tensorflow.spec.paths import Patterns, Url
 from prefect_tensorflow.spec.query import Query
 from prefect_tensorflow.spec.reading import DataField, Reading
-from prefect_tensorflow.spec.related import CUTOFF, Cutoffs, Outcome, Related
+from prefect_tensorflow.spec.related import CUTOFF, Aggregate, Cutoffs, Outcome, Related
 from prefect_tensorflow.spec.section import Section
 
 SplitName = Literal["train", "validation", "test"]
@@ -135,6 +135,32 @@ class Data(Reading, Files):
         if self.cutoffs:
             return CUTOFF
         return self.time or (self.split.column if self.split.by == "time" else None)
+
+    @property
+    def input_patterns(self) -> list[str]:
+        """What names the files of the splits and of the related tables."""
+        named = [*(getattr(self, split) for split in SPLITS), *(table.files for table in self.related)]
+        return [pattern for patterns in named for pattern in patterns or ()]
+
+    def table(self, name: str) -> Related:
+        """Returns the related table with this name."""
+        return next(table for table in self.related if table.name == name)
+
+    def expressions_on(self, name: str) -> list[str]:
+        """Returns the SQL texts that read the columns of a related table."""
+        sums: list[Aggregate | Outcome] = [*self.table(name).aggregates, *(o for o in self.outcomes if o.table == name)]
+        texts = [text for each in sums for text in (each.expression, each.where)]
+        return list(filter(None, [*texts, self.cutoffs.where if self.cutoffs and self.cutoffs.table == name else None]))
+
+    def durations_on(self, name: str) -> dict[str, Duration]:
+        """Returns the durations that are measured on a related table's times, by their keys."""
+        table = self.table(name)
+        durations = {"delay": table.delay} | {f"windows[{n}]": window for n, window in enumerate(table.windows or ())}
+        durations |= {f"aggregates[{n}].within": aggregate.within for n, aggregate in enumerate(table.aggregates)}
+        if self.cutoffs and self.cutoffs.table == name:
+            durations |= {"data.cutoffs.every": self.cutoffs.every, "data.label_horizon": self.label_horizon}
+            durations |= {"data.cutoffs.active_within": self.cutoffs.active_within}
+        return {key: duration for key, duration in durations.items() if duration}
 
     def share(self, split: Literal["validation", "test"]) -> float:
         """Returns the share of the training files' rows that goes to a split."""

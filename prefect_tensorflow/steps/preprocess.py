@@ -1,22 +1,19 @@
 """The step `preprocess`: finds the files, obtains their records, and judges the share of bad rows."""
 
 import itertools
-import logging
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from prefect_tensorflow.errors import InvalidDataError, InvalidSpecError, quoted
 from prefect_tensorflow.execution.children import ChildFunction
 from prefect_tensorflow.execution.plugins import inspect_plugins
-from prefect_tensorflow.execution.runs import latest_path
 from prefect_tensorflow.features.pretrained.configs import pinned
 from prefect_tensorflow.preprocessing.dataset import Dataset, SourceFile, retyped_columns
 from prefect_tensorflow.preprocessing.pieces import PieceInputs
 from prefect_tensorflow.reading.inference import resolution
 from prefect_tensorflow.reading.inference.inferred import InferredSchema
 from prefect_tensorflow.reading.parsers import parser_revisions
-from prefect_tensorflow.reading.query import parts
 from prefect_tensorflow.reading.query.login import Login
-from prefect_tensorflow.reading.query.parts import SnapshotFile
 from prefect_tensorflow.reading.readers import reader_revisions
 from prefect_tensorflow.reading.summaries import counting_capacity
 from prefect_tensorflow.registry import versions
@@ -24,12 +21,12 @@ from prefect_tensorflow.schema.columns import Formula
 from prefect_tensorflow.schema.statistics import Statistics
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.spec.data import SPLITS, Data, SplitName
-from prefect_tensorflow.spec.query import Query
 from prefect_tensorflow.spec.reading import ColumnType
 from prefect_tensorflow.steps.runs import Run, StoredStep
+from prefect_tensorflow.steps.sources import take_snapshot
 from prefect_tensorflow.storage import sources
-from prefect_tensorflow.storage.entries import Entry, Inputs, in_parallel
-from prefect_tensorflow.storage.records import CacheDocument, fingerprint_of
+from prefect_tensorflow.storage.entries import Entry, Inputs
+from prefect_tensorflow.storage.records import fingerprint_of
 from prefect_tensorflow.storage.sources import Source
 from prefect_tensorflow.storage.workspace import Workspace
 
@@ -67,18 +64,19 @@ class PreprocessInputs(Inputs):
     """The settings that decide the records of sequence columns."""
 
 
-def preprocess(run: Run, block_value: str | None = None, task_id: str | None = None) -> Dataset:
+def preprocess(run: Run, secrets: Mapping[str, str] | None = None, task_id: str | None = None) -> Dataset:
     """Returns the dataset of the spec's files: TFRecord shards and statistics. Raises if too many rows are bad.
 
-    For `data.query`, `block_value` is the secret that its Prefect block holds. Attempts with the same `task_id`, or
-    else of the same run, share the query's rows.
+    `secrets` holds the values of the Prefect blocks that queries name. Attempts with the same `task_id`, or else of the
+    same run, share the queries' rows.
     """
     spec, workspace = run.spec, run.workspace
     reader_source = inspect_plugins(run).sources.get("data.reader")
     pinned(spec, workspace)  # So that a pretrained model which cannot be used is refused before any work.
     files = find_files(spec, workspace)
     if query := spec.data.query:
-        files = {"train": take_snapshot(run, query, Login.of(query, block_value), task_id or run.id), **files}
+        login = Login.of(query, (secrets or {}).get(query.block or ""))
+        files = {"train": take_snapshot(run, query, login, task_id or run.id), **files}
     stored_schema = _stored_schema(spec, workspace)
     vocabularies = resolution.read_vocabularies(spec, workspace.options)
     dataset = run.reuse_or_run(_Preprocessing(run, files, stored_schema, reader_source, vocabularies))
@@ -159,8 +157,7 @@ def find_files(spec: Spec, workspace: Workspace) -> dict[SplitName, list[Source]
     """Returns the files of each split that the spec names, with their digests. No file may belong to two splits."""
     found: dict[SplitName, list[Source]] = {}
     split_of_file: dict[str, SplitName] = {}
-    inputs = [pattern for split in SPLITS for pattern in getattr(spec.data, split) or ()]
-    exclude = list(sources.exclusions(spec.data.exclude, inputs, workspace.options))
+    exclude = list(sources.exclusions(spec.data.exclude, spec.data.input_patterns, workspace.options))
     for split in reversed(SPLITS):
         if not (patterns := getattr(spec.data, split)):
             continue
@@ -260,49 +257,3 @@ def _advice_on_bad_rows(file: SourceFile, dataset: Dataset, spec: Spec) -> str:
     if source == "query":
         return "Correct the query, or raise the limit."
     return "Correct the file, list it under data.exclude, or raise the limit."
-
-
-_TAKE_SNAPSHOT = ChildFunction("prefect_tensorflow.reading.query.snapshot:take", uses_tensorflow=False)
-
-log = logging.getLogger(__name__)
-
-
-class LatestSnapshot(CacheDocument):
-    """The snapshot that was taken last, by which a retry finds the rows that its first attempt saw."""
-
-    taken_for: str
-    digests: list[str]
-
-
-def take_snapshot(run: Run, query: Query, login: Login, taken_for: str) -> list[Source]:
-    """The files that hold the query's rows. Attempts with the same `taken_for` ask the database only once."""
-    workspace, pointer = run.workspace, latest_path(parts.KIND)
-    latest = LatestSnapshot.read(workspace / pointer)
-    if latest and latest.taken_for == taken_for:
-        snapshot = _stored_parts(latest.digests, workspace)
-        if len(snapshot) == len(latest.digests):
-            return [part.as_source(workspace) for part in snapshot]
-    log.info("preprocess: running the query")
-    earlier = _stored_parts(_last_published_digests(workspace), workspace)
-    arguments = {"sql": query.sql, "login": login, "decimal": run.spec.data.decimal, "earlier": earlier}
-    snapshot = [
-        SnapshotFile.model_validate(part) for part in run.call(_TAKE_SNAPSHOT, workspace=workspace, **arguments)
-    ]
-    workspace.commit(pointer, LatestSnapshot(taken_for=taken_for, digests=[part.digest for part in snapshot]))
-    log.info("preprocess: the query gave %s rows", f"{sum(part.rows for part in snapshot):,}")
-    return [part.as_source(workspace) for part in snapshot]
-
-
-def _last_published_digests(workspace: Workspace) -> list[str]:
-    """The digests of the training files of the version that a run published last.
-
-    Not those of a rollback: the same rows must give the same files again, or the model that it undid would return.
-    """
-    newest = next((version for version in versions.newest_first(workspace) if not version.restores), None)
-    return [file.digest for file in newest.card.files if file.role == "train"] if newest else []
-
-
-def _stored_parts(digests: list[str], workspace: Workspace) -> list[SnapshotFile]:
-    """Those of the parts with these digests that are stored and intact."""
-    loaded = in_parallel(workspace.folder, lambda digest: parts.entry_of(digest, workspace).load(SnapshotFile), digests)
-    return [part for part in loaded if part]

@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from prefect_tensorflow.errors import InvalidSpecError, quoted
+from prefect_tensorflow.preprocessing.related.tables.files import place_of
 from prefect_tensorflow.spec import Spec, StepName
 from prefect_tensorflow.steps.runs import Run
 from prefect_tensorflow.storage.workspace import Workspace
@@ -40,22 +41,24 @@ def current_run() -> Run | None:
     return _current_run.get()
 
 
-def query_secret(spec: Spec) -> str | None:
-    """The password or URL in the `Secret` block that `data.query` names, if it names one."""
-    name = spec.data.query.block if spec.data.query else None
-    if not name:
-        return None
+def query_secrets(spec: Spec) -> dict[str, str]:
+    """The password or URL in each `Secret` block that the spec's queries name, by the block's name."""
+    queries = {"data.query": spec.data.query} | {f"{place_of(t.name)}: query": t.query for t in spec.data.related}
+    return {query.block: _secret(query.block, place) for place, query in queries.items() if query and query.block}
+
+
+def _secret(name: str, place: str) -> str:
     from prefect.blocks.system import Secret
 
     try:
         block: Any = Secret.load(name)
     except ValueError:
         advice = "Save one in the Prefect UI, or with Secret(value=...).save(name)."
-        raise InvalidSpecError(f"data.query.block: Prefect has no Secret block {quoted(name)}. {advice}") from None
+        raise InvalidSpecError(f"{place}.block: Prefect has no Secret block {quoted(name)}. {advice}") from None
     # Not `block.get()`, which reads a password such as 1e5 as JSON.
     value = block.value.get_secret_value()
     if not isinstance(value, str | int):
-        raise InvalidSpecError(f"data.query.block: {quoted(name)} must hold one text: the password, or the URL.")
+        raise InvalidSpecError(f"{place}.block: {quoted(name)} must hold one text: the password, or the URL.")
     return str(value)
 
 

@@ -17,7 +17,7 @@ from support import spec_in, wait_for
 from prefect_tensorflow.errors import InvalidDataError, StepFailedError
 from prefect_tensorflow.execution import children, fork_servers
 from prefect_tensorflow.execution.children import ChildFunction
-from prefect_tensorflow.steps import evaluate, file_scoring, preprocess, train
+from prefect_tensorflow.steps import evaluate, file_scoring, preprocess, sources, train
 
 pytestmark = pytest.mark.slow
 SCRIPT = f"""
@@ -169,7 +169,7 @@ for is_edited in (False, False, True):
 
 
 def test_only_one_server_has_tensorflow_and_no_import_makes_it_look_for_devices(tmp_path):
-    light = [preprocess.HEAVY_HALF, preprocess._TAKE_SNAPSHOT]
+    light = [preprocess.HEAVY_HALF, sources._TAKE_SNAPSHOT]
     heavy = [
         train.heavy_half(spec_in(tmp_path)),
         evaluate.HEAVY_HALF,

@@ -18,8 +18,8 @@ from prefect_tensorflow.registry import versions
 from prefect_tensorflow.registry.cleaning import clean
 from prefect_tensorflow.steps import preprocess as preprocess_step
 from prefect_tensorflow.steps.file_scoring import predict
-from prefect_tensorflow.steps.preprocess import take_snapshot
 from prefect_tensorflow.steps.runs import Run
+from prefect_tensorflow.steps.sources import take_snapshot
 from prefect_tensorflow.storage import entries
 from prefect_tensorflow.storage.workspace import Workspace
 

@@ -1,0 +1,1 @@
+"""Related tables, from their files or queries to typed and keyed Arrow tables, in memory or stored by buckets."""

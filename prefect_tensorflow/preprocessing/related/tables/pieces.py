@@ -1,0 +1,146 @@
+"""The units of work on related tables. Each commits an entry of its own, and does no harm if it is done twice."""
+
+import json
+from typing import Literal
+
+import pyarrow.compute as pc
+
+from prefect_tensorflow.preprocessing import pieces
+from prefect_tensorflow.preprocessing.pieces import FileIdentity
+from prefect_tensorflow.preprocessing.related.tables import hops
+from prefect_tensorflow.preprocessing.related.tables.files import about_table
+from prefect_tensorflow.preprocessing.related.tables.parts import Part, PartWriter, Selection
+from prefect_tensorflow.preprocessing.related.tables.reading import empty, keyed_batches
+from prefect_tensorflow.preprocessing.related.tables.summary import Matches, Timeline
+from prefect_tensorflow.reading.loop import read
+from prefect_tensorflow.reading.parsers import parser_revisions
+from prefect_tensorflow.reading.readers import reader_revisions
+from prefect_tensorflow.reading.readers.base import Rejection, Span
+from prefect_tensorflow.reading.report import ReadReport
+from prefect_tensorflow.schema.related import KEY, TableSchema
+from prefect_tensorflow.spec.reading import Reading
+from prefect_tensorflow.storage.entries import Entry, Inputs, StoredFile
+from prefect_tensorflow.storage.records import Record, fingerprint_of
+from prefect_tensorflow.storage.sources import Source
+from prefect_tensorflow.storage.workspace import Workspace
+
+KIND = "tables"
+
+
+class Written(Record):
+    """What a unit of work gave."""
+
+    parts: list[Part]
+    timeline: Timeline
+    report: ReadReport = ReadReport()
+    without_key: int = 0
+    rejects: StoredFile | None = None
+    matches: Matches = Matches()
+    repeated: str | None = None
+    """A key by which events would belong to several rows."""
+
+
+class TableInputs(Inputs):
+    """All that decides some stored rows of a related table. The revision also covers keys and their slots."""
+
+    part = "related tables"
+    revision = 1
+
+    work: str
+    """The fingerprint of what is done."""
+    rows: str
+    """The fingerprint of what it is done to."""
+
+
+class TablePiece(Record):
+    """A part of one of a table's files."""
+
+    table: TableSchema
+    """The table by itself."""
+    source: Source
+    span: Span
+    reading: Reading
+    reader_source: str | None = None
+    """The fingerprint of a custom reader's code."""
+
+    @property
+    def size(self) -> int:
+        """About how many bytes it takes."""
+        size = self.source.size or 0
+        return size if self.span == Span() else min(size, pieces.PIECE_BYTES)
+
+    def entry(self, workspace: Workspace) -> Entry:
+        table = self.table.replace(name="", delay=None, ignored=[])
+        inputs = TableInputs(
+            work=fingerprint_of([table, list(table.join.values()), self.reading, self.reader_source]),
+            rows=fingerprint_of([FileIdentity.of(self.source), self.span]),
+            revisions=reader_revisions() | parser_revisions(column.type for column in table.columns),
+        )
+        return inputs.entry(workspace, KIND)
+
+    def process(self, workspace: Workspace) -> None:
+        table, attempt = self.table, self.entry(workspace).attempt()
+        writer, without_key = PartWriter(attempt), 0
+        rejections: list[Rejection] = []
+        wanted = [column.name for column in table.columns]
+        writer.add(empty(table))
+        with (
+            about_table(table.name),
+            read(self.source, workspace.options, self.reading, wanted, table.decimal_marks) as file,
+        ):
+            for keyed in keyed_batches(file, table, self.span):
+                writer.add(keyed.rows)
+                without_key += keyed.without_key
+                rejections += sorted(keyed.batch.rejections)[: pieces.MAX_LISTED_REJECTIONS - len(rejections)]
+        parts, timeline = writer.finish()
+        rejects = attempt.write("rejects.json", json.dumps(rejections).encode()) if rejections else None
+        attempt.commit(
+            Written(parts=parts, timeline=timeline, report=file.report(), without_key=without_key, rejects=rejects)
+        )
+
+
+class HopPiece(Record):
+    """A part of the second hop between `table` and the one that it is `of`."""
+
+    action: Literal["add facts", "find parents", "sort parents"]
+    """`sort parents` stores the other table's rows by the hop's key, so that the two can be joined bucket by bucket."""
+    table: TableSchema
+    rows: Selection
+    """They are streamed."""
+    lookup: Selection | None = None
+    """The facts or the parents, which are held in memory."""
+
+    @property
+    def size(self) -> int:
+        return sum(part.unpacked_bytes for part in self.rows.parts) // self.rows.buckets
+
+    def entry(self, workspace: Workspace) -> Entry:
+        selections = filter(None, [self.rows, self.lookup])
+        rows = [[[part.file.digest for part in each.parts], each.bucket, each.buckets] for each in selections]
+        return TableInputs(work=fingerprint_of([self.action, self.table]), rows=fingerprint_of(rows)).entry(
+            workspace, KIND
+        )
+
+    def process(self, workspace: Workspace) -> None:
+        table, attempt = self.table, self.entry(workspace).attempt()
+        writer, matches, repeated = PartWriter(attempt), Matches(), None
+        if self.lookup:
+            lookup = self.lookup.load(workspace).combine_chunks()
+            join = hops.with_facts if self.action == "add facts" else hops.through_parent
+            for chunk in self.rows.chunks(workspace):
+                joined, of_chunk = join(chunk, table, lookup)
+                writer.add(joined)
+                matches += of_chunk
+            if self.action == "find parents":
+                repeated = hops.first_repeated(hops.keys_towards(table.alone, lookup))
+        else:
+            for chunk in self.rows.chunks(workspace):
+                # A row without the hop's key matches nothing, so it may as well keep its own place.
+                writer.add(chunk, pc.coalesce(hops.keys_towards(table.alone, chunk), chunk[KEY]))
+        parts, timeline = writer.finish()
+        attempt.commit(Written(parts=parts, timeline=timeline, matches=matches, repeated=repeated))
+
+
+def process(piece: TablePiece | HopPiece, workspace: Workspace) -> None:
+    """Does a unit of work, as a worker does."""
+    piece.process(workspace)
