@@ -1,5 +1,6 @@
 """Scores raw rows with a SavedModel as a model server would, and probes that it computes what the fitted model did."""
 
+import functools
 import posixpath
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
@@ -26,6 +27,7 @@ from prefect_tensorflow.storage.workspace import Workspace
 _MAX_BATCH_VALUES = 4 << 20
 """The most values that one call of a model is to give."""
 _MAX_BATCH_ROWS = 4096
+_MANY_NUMBERS = 32
 _PROBE_TOLERANCE = 0.01
 """The allowed difference, as a share of an output's largest value. It is enough for a GPU's rounding."""
 
@@ -44,6 +46,8 @@ class Scorer:
         self._key_only = {column.name for column in card.columns} - {column.name for column in card.features}
         named = zip(card.columns, card.input_names.values(), strict=True)
         self._inputs = [(column.name, name, raw_spec(column).dtype) for column, name in named]
+        self._numbers = [column.name for column in card.columns if column.type == "number"]
+        self._others = {column.name: raw_spec(column) for column in card.columns if column.type != "number"}
         with tf.device(self._device):
             self.model = _load(files, workspace)
 
@@ -51,6 +55,26 @@ class Scorer:
         with tf.device(self._device):
             inputs = {name: tf.convert_to_tensor(raw[column], dtype) for column, name, dtype in self._inputs}
             return _arrays(self.model.signatures[signature](**inputs))
+
+    def predict(self, arrays: Mapping[str, np.ndarray]) -> Outputs:
+        """Like a call, for NumPy arrays. For few rows of many numbers it is far quicker."""
+        if len(self._numbers) < _MANY_NUMBERS:
+            return self(arrays)
+        numbers = np.stack([arrays[column] for column in self._numbers])
+        with tf.device(self._device):
+            others = [tf.convert_to_tensor(arrays[column], spec.dtype) for column, spec in self._others.items()]
+            return _arrays(self._with_stacked_numbers(tf.convert_to_tensor(numbers, tf.float64), *others))
+
+    @functools.cached_property
+    def _with_stacked_numbers(self) -> Any:
+        """The default signature with one matrix for all numbers, since each input costs Python about 20 µs."""
+
+        def unstacked(numbers: tf.Tensor, *others: tf.Tensor) -> Any:
+            raw = dict(zip([*self._numbers, *self._others], [*tf.unstack(numbers), *others], strict=True))
+            return self.model.signatures["serving_default"](**{name: raw[column] for column, name, _ in self._inputs})
+
+        matrix = tf.TensorSpec([len(self._numbers), None], tf.float64)
+        return tf.function(unstacked, autograph=False).get_concrete_function(matrix, *self._others.values())
 
     def without_key(self, raw: Mapping[str, Any], signature: str = "serving_default") -> Outputs:
         """Returns the outputs for rows that may lack the model's key, unless a feature is derived from it."""
