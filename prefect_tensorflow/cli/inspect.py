@@ -7,9 +7,13 @@ from typing import Any
 
 from prefect_tensorflow.cli import console
 from prefect_tensorflow.cli.console import Outcome
-from prefect_tensorflow.errors import quoted
+from prefect_tensorflow.errors import listed, quoted
+from prefect_tensorflow.preprocessing.related.tables.files import about_table, as_data, in_terms_of_table, place_of
 from prefect_tensorflow.reading import inspection
+from prefect_tensorflow.reading.query.login import Login
 from prefect_tensorflow.spec import Spec, loading
+from prefect_tensorflow.spec.data import Data
+from prefect_tensorflow.spec.related import Related
 
 _ANY_TARGET = "?"
 """Stands in for the target when a file is only read, since a spec must name one."""
@@ -22,17 +26,22 @@ def inspect(arguments: argparse.Namespace) -> Outcome:
         spec = Spec.load(arguments.file, arguments.set)
     else:
         spec = spec_for_file(arguments, _ANY_TARGET).resolved()
-    found = _inspect_data(spec, max(arguments.rows, 0))
-    filtered = f", {found.filtered:,} filtered" if spec.data.where else ""
-    lines = [
-        _describe_dialect(found.dialect),
-        f"{found.rows:,} rows, {found.rejected:,} rejected{filtered}",
-        "",
-        _columns_table(found),
-    ]
-    if found.notes or found.rejections:
-        lines += ["", *found.notes, *found.rejections]
-    return found.model_dump(), "\n".join(lines)
+    data, head_rows, secrets = spec.data, max(arguments.rows, 0), _secrets(spec)
+    if data.cutoffs:
+        result: dict[str, Any] = {}
+        sections = [f"data.cutoffs makes the rows, from the events of {quoted(data.cutoffs.table)}."]
+    else:
+        found = _inspect_data(data, secrets, head_rows)
+        result, sections = found.model_dump(), [_describe(found, data)]
+    for table in data.related:
+        settings = as_data(table, data)
+        with about_table(table.name):
+            found = _inspect_data(settings, secrets, head_rows)
+        notes, rejections = (list(map(in_terms_of_table, lines)) for lines in (found.notes, found.rejections))
+        found = found.replace(notes=notes, rejections=rejections)
+        result.setdefault("related", {})[table.name] = found.model_dump()
+        sections.append(f"{_describe_join(table, data)}\n{_describe(found, settings)}")
+    return result, "\n\n".join(sections)
 
 
 def _names_a_spec(arguments: argparse.Namespace) -> bool:
@@ -41,22 +50,26 @@ def _names_a_spec(arguments: argparse.Namespace) -> bool:
     return arguments.file.endswith((".yaml", ".yml")) and os.path.isfile(arguments.file) and not is_data
 
 
-def _inspect_data(spec: Spec, head_rows: int) -> inspection.Inspection:
-    """Reads the spec's training files, or runs its query."""
-    if not (query := spec.data.query):
-        return inspection.inspect(spec.data, head_rows)[0]
-    # Imported here, since SQLAlchemy and Prefect take longer to load than a file to inspect.
+def _secrets(spec: Spec) -> dict[str, str]:
+    """The values of the blocks that the spec's queries name."""
+    if not any(each.query and each.query.block for each in (spec.data, *spec.data.related)):
+        return {}
+    # Imported here, since Prefect takes longer to load than a file to inspect.
     from prefect_tensorflow.cli import startup
-    from prefect_tensorflow.reading.query import snapshot
-    from prefect_tensorflow.reading.query.login import Login
     from prefect_tensorflow.tasks.session import query_secrets
 
-    if query.block:
-        startup.start_prefect()
-    with snapshot.temporary(
-        query.sql, Login.of(query, query_secrets(spec).get(query.block or "")), spec.data.decimal
-    ) as source:
-        found, _ = inspection.inspect(spec.data, head_rows, source)
+    startup.start_prefect()
+    return query_secrets(spec)
+
+
+def _inspect_data(data: Data, secrets: dict[str, str], head_rows: int) -> inspection.Inspection:
+    """Reads the training files, or runs the query."""
+    if not (query := data.query):
+        return inspection.inspect(data, head_rows)[0]
+    from prefect_tensorflow.reading.query import snapshot  # SQLAlchemy is slow to import.
+
+    with snapshot.temporary(query.sql, Login.of(query, secrets.get(query.block or "")), data.decimal) as source:
+        found, _ = inspection.inspect(data, head_rows, source)
     # The file is gone, and so its name and its lines tell the user nothing.
     place = re.compile(rf"^{re.escape(source.name)}(, line \d+)?")
     return found.replace(
@@ -64,6 +77,26 @@ def _inspect_data(spec: Spec, head_rows: int) -> inspection.Inspection:
         notes=[place.sub("data.query", note) for note in found.notes],
         rejections=[place.sub("data.query", rejection) for rejection in found.rejections],
     )
+
+
+def _describe(found: inspection.Inspection, data: Data) -> str:
+    filtered = f", {found.filtered:,} filtered" if data.where else ""
+    lines = [
+        _describe_dialect(found.dialect),
+        f"{found.rows:,} rows, {found.rejected:,} rejected{filtered}",
+        "",
+        _columns_table(found),
+    ]
+    if found.notes or found.rejections:
+        lines += ["", *found.notes, *found.rejections]
+    return "\n".join(lines)
+
+
+def _describe_join(table: Related, data: Data) -> str:
+    kind = f"events with their time in {quoted(table.time)}" if table.time else "facts"
+    join = table.join_columns(data.entity_columns)
+    columns = listed(join) if list(join) == list(join.values()) else f"{listed(join)} (here {listed(join.values())})"
+    return f"{place_of(table.name)}: {kind}, joined to {quoted(table.of) if table.of else 'the rows'} on {columns}"
 
 
 def _describe_dialect(dialect: dict[str, Any]) -> str:

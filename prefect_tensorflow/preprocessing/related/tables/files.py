@@ -54,6 +54,14 @@ def about_table(name: str) -> Iterator[None]:
         raise type(error)(f"{place_of(name)}: {in_terms_of_table(str(error))}") from None
 
 
+def as_data(related: Related, data: Data) -> Data:
+    """The settings of `data` with which a related table would be read as if it held the rows."""
+    own = {"train": related.files, "query": related.query, "fields": related.fields, **dict(related.reading)}
+    return Data.model_construct(
+        exclude=data.exclude if related.files else [], max_bad_fraction=data.max_bad_fraction, **own
+    )
+
+
 def find_files(related: Related, data: Data, options: StorageOptions, outside: Location | None = None) -> TableFiles:
     """The files that a table's `files` names, without those of `data.exclude`. They have no digests yet."""
     exclude = sources.exclusions(data.exclude, data.input_patterns, options)

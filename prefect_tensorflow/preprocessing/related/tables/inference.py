@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from prefect_tensorflow.errors import InvalidDataError, InvalidSpecError, quoted, suggestion
 from prefect_tensorflow.preprocessing.related import keys
-from prefect_tensorflow.preprocessing.related.tables.files import TableFiles, about_table
+from prefect_tensorflow.preprocessing.related.tables.files import TableFiles, about_table, as_data
 from prefect_tensorflow.reading.inference.inferred import InferredSchema
 from prefect_tensorflow.reading.inference.resolution import as_declared, field_of
 from prefect_tensorflow.reading.inference.sampling import Sampler
@@ -51,12 +51,6 @@ def infer_tables(
     return [known.get(name) or inference.schema(name, row_time) for name in names]
 
 
-def infer_alone(related: Related, data: Data, files: TableFiles, options: StorageOptions) -> list[Column]:
-    """A table's columns as a run reads them, whatever it is joined to."""
-    with about_table(related.name):
-        return _Sample(related, data, files, options).columns(set())
-
-
 class _Inference:
     """Puts the tables of one spec together. Each is sampled once."""
 
@@ -93,7 +87,7 @@ class _Inference:
                 delay=related.delay,
                 decimal_marks=sample.inferred.decimal_marks,
                 ignored=[column.name for column in columns if column.name in related.ignore],
-                zone=(row_time.timezone or "UTC") if row_time else None,
+                zone=row_time and (row_time.timezone or (None if row_time.has_local_times else "UTC")),
             )
             if related.time and (time := table.own_time_column):
                 _check_time(time, row_time, related, self.data)
@@ -105,7 +99,7 @@ class _Sample:
 
     def __init__(self, related: Related, data: Data, files: TableFiles, options: StorageOptions) -> None:
         self.related, self.data = related, data
-        self.settings = Data(**dict(files.reading), fields=related.fields, max_bad_fraction=data.max_bad_fraction)
+        self.settings = as_data(related, data)
         hops = {o.name: o.join_columns(data.entity_columns) for o in data.related if o.of == related.name}
         self.key_places = {name: f"the join of {quoted(other)}" for other, join in hops.items() for name in join}
         self.key_places |= dict.fromkeys(related.join_columns(data.entity_columns).values(), "join")
