@@ -11,8 +11,9 @@ import pyarrow as pa
 from prefect_tensorflow.errors import InvalidSpecError
 from prefect_tensorflow.objectives.charts import Chart, LabelScores, TargetAnswers
 from prefect_tensorflow.objectives.head import Head
-from prefect_tensorflow.objectives.metrics import Directions, Metrics, Results
+from prefect_tensorflow.objectives.metrics import Directions, Metrics, Results, RuleResults
 from prefect_tensorflow.objectives.postprocessing import Postprocessor
+from prefect_tensorflow.schema.arrays import Floats
 from prefect_tensorflow.schema.columns import Column, Schema
 from prefect_tensorflow.schema.statistics import Statistics, StatisticsByPart
 from prefect_tensorflow.schema.tokens import Tokens
@@ -173,6 +174,14 @@ class Objective(ABC):
     @abstractmethod
     def trivial_outputs(self, training: Statistics, outputs: Outputs) -> Outputs:
         """The `judged_outputs` of a guess that ignores its input, for the rows on which the model gave `outputs`."""
+
+    def obstacle_to_rule(self, rule: Column, statistics: Statistics) -> str | None:
+        """Why a column cannot hold the answers of a rule for this target, or None if it can."""
+        return "a rule can stand only for a target that is a class or a number"
+
+    def rule_results(self, truth: pa.Array, answers: pa.Array, weights: Floats, settings: Evaluate) -> RuleResults:
+        """Pairs a rule's answers with the targets of the same rows. No value of either is missing."""
+        raise NotImplementedError
 
     def outputs_for_plugins(self, outputs: Outputs) -> Outputs:
         """The `judged_outputs` as a `CustomMetric` is given them."""

@@ -12,7 +12,7 @@ from typing import Self, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from prefect_tensorflow.errors import InvalidDataError, InvalidSpecError, quoted, suggestion
+from prefect_tensorflow.errors import InvalidDataError, InvalidSpecError, listed, quoted, suggestion
 from prefect_tensorflow.objectives import objective_named
 from prefect_tensorflow.objectives.base import Benchmarks, Columns, Objective, Outputs
 from prefect_tensorflow.objectives.head import Head, HeadPart, Tensor, tf
@@ -22,7 +22,7 @@ from prefect_tensorflow.schema.arrays import Floats, Indices, Mask
 from prefect_tensorflow.schema.columns import Column, Schema
 from prefect_tensorflow.schema.statistics import Statistics, StatisticsByPart
 from prefect_tensorflow.spec import Spec
-from prefect_tensorflow.spec.evaluation import Evaluate
+from prefect_tensorflow.spec.evaluation import BaselineColumn, Evaluate
 from prefect_tensorflow.storage.locations import StorageOptions
 
 T = TypeVar("T")
@@ -100,6 +100,25 @@ class JointObjective:
             if find_label(label, classes) is None:
                 advice = suggestion(label, classes)
                 raise InvalidSpecError(f"{key}: no training row has the label {quoted(label)}. {advice}")
+
+    def part_for_rule(self, rule: BaselineColumn) -> Objective:
+        """The part whose target the user's rule answers. Raises if the spec leaves that open."""
+        names = [target.name for target in self.targets]
+        if rule.target not in names and (rule.target or len(names) > 1):
+            raise InvalidSpecError(f"evaluate.baseline.target: name the one of {listed(names)} that the rule answers.")
+        return self.parts[names.index(rule.target) if rule.target else 0]
+
+    def check_rule(self, rule: BaselineColumn, schema: Schema, statistics: Statistics) -> None:
+        """Raises if the rule's column, in rows with these statistics, cannot hold answers for its target."""
+        part, column = self.part_for_rule(rule), schema[rule.column]
+        if column.name in schema.targets:
+            obstacle: str | None = "it is a target itself"
+        elif statistics[column.name].missing == statistics.rows:
+            obstacle = "it has no values"
+        else:
+            obstacle = part.obstacle_to_rule(column, statistics)
+        if obstacle:
+            raise InvalidSpecError(f"evaluate.baseline: {quoted(column.name)} cannot be the baseline, as {obstacle}.")
 
     def head(self, spec: Spec, training: Statistics) -> Head:
         heads = {prefix: part.head(spec, training) for prefix, part in self.by_prefix.items()}

@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from prefect_tensorflow.errors import quoted
 from prefect_tensorflow.schema.arrays import Floats, Indices, Mask
+from prefect_tensorflow.spec.evaluation import TOP_METRICS
 
 Metrics = dict[str, float | None]
 """None for a metric that these rows leave undefined, such as the AUC of one class."""
@@ -19,6 +20,7 @@ _ERRORS = ("log_loss", "loss", "rmse", "mae", "mape", "interval_width", "token_e
 _RANGES = {
     **dict.fromkeys(_SHARES, (0, 1)),
     **dict.fromkeys(_ERRORS, (0, np.inf)),
+    **{name: (0, np.inf if name.startswith("lift") else 1) for name in TOP_METRICS},
     "r2": (-np.inf, 1),
     "bleu": (0, 100),
 }
@@ -73,6 +75,16 @@ class Results(ABC):
     @abstractmethod
     def take(self, rows: np.ndarray) -> Self:
         """The results of the rows that these indices or this mask select."""
+
+
+class RuleResults(NamedTuple):
+    """The results of a rule of the user's own, which a model must beat."""
+
+    results: Results
+    metrics: tuple[str, ...]
+    """Those that suit its kind of answer. The first decides."""
+    reading: str = ""
+    """How its values were taken, if that is not evident."""
 
 
 def weighted_mean(values: np.ndarray, weights: Floats) -> float:

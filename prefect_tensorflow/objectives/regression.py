@@ -14,7 +14,7 @@ from prefect_tensorflow.features.privacy import MIN_ROWS, pooled
 from prefect_tensorflow.objectives.base import Columns, Objective, Outputs
 from prefect_tensorflow.objectives.charts import FAINT, NEW, OLD, Chart, TargetAnswers, as_chart, histogram, new_axes
 from prefect_tensorflow.objectives.head import Head, Tensor, tf
-from prefect_tensorflow.objectives.metrics import Directions, Metrics, Results, ratio, weighted_mean
+from prefect_tensorflow.objectives.metrics import Directions, Metrics, Results, RuleResults, ratio, weighted_mean
 from prefect_tensorflow.objectives.postprocessing import NO_ROWS_ADVICE, HeldOutRows, Postprocessor, Tensors
 from prefect_tensorflow.schema.arrays import Floats, Indices
 from prefect_tensorflow.schema.columns import Column, Schema
@@ -91,6 +91,12 @@ class Regression(Objective):
 
     def trivial_outputs(self, training: Statistics, outputs: Outputs) -> Outputs:
         return {"prediction": np.full(len(outputs["prediction"]), self._numbers(training).mean)}
+
+    def obstacle_to_rule(self, rule: Column, statistics: Statistics) -> str | None:
+        return None if rule.type == "number" else f"it is of type {rule.type}, and the target is a number"
+
+    def rule_results(self, truth: pa.Array, answers: pa.Array, weights: Floats, settings: Evaluate) -> RuleResults:
+        return RuleResults(RegressionResults(truth.to_numpy(), answers.to_numpy()), ("rmse", "mae", "r2", "mape"))
 
     def charts(self, answers: TargetAnswers) -> list[Chart]:
         """The charts show groups of rows, since a single row's target may be personal. So too few rows have none."""

@@ -9,10 +9,14 @@ from prefect_tensorflow.spec.paths import Url
 from prefect_tensorflow.spec.section import Custom, Section
 
 Action = Literal["stop", "warn", "ignore"]
+TOP_PERCENTS = (1, 5, 10)
+TOP_METRICS = tuple(f"{name}_top_{percent}" for name in ("precision", "lift") for percent in TOP_PERCENTS)
+"""For two classes: the metrics of the rows to which a model gives the highest scores."""
 METRICS = (
     *("accuracy", "auc", "log_loss", "average_precision", "precision", "recall", "f1", "rmse", "mae", "r2"),
     *("f1_micro", "mape", "coverage", "interval_width"),
     *("exact_match", "token_error_rate", "bleu", "cer", "wer", "loss", "similarity", "analogies"),
+    *TOP_METRICS,
 )
 
 
@@ -52,10 +56,11 @@ class Gate(Section):
     """A limit on a test metric."""
 
     metric: str
-    """For classes: accuracy, auc, log_loss, f1, and for two also average_precision, precision, recall. For numbers:
-    rmse, mae, r2, mape, and with an interval coverage, interval_width. For multilabel: f1, f1_micro, auc, log_loss. For
-    seq2seq: token_error_rate, exact_match, bleu. For ctc: cer, wer, exact_match. For word2vec: loss, similarity,
-    analogies. With several targets, write TARGET/METRIC. Or the name of a custom metric."""
+    """For classes: accuracy, auc, log_loss, f1, and for two also average_precision, precision, recall, and
+    precision_top_N and lift_top_N, where N is 1, 5 or 10 percent of the rows. For numbers: rmse, mae, r2, mape, and
+    with an interval coverage, interval_width. For multilabel: f1, f1_micro, auc, log_loss. For seq2seq:
+    token_error_rate, exact_match, bleu. For ctc: cer, wer, exact_match. For word2vec: loss, similarity, analogies.
+    With several targets, write TARGET/METRIC. Or the name of a custom metric."""
     min: float | None = None
     """The lowest value that passes."""
     max: float | None = None
@@ -80,6 +85,8 @@ class BaselineColumn(Section):
 
     column: str
     """The column with the rule's answer: a number, a label, or for two classes a score by which it ranks the rows."""
+    target: str | None = None
+    """With several targets: the one that the rule answers."""
 
 
 class Evaluate(Section):
@@ -134,6 +141,11 @@ class Evaluate(Section):
     def sliced_columns(self) -> list[str]:
         """The columns that `slices` or a gate names, each once."""
         return list(dict.fromkeys([*self.slices, *(gate.slice for gate in self.gates if gate.slice)]))
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that judging a model takes besides its own: those of the slices, and that of the baseline."""
+        return list(dict.fromkeys([*self.sliced_columns, *([self.baseline.column] if self.baseline else [])]))
 
 
 class Export(Section):

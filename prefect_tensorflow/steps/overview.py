@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from prefect_tensorflow.errors import InvalidInputError, PrefectTensorFlowError, listed, quoted
 from prefect_tensorflow.objectives.metrics import format_metric, metric_title
 from prefect_tensorflow.results import EvaluationResult, PredictionResult, RowCounts, RunResult
+from prefect_tensorflow.spec.evaluation import TOP_METRICS
 
 _MAX_LINES = 10
 _HEADLINES = {
@@ -111,9 +112,12 @@ def of_cancellation(inputs: list[str]) -> Overview:
 
 
 def metric_lines(metrics: dict[str, float | None], labels: dict[str, str]) -> list[str]:
-    """Returns a line of metrics for each target, and another for those that are about one label, such as recall."""
-    lines = []
-    groups = itertools.groupby(metrics, key=lambda name: (name.rpartition("/")[0], labels.get(name)))
+    """Returns a line of metrics for each target, and another for those that are about one label, such as recall.
+
+    The metrics of the top shares are left to the report.
+    """
+    lines, shown = [], (name for name in metrics if name.rpartition("/")[2] not in TOP_METRICS)
+    groups = itertools.groupby(shown, key=lambda name: (name.rpartition("/")[0], labels.get(name)))
     for (_target, label), names in groups:
         values = ", ".join(f"{name} {format_metric(metrics[name])}" for name in names)
         lines.append(values if label is None else f"for the label {quoted(label)}: {values}")

@@ -9,6 +9,7 @@ from sklearn import metrics as reference
 
 from prefect_tensorflow.objectives.classification.metrics import ClassificationResults
 from prefect_tensorflow.objectives.regression import RegressionResults
+from prefect_tensorflow.spec.evaluation import TOP_METRICS, TOP_PERCENTS
 
 
 @settings(max_examples=25)
@@ -19,7 +20,8 @@ def test_binary_metrics_are_exact_also_for_ties_and_tiny_scores(seed, scale, wei
     scores = np.round(random.uniform(0.01, 0.7, 302) + 0.2 * truth, 2) * scale
     weights = random.random(302) if weighted else np.ones(302)
     by = {"sample_weight": weights}
-    assert binary(truth, scores).metrics(weights) == pytest.approx(
+    measured = binary(truth, scores).metrics(weights)
+    assert {name: measured[name] for name in measured.keys() - set(TOP_METRICS)} == pytest.approx(
         {
             "auc": reference.roc_auc_score(truth, scores, **by),
             "average_precision": reference.average_precision_score(truth, scores, **by),
@@ -30,6 +32,25 @@ def test_binary_metrics_are_exact_also_for_ties_and_tiny_scores(seed, scale, wei
             "f1": reference.f1_score(truth, scores > 0.5, **by),
         }
     )
+
+
+@pytest.mark.parametrize("percent", TOP_PERCENTS)
+def test_the_top_precision_is_that_of_the_highest_rows_and_a_weight_counts_as_copies(percent):
+    random = np.random.default_rng(percent)
+    scores, copies = random.random(400), np.tile([0, 1, 2, 5], 100)
+    truth = random.random(400) < scores
+    top = np.repeat(truth, copies)[np.argsort(-np.repeat(scores, copies))][: 8 * percent]
+    measured = binary(truth, scores).metrics(copies * 0.3)
+    assert measured[f"precision_top_{percent}"] == pytest.approx(top.mean())
+    assert measured[f"lift_top_{percent}"] == pytest.approx(top.mean() / np.average(truth, weights=copies))
+
+
+def test_rows_that_tie_at_the_end_of_a_top_share_count_alike_in_any_order():
+    truth, scores = np.array([1, 1] + [1, 0, 0, 0] * 5 + [0] * 78), np.array([0.9] * 2 + [0.5] * 20 + [0.1] * 78)
+    for order in (np.arange(100), np.arange(100)[::-1]):
+        assert binary(truth[order], scores[order]).metrics(np.ones(100))["precision_top_10"] == pytest.approx(0.4)
+    assert binary(truth, np.full(100, 0.5)).metrics(np.ones(100))["lift_top_1"] == pytest.approx(1)
+    assert binary(truth * 0, scores).metrics(np.ones(100))["lift_top_1"] is None
 
 
 def test_multi_class_and_regression_metrics_are_exact():

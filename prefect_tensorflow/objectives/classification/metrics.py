@@ -9,6 +9,7 @@ import numpy as np
 
 from prefect_tensorflow.objectives.metrics import Metrics, Results, area_under_roc, ratio, weighted_mean
 from prefect_tensorflow.schema.arrays import Floats, Indices, Mask
+from prefect_tensorflow.spec.evaluation import TOP_PERCENTS
 from prefect_tensorflow.storage.spooling import take_rows
 
 _SMALLEST_PROBABILITY = 1e-15
@@ -31,26 +32,29 @@ class ClassificationResults(Results):
     """The cache of `by_score`: for each class, the rank of every row's score."""
 
     def metrics(self, weights: Floats) -> Metrics:
-        return self._metrics(weights, self._mean_auc(weights))
+        if self.probabilities.shape[1] != 2:
+            return self._metrics(weights, self._mean_auc(weights))
+        positives, negatives = self.by_score(self.positive, weights)
+        correct, predicted, actual = (total[self.positive] for total in self.totals(weights))
+        return {
+            "auc": area_under_roc(positives, negatives),
+            **self._means(weights),
+            "precision": ratio(correct, predicted),
+            "recall": ratio(correct, actual),
+            "f1": ratio(2 * correct, predicted + actual),
+            **_precisions(positives, negatives),
+        }
 
     def _metrics(self, weights: Floats, auc: float | None) -> Metrics:
-        metrics: Metrics = {
-            "accuracy": weighted_mean(self.predicted == self.truth, weights),
-            "log_loss": weighted_mean(self.losses(), weights),
-        }
+        """The metrics of more than two classes, given their AUC."""
         correct, predicted, actual = self.totals(weights)
-        if self.probabilities.shape[1] == 2:
-            positive = self.positive
-            return {
-                "auc": auc,
-                **metrics,
-                "average_precision": self._average_precision(weights),
-                "precision": ratio(correct[positive], predicted[positive]),
-                "recall": ratio(correct[positive], actual[positive]),
-                "f1": ratio(2 * correct[positive], predicted[positive] + actual[positive]),
-            }
         occurs = predicted + actual > 0
-        return {**metrics, "auc": auc, "f1": float(np.mean(2 * correct[occurs] / (predicted + actual)[occurs]))}
+        f1 = float(np.mean(2 * correct[occurs] / (predicted + actual)[occurs]))
+        return {**self._means(weights), "auc": auc, "f1": f1}
+
+    def _means(self, weights: Floats) -> Metrics:
+        accuracy = weighted_mean(self.predicted == self.truth, weights)
+        return {"accuracy": accuracy, "log_loss": weighted_mean(self.losses(), weights)}
 
     def totals(self, weights: Floats) -> list[np.ndarray]:
         """For each class, the weight of its true positives, of its predictions, and of its true rows."""
@@ -67,7 +71,13 @@ class ClassificationResults(Results):
     def deciding_rows(self) -> dict[str, Mask]:
         is_rarer = self.truth + 1 != np.bincount(self.truth + 1).argmax()
         names = ("auc", "log_loss", "average_precision", "precision", "recall", "f1")
-        return dict.fromkeys(names, is_rarer) if is_rarer.any() else {}
+        deciding = dict.fromkeys(names, is_rarer) if is_rarer.any() else {}
+        for percent in TOP_PERCENTS if self.probabilities.shape[1] == 2 else ():
+            scores = self.probabilities[:, self.positive]
+            is_top = scores >= np.quantile(scores, 1 - percent / 100)
+            fewer = min(is_top, is_rarer, key=np.count_nonzero)
+            deciding |= {f"precision_top_{percent}": fewer, f"lift_top_{percent}": fewer}
+        return deciding
 
     def positive_rows(self) -> tuple[Mask, Mask] | None:
         if self.probabilities.shape[1] != 2:
@@ -103,9 +113,8 @@ class ClassificationResults(Results):
         return -np.log(np.maximum(given, _SMALLEST_PROBABILITY))
 
     def _mean_auc(self, weights: Floats) -> float | None:
-        """The AUC of the positive class, or with more than two classes the mean over those that have one."""
-        labels = [self.positive] if self.probabilities.shape[1] == 2 else self._labels
-        areas = [area_under_roc(*self.by_score(label, weights)) for label in labels]
+        """The mean AUC of the classes that have one."""
+        areas = [area_under_roc(*self.by_score(label, weights)) for label in self._labels]
         defined = [area for area in areas if area is not None]
         return ratio(sum(defined), len(defined))
 
@@ -114,10 +123,21 @@ class ClassificationResults(Results):
         """The model's classes that some row has."""
         return np.unique(self.truth[self.truth >= 0]).tolist()
 
-    def _average_precision(self, weights: Floats) -> float | None:
-        positives, negatives = self.by_score(self.positive, weights)
-        precisions = np.cumsum(positives) / np.maximum(np.cumsum(positives + negatives), 1e-300)
-        return ratio(np.sum(positives * precisions), positives.sum())
+
+def _precisions(positives: Floats, negatives: Floats) -> Metrics:
+    """The average precision, and the precision and the lift in each top share of the rows' weight.
+
+    It takes the weights of the positive and the negative rows at each distinct score, highest first. The rows that
+    tie at the end of a share each count in part, which gives the mean over all their orders.
+    """
+    found, flagged = np.append(0, np.cumsum(positives)), np.append(0, np.cumsum(positives + negatives))
+    metrics = {"average_precision": ratio(positives @ (found / np.maximum(flagged, 1e-300))[1:], found[-1])}
+    for percent in TOP_PERCENTS:
+        top = flagged[-1] * percent / 100
+        precision = min(float(np.interp(top, flagged, found) / top), 1.0)
+        metrics[f"precision_top_{percent}"] = precision
+        metrics[f"lift_top_{percent}"] = ratio(precision * flagged[-1], found[-1])
+    return metrics
 
 
 @dataclass

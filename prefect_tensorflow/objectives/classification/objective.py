@@ -9,19 +9,22 @@ from prefect_tensorflow.errors import InvalidDataError, listed, quoted
 from prefect_tensorflow.objectives import labels
 from prefect_tensorflow.objectives.base import Columns, Outputs
 from prefect_tensorflow.objectives.charts import Chart, LabelScores, TargetAnswers
+from prefect_tensorflow.objectives.classification import rules
 from prefect_tensorflow.objectives.classification.charts import charts_of
 from prefect_tensorflow.objectives.classification.metrics import ClassificationResults, ManyClassResults
 from prefect_tensorflow.objectives.classification.postprocessing import ClassDecision
 from prefect_tensorflow.objectives.head import Head, Tensor, tf
-from prefect_tensorflow.objectives.metrics import Directions
+from prefect_tensorflow.objectives.metrics import Directions, RuleResults
+from prefect_tensorflow.schema.arrays import Floats
+from prefect_tensorflow.schema.columns import Column
 from prefect_tensorflow.schema.statistics import Counts, Statistics, StatisticsByPart
 from prefect_tensorflow.spec import Spec
-from prefect_tensorflow.spec.evaluation import Evaluate
+from prefect_tensorflow.spec.evaluation import TOP_METRICS, Evaluate
 from prefect_tensorflow.storage.spooling import WIDE
 
 MAX_CLASSES = 10_000
 _METRICS = ("accuracy", "log_loss", "auc", "f1")
-_METRICS_OF_ONE_LABEL = ("average_precision", "precision", "recall", "f1")
+_METRICS_OF_ONE_LABEL = ("average_precision", "precision", "recall", "f1", *TOP_METRICS)
 _METRICS_OF_TWO_CLASSES = ("auc", "accuracy", "log_loss", *_METRICS_OF_ONE_LABEL)
 
 
@@ -137,6 +140,12 @@ class Classification(labels.LabelObjective):
         commonest = np.array(self.classes[shares.argmax()], object)
         guess = {"probabilities": shares, "prediction": commonest}
         return {name: np.broadcast_to(values, outputs[name].shape) for name, values in guess.items()}
+
+    def obstacle_to_rule(self, rule: Column, statistics: Statistics) -> str | None:
+        return rules.obstacle(self, rule, statistics[rule.name])
+
+    def rule_results(self, truth: pa.Array, answers: pa.Array, weights: Floats, settings: Evaluate) -> RuleResults:
+        return rules.results(self, truth, answers, weights, labels.positive_class(settings, self.classes))
 
     def outputs_for_plugins(self, outputs: Outputs) -> Outputs:
         classes, shape = np.array(self.classes, object), outputs["probabilities"].shape
