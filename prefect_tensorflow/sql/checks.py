@@ -47,6 +47,11 @@ def check_functions(tree: Node) -> None:
             raise SqlError(f"{quoted(node.name)} {problem}", node.position)
 
 
+def is_aggregate(name: str) -> bool:
+    """Whether DuckDB has an aggregate function of this name."""
+    return any(overload.kind == "aggregate" for overload in _overloads().get(name, []))
+
+
 @functools.cache
 def _problem(name: str) -> str | None:
     """Why a function may not be called, as the rest of a sentence."""

@@ -21,13 +21,14 @@ class Expression:
     text: str
     place: str
     """Where the spec has it, such as `data.where`."""
-    tree: syntax.Node = field(repr=False, compare=False)
+    tree: syntax.Node = field(repr=False, hash=False)
+    """That of the whole text, or of a part of an `Aggregation`."""
 
     @staticmethod
     @functools.lru_cache(maxsize=1024)
     def parse(text: str, place: str) -> Expression:
         """Parses the text, and checks that it needs nothing but the values of one row."""
-        with _located(text, place):
+        with located(text, place):
             tree = syntax.parse(text)
             checks.check_functions(tree)
             return Expression(text, place, subset.canonical(tree))
@@ -49,7 +50,7 @@ class Expression:
 
     def check_servable(self, types: Mapping[str, SqlType] | None = None) -> None:
         """Raises if the exported model cannot compute it. Without types, that is checked as far as it can be."""
-        with _located(self.text, self.place):
+        with located(self.text, self.place):
             checks.check_names(self.tree)
             if types is not None:
                 checks.check_terms(self.bind(types))
@@ -63,12 +64,12 @@ class Expression:
 
 @functools.lru_cache(maxsize=1024)
 def _bind(expression: Expression, types: tuple[tuple[str, SqlType], ...]) -> binding.Term:
-    with _located(expression.text, expression.place):
+    with located(expression.text, expression.place):
         return binding.bind(expression.tree, dict(types))
 
 
 @contextlib.contextmanager
-def _located(text: str, place: str) -> Iterator[None]:
+def located(text: str, place: str) -> Iterator[None]:
     """Turns a fault at a position into an error that says where in the spec it is."""
     try:
         yield

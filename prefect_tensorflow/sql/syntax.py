@@ -41,8 +41,8 @@ _OPERATORS = {
 }
 _INFIX = {"=", "<>", "<", ">", "<=", ">=", "IS DISTINCT FROM", "IS NOT DISTINCT FROM", "AND", "OR"}
 _REFUSED = {
-    "SUBQUERY": "a subquery is not allowed, since an expression sees one row and no table or file",
-    "WINDOW": "a window function is not allowed, since an expression sees one row",
+    "SUBQUERY": "a subquery is not allowed, since an expression sees no other table or file",
+    "WINDOW": "a window function is not allowed, since an expression gives one value and sees no other rows",
     "STAR": "* and columns(...) are not allowed. Name each column",
     "POSITIONAL_REFERENCE": "a column is given by its name, not by its position",
     "PARAMETER": "a parameter is not allowed. Write its value",
@@ -65,6 +65,7 @@ class Node:
 
     These have a `value`: COLUMN and PARAMETER their name, LITERAL its SQL, CAST its type, LAMBDA its parameters, and
     KEYWORD, a named argument, its name. The arguments of CASE are the default, and then each condition and its result.
+    Those of an aggregate may end with DISTINCT, with FILTER, and with an ASCENDING or DESCENDING for each sort key.
     """
 
     name: str
@@ -113,14 +114,14 @@ def parameter_sql(name: str) -> str:
     return database.identifier(f"parameter {name}")
 
 
-def parse(text: str) -> Node:
-    """The tree of a single expression."""
+def parse(text: str, has_aggregates: bool = False) -> Node:
+    """The tree of a single expression. Only with `has_aggregates` may a call have distinct, filter or order by."""
     if not text.strip():
         raise SqlError("it is empty. Write an expression, such as price > 0", 0)
     if unwritable := re.search("[\0\ud800-\udfff]", text):
         raise SqlError("this character is not allowed", len(text[: unwritable.start()].encode()))
     try:
-        return _TreeBuilder(text).read(_only_expression(text), 0, frozenset(), 0)
+        return _TreeBuilder(text, has_aggregates).read(_only_expression(text), 0, frozenset(), 0)
     except RecursionError:
         raise _too_deep(0) from None
 
@@ -162,8 +163,9 @@ def _too_deep(position: int) -> SqlError:
 class _TreeBuilder:
     """Turns DuckDB's trees into nodes."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, has_aggregates: bool) -> None:
         self.source = text.encode()
+        self.has_aggregates = has_aggregates
 
     def read(self, tree: dict[str, Any], position: int, parameters: frozenset[str], depth: int) -> Node:
         """The node for a tree. It takes its parent's position if it has none, and may use the lambdas' parameters."""
@@ -182,7 +184,8 @@ class _TreeBuilder:
                 return node("LITERAL", value=_literal_sql(tree))
             case "FUNCTION":
                 call = node(tree["function_name"].lower(), *(one["expression"] for one in tree.get("arguments", [])))
-                return self._call(call, tree, parameters)
+                modifiers = [node(name, *trees) for name, trees in _modifiers(tree, position)]
+                return self._call(call, tree, parameters, modifiers)
             case "CAST":
                 return node("CAST", tree["child"], value=_type_sql(tree["type_expr"], position))
             case "CASE":
@@ -219,9 +222,9 @@ class _TreeBuilder:
             raise SqlError(f"{name} is not deterministic: it depends on when and where it runs. {advice}", position)
         return Node("COLUMN", (), position, name)
 
-    def _call(self, call: Node, tree: dict[str, Any], parameters: frozenset[str]) -> Node:
+    def _call(self, call: Node, tree: dict[str, Any], parameters: frozenset[str], modifiers: list[Node]) -> Node:
         """The call with the names of its arguments, and with `a.f(b)` as `f(a, b)`."""
-        if tree["distinct"] or tree.get("filter") or tree["order_bys"].get("orders"):
+        if modifiers and not self.has_aggregates:
             raise SqlError("an aggregate is not allowed, since an expression sees one row", call.position)
         arguments = [
             Node("KEYWORD", (argument,), argument.position, given["name"]) if given.get("name") else argument
@@ -229,7 +232,19 @@ class _TreeBuilder:
         ]
         if (receiver := tree["qualified_name"]["path"][:-1]) and receiver != ["main"]:
             arguments.insert(0, self._name(receiver, call.position, parameters))
-        return replace(call, arguments=tuple(arguments))
+        return replace(call, arguments=(*arguments, *modifiers))
+
+
+def _modifiers(call: dict[str, Any], position: int) -> Iterator[tuple[str, list[dict[str, Any]]]]:
+    """The name and the operands of each part of a call that only an aggregate can have."""
+    if call["distinct"]:
+        yield "DISTINCT", []
+    if call.get("filter"):
+        yield "FILTER", [call["filter"]]
+    for key in call["order_bys"].get("orders", []):
+        if "FIRST" in key["null_order"]:
+            raise SqlError("nulls first is not allowed. Give them a value with coalesce(...)", position)
+        yield "DESCENDING" if key["type"] == "DESCENDING" else "ASCENDING", [key["expression"]]
 
 
 def _literal_sql(tree: dict[str, Any]) -> str:

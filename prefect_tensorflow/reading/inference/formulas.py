@@ -33,7 +33,7 @@ def bind(definitions: Definitions, inputs: list[Column], inferred: InferredSchem
     as_inferred = dict(zip(names, inferred.columns, strict=False))
     declared = {field.column: field.type for field in data.fields}
     types = {
-        column.stored_name: _operand_type(column, as_inferred[column.name], declared.get(column.name))
+        column.stored_name: operand_type(column, as_inferred[column.name], declared.get(column.name))
         for column in inputs
         if column.name in read and column.name in as_inferred
     }
@@ -88,7 +88,7 @@ def unknown_column(name: str, place: str, names: list[str], definitions: Definit
     return InvalidSpecError(f"{place}: the data has no column {quoted(name)}. {advice}")
 
 
-def _operand_type(column: Column, inferred: Column, declared: ColumnType | None) -> SqlType | None:
+def operand_type(column: Column, inferred: Column, declared: ColumnType | None) -> SqlType | None:
     """The type in which expressions see a file's column, or None if they cannot read it.
 
     A column of numbers is seen as numbers even if its role, such as key or target, makes it a category.

@@ -1,0 +1,217 @@
+"""The features that a related table gives, as they were known at each row's time.
+
+Training and every entrance compute them here. A row's features depend, to the last bit, only on its time and on its own
+key's events that were known by then.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from prefect_tensorflow.errors import quoted
+from prefect_tensorflow.preprocessing.related import reductions
+from prefect_tensorflow.preprocessing.related.aggregates import Aggregator
+from prefect_tensorflow.preprocessing.related.events import DAY, Events, timeline_of, values_of
+from prefect_tensorflow.preprocessing.related.spans import Window
+from prefect_tensorflow.preprocessing.related.timeline import Search, locate
+from prefect_tensorflow.preprocessing.related.values import Values, number_array
+from prefect_tensorflow.schema.arrays import Floats, Indices, Mask
+from prefect_tensorflow.schema.related import KEY, TIME, RelatedFeature, TableSchema
+from prefect_tensorflow.spec.durations import Duration, Times
+
+_Measure = Callable[[Window], pa.Array]
+_OF_NUMBERS = {"sum": reductions.total, "mean": reductions.mean, "min": reductions.minimum, "max": reductions.maximum}
+
+
+class Joined(NamedTuple):
+    """What a table gives some requests, in their order."""
+
+    columns: pa.Table
+    """The features, by their names. Numbers are 64-bit floats."""
+    matched: Mask
+    """Whether the key has a row of facts, or an event that was known at the request's time."""
+    known: Mask
+    """Whether the table has the key at all."""
+
+
+class History:
+    """A related table in memory. Threads may share it.
+
+    It sums up a column's events when a feature first needs them. From then on, the time for a request hardly depends
+    on the size of the table or of the entity.
+
+    Example:
+        history = History(plan.table, invoices)
+        joined = history.features(plan.features, pa.table({KEY: ["17850"], TIME: [1_320_105_600.0]}))
+        joined.columns["invoices: count, last 28 days"]
+    """
+
+    revision = 1
+    """Raise it when a feature or an outcome gets another value than before."""
+
+    def __init__(self, schema: TableSchema, table: pa.Table) -> None:
+        self.schema = schema
+        self.content = _EventFeatures(schema, table) if schema.time else _Facts(schema, table)
+
+    @property
+    def latest_time(self) -> float | None:
+        """The time of the last event, if there is one."""
+        return self.content.latest_time
+
+    def features(self, features: Sequence[RelatedFeature], requests: pa.Table) -> Joined:
+        """The features for each `KEY` at its `TIME`. A request that lacks either finds no events."""
+        return join_all([Join(self, features, requests)])[0]
+
+
+class Join(NamedTuple):
+    """The features that are wanted of one table, and for which keys and times."""
+
+    history: History
+    features: Sequence[RelatedFeature]
+    requests: pa.Table
+
+
+def join_all(joins: Sequence[Join]) -> list[Joined]:
+    """What `History.features` gives for each. For a few requests, this is quicker than asking the tables in turn."""
+    searches, times = [], [times_of(join.requests) for join in joins]
+    for (history, features, requests), of_join in zip(joins, times, strict=True):
+        bounds = np.stack([np.full(len(requests), np.inf), *history.content.bounds(features, of_join)])
+        searches.append(Search(history.content.timeline, keys_of(requests), bounds))
+    joined = []
+    for (history, features, _), of_join, stops in zip(joins, times, locate(searches), strict=True):
+        with np.errstate(all="ignore"):
+            columns = history.content.columns(features, of_join, stops[1:])
+        # Numbers that are codes, such as a region's, may be wanted as categories.
+        columns = [
+            column.cast(pa.string()) if feature.type == "category" else column
+            for feature, column in zip(features, columns, strict=True)
+        ]
+        table = pa.Table.from_arrays(columns, [feature.name for feature in features])
+        joined.append(Joined(table, matched=stops[1] > 0, known=stops[0] > 0))
+    return joined
+
+
+def keys_of(requests: pa.Table) -> pa.Array:
+    return requests[KEY].combine_chunks().cast(pa.string())
+
+
+def times_of(requests: pa.Table) -> Times:
+    """The requests' times, with NaN where they have none."""
+    if TIME not in requests.column_names:
+        return np.full(len(requests), np.nan)
+    return requests[TIME].to_numpy().astype(np.float64)
+
+
+class _Facts:
+    """A table with one row for each key."""
+
+    latest_time = None
+
+    def __init__(self, schema: TableSchema, table: pa.Table) -> None:
+        keys = Values.of(table[KEY].cast(pa.string()))
+        self._rows = np.argsort(keys.numbers)[: len(table) - table[KEY].null_count]
+        self._table = table.combine_chunks()
+        self._timestamps = {column.name: column for column in schema.value_columns if column.type == "timestamp"}
+        self.timeline = timeline_of(keys.take(self._rows), np.zeros(len(self._rows)))
+
+    def bounds(self, features: Sequence[RelatedFeature], times: Times) -> list[Times]:
+        return [np.full(len(times), np.inf)]
+
+    def columns(self, features: Sequence[RelatedFeature], times: Times, stops: Indices) -> list[pa.Array]:
+        rows = pa.array(self._rows[stops[0] - 1] if len(self._rows) else stops[0], mask=stops[0] == 0)
+        return [self._column(feature, self._table[feature.column].take(rows), times) for feature in features]
+
+    def _column(self, feature: RelatedFeature, facts: pa.ChunkedArray, times: Times) -> pa.Array:
+        if feature.column not in self._timestamps:
+            return facts
+        moments = values_of(self._timestamps[feature.column], facts)
+        return moments.decoded(moments.numbers) if feature.type == "timestamp" else _days_since(moments.numbers, times)
+
+
+class _EventFeatures:
+    """A table of events."""
+
+    def __init__(self, schema: TableSchema, table: pa.Table) -> None:
+        self._events = Events(schema, table)
+        self._measures: dict[RelatedFeature, _Measure] = {}
+        self.timeline = self._events.timeline
+        self.latest_time = float(self._events.times.numbers.max()) if len(self._events) else None
+
+    def bounds(self, features: Sequence[RelatedFeature], times: Times) -> list[Times]:
+        """The end of all windows, and the start of each."""
+        return [self._events.end(times), *(self._events.start(times, window) for window in _windows(features))]
+
+    def columns(self, features: Sequence[RelatedFeature], times: Times, stops: Indices) -> list[pa.Array]:
+        """The features, given where the `bounds` lie."""
+        measures = [self._measure(feature) for feature in features]
+        starts = np.vstack([np.zeros_like(stops[0]), stops[1:]])
+        batches = []
+        for windows in self._events.windows(times, starts, stops[0]):
+            by_length = dict(zip([None, *_windows(features)], windows, strict=True))
+            batches.append([measure(by_length[f.window]) for f, measure in zip(features, measures, strict=True)])
+        return batches[0] if len(batches) == 1 else [pa.concat_arrays(parts) for parts in zip(*batches, strict=True)]
+
+    def _measure(self, feature: RelatedFeature) -> _Measure:
+        if (measure := self._measures.get(feature)) is None:
+            measure = self._measures[feature] = _measure(self._events, feature)
+        return measure
+
+
+def _windows(features: Sequence[RelatedFeature]) -> list[Duration]:
+    return list(dict.fromkeys(feature.window for feature in features if feature.window))
+
+
+def _measure(events: Events, feature: RelatedFeature) -> _Measure:
+    """The function that computes a feature from its window."""
+    values = events.columns[feature.column] if feature.column else events.times
+    match feature.statistic:
+        case "count" if feature.column:
+            return lambda window: number_array(window.reduce(reductions.count, values))
+        case "count":
+            return lambda window: number_array(window.reduce(reductions.events))
+        case "since_latest" | "since_first":
+            extreme = reductions.maximum if feature.statistic == "since_latest" else reductions.minimum
+            if feature.column:
+                return lambda window: _days_since(window.reduce(extreme, values), window.times)
+            return lambda window: number_array((window.times - window.reduce(extreme, values)) / events.time_unit)
+        case "latest":
+            return functools.partial(_as_feature, values, reductions.at_maximum, (values, events.times))
+        case "sum" | "mean" | "min" | "max":
+            return functools.partial(_as_feature, values, _OF_NUMBERS[feature.statistic], (values,))
+        case "trend":
+            return lambda window: number_array(window.reduce(reductions.slope, values, events.times) * events.time_unit)
+        case "gap":
+            return lambda window: number_array(window.reduce(reductions.mean_step, events.moments) / events.time_unit)
+        case "share":
+            number = None if feature.value is None else values.number_of(feature.value)
+            return lambda window: number_array(window.reduce(reductions.share, values, number))
+        case "custom" if feature.expression:
+            place = f"data.related[{quoted(events.schema.name)}].aggregates[{quoted(feature.name)}]"
+            return functools.partial(_custom, Aggregator(events, feature.expression, feature.where, place))
+    raise ValueError(f"A table of events has no statistic {feature.statistic}.")
+
+
+def _as_feature(
+    values: Values, reduction: Callable[..., Floats], columns: tuple[Values, ...], window: Window
+) -> pa.Array:
+    """A reduction whose result has the type of the values."""
+    numbers = window.reduce(reduction, *columns)
+    if values.type == "timestamp":
+        return _days_since(numbers, window.times)
+    return values.decoded(numbers) if values.type == "text" else number_array(numbers)
+
+
+def _custom(aggregator: Aggregator, window: Window) -> pa.Array:
+    """A truth value is given as 0 or 1, and a time as the days from it to the row's time."""
+    result = aggregator(window)
+    if aggregator.type == "timestamp":
+        return number_array((window.times - Values.of(result).numbers) / DAY)
+    return result.cast(pa.float64()) if aggregator.type == "boolean" else result
+
+
+def _days_since(moments: Times, times: Times) -> pa.Array:
+    """A moment that is not before the row's time is missing, since it may have been filled in later."""
+    return number_array(np.where(moments < times, (times - moments) / DAY, np.nan))

@@ -1,0 +1,216 @@
+"""The statistics of spans of events. Each skips missing values, and gives a float for each span, or NaN for none."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from prefect_tensorflow.preprocessing.related.spans import Groups, Spans, State, Summary
+from prefect_tensorflow.preprocessing.related.values import Values
+from prefect_tensorflow.schema.arrays import Floats, Indices
+
+
+def events(spans: Spans) -> Floats:
+    """The number of events, whatever their values."""
+    return (spans.stops - spans.starts).astype(np.float64)
+
+
+def count(spans: Spans, values: Values) -> Floats:
+    return spans.merged(_Count(values))[0]
+
+
+def total(spans: Spans, values: Values) -> Floats:
+    return spans.merged(_Sum(values))[0]
+
+
+def mean(spans: Spans, values: Values) -> Floats:
+    return total(spans, values) / count(spans, values)
+
+
+def minimum(spans: Spans, values: Values) -> Floats:
+    return spans.merged(_Extreme(values, np.fmin))[0]
+
+
+def maximum(spans: Spans, values: Values) -> Floats:
+    return spans.merged(_Extreme(values, np.fmax))[0]
+
+
+def any_true(spans: Spans, values: Values) -> Floats:
+    return np.fmax(maximum(spans, values), 0)
+
+
+def at_minimum(spans: Spans, values: Values, by: Values) -> Floats:
+    """The value of the event with the least `by`. Of several such events, it is the least value."""
+    return spans.merged(_AtExtreme(values, by, np.fmin))[1]
+
+
+def at_maximum(spans: Spans, values: Values, by: Values) -> Floats:
+    """The value of the event with the greatest `by`. Of several such events, it is the greatest value."""
+    return spans.merged(_AtExtreme(values, by, np.fmax))[1]
+
+
+def share(spans: Spans, values: Values, number: float | None) -> Floats:
+    """The share of the events that have this value, or that have none."""
+    matches = events(spans) - count(spans, values) if number is None else spans.merged(_Count(values, number))[0]
+    return matches / events(spans)
+
+
+def mean_step(spans: Spans, values: Values) -> Floats:
+    """The mean distance from one value to the next greater one, if all values differ."""
+    return (maximum(spans, values) - minimum(spans, values)) / (count(spans, values) - 1)
+
+
+def slope(spans: Spans, y: Values, x: Values) -> Floats:
+    """That of the line of least squares."""
+    moments = _moments(spans, y, x)
+    return moments.xy / moments.xx
+
+
+def covariance(spans: Spans, y: Values, x: Values, is_sample: bool) -> Floats:
+    moments = _moments(spans, y, x)
+    return moments.xy / np.maximum(moments.pairs - is_sample, 0)
+
+
+def variance(spans: Spans, values: Values, is_sample: bool) -> Floats:
+    return covariance(spans, values, values, is_sample)
+
+
+def deviation(spans: Spans, values: Values, is_sample: bool) -> Floats:
+    return np.sqrt(variance(spans, values, is_sample))
+
+
+def correlation(spans: Spans, y: Values, x: Values) -> Floats:
+    moments = _moments(spans, y, x)
+    return np.clip(moments.xy / (np.sqrt(moments.xx) * np.sqrt(moments.yy)), -1, 1)
+
+
+def distinct(spans: Spans, values: Values) -> Floats:
+    """The number of different values."""
+    return values.recurrences.count_below(spans.starts, spans.stops, spans.starts + 1).astype(np.float64)
+
+
+def quantile(spans: Spans, values: Values, fraction: float) -> Floats:
+    """The quantile, interpolated between the two nearest values."""
+    ranks = (count(spans, values) - 1) * fraction
+    lower, upper = (_ranked(spans, values, rounded(ranks)) for rounded in (np.floor, np.ceil))
+    return lower + (upper - lower) * (ranks % 1)
+
+
+def discrete_quantile(spans: Spans, values: Values, fraction: float) -> Floats:
+    """The least value that at least this fraction of the values do not exceed."""
+    # A product such as 100 * 0.07 comes out just above a whole number.
+    return _ranked(spans, values, np.ceil(np.round(count(spans, values) * fraction, 6)) - 1)
+
+
+def _ranked(spans: Spans, values: Values, ranks: Floats) -> Floats:
+    """The value at a rank, counted from zero, among the span's sorted values."""
+    ordered, matrix = values.ranks
+    indices = matrix.smallest(spans.starts, spans.stops, np.maximum(ranks, 0).astype(np.int64))
+    return np.where(count(spans, values) > 0, ordered.take(indices, mode="clip"), np.nan)
+
+
+class _Additive(Summary):
+    empty = (0.0,)
+
+    def merge(self, state: State, groups: Groups) -> State:
+        return (groups.reduce(np.add, state[0]),)
+
+
+@dataclass(frozen=True)
+class _Count(_Additive):
+    """How many events have a certain value, or else any."""
+
+    values: Values
+    number: float | None = None
+
+    def of_events(self, positions: Indices) -> State:
+        numbers = self.values.numbers[positions]
+        return ((~np.isnan(numbers) if self.number is None else numbers == self.number).astype(np.float64),)
+
+
+@dataclass(frozen=True)
+class _Sum(_Additive):
+    values: Values
+
+    def of_events(self, positions: Indices) -> State:
+        numbers = self.values.numbers[positions]
+        return (np.where(np.isnan(numbers), 0.0, numbers),)
+
+
+@dataclass(frozen=True)
+class _Extreme(Summary):
+    values: Values
+    operation: np.ufunc
+    empty = (np.nan,)
+
+    def of_events(self, positions: Indices) -> State:
+        return (self.values.numbers[positions],)
+
+    def merge(self, state: State, groups: Groups) -> State:
+        return (groups.reduce(self.operation, state[0]),)
+
+
+@dataclass(frozen=True)
+class _AtExtreme(Summary):
+    """The extreme of `by`, and that of the values of the events that reach it."""
+
+    values: Values
+    by: Values
+    operation: np.ufunc
+    empty = (np.nan, np.nan)
+
+    def of_events(self, positions: Indices) -> State:
+        numbers = self.values.numbers[positions]
+        return np.where(np.isnan(numbers), np.nan, self.by.numbers[positions]), numbers
+
+    def merge(self, state: State, groups: Groups) -> State:
+        by, numbers = state
+        extremes = groups.reduce(self.operation, by)
+        return extremes, groups.reduce(self.operation, np.where(by == groups.spread(extremes), numbers, np.nan))
+
+
+class _MomentsState(NamedTuple):
+    pairs: Floats
+    mean_x: Floats
+    mean_y: Floats
+    xx: Floats
+    """The sum of the squares of the distances from the mean. `yy` and `xy` are alike."""
+    yy: Floats
+    xy: Floats
+
+
+@dataclass(frozen=True)
+class _Moments(Summary):
+    """The centred moments of the events that have both values, merged as by Chan, Golub and LeVeque.
+
+    Plain sums of squares would lose events that are seconds apart among the billion seconds since 1970.
+    """
+
+    x: Values
+    y: Values
+    empty = (0.0, np.nan, np.nan, 0.0, 0.0, 0.0)
+
+    def of_events(self, positions: Indices) -> State:
+        x, y = self.x.numbers[positions], self.y.numbers[positions]
+        is_pair = ~(np.isnan(x) | np.isnan(y))
+        x[~is_pair] = y[~is_pair] = np.nan
+        return is_pair.astype(np.float64), x, y, *np.zeros((3, len(positions)))
+
+    def merge(self, state: State, groups: Groups) -> State:
+        pieces = _MomentsState(*state)
+        pairs = groups.reduce(np.add, pieces.pairs)
+
+        def centred(means: Floats) -> tuple[Floats, Floats]:
+            """Each group's mean, and each piece's distance from it, which is exactly 0 if all means are equal."""
+            bases = groups.reduce(np.fmin, means)
+            distances = np.where(pieces.pairs > 0, means - groups.spread(bases), 0.0)
+            shifts = groups.reduce(np.add, pieces.pairs * distances) / np.maximum(pairs, 1)
+            return bases + shifts, distances - groups.spread(shifts)
+
+        (mean_x, x), (mean_y, y) = centred(pieces.mean_x), centred(pieces.mean_y)
+        products = ((pieces.xx, x, x), (pieces.yy, y, y), (pieces.xy, x, y))
+        return pairs, mean_x, mean_y, *(groups.reduce(np.add, own + pieces.pairs * a * b) for own, a, b in products)
+
+
+def _moments(spans: Spans, y: Values, x: Values) -> _MomentsState:
+    return _MomentsState(*spans.merged(_Moments(x, y)))

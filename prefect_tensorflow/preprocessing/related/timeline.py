@@ -1,0 +1,112 @@
+"""The point-in-time join, which finds how far an entity's events had come at a given time.
+
+Events are sorted by key and time, so those that count for a row are a span of positions, however many they are.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from prefect_tensorflow.schema.arrays import Indices
+from prefect_tensorflow.spec.durations import Times
+from prefect_tensorflow.sql import database
+
+_PAGE = 32
+"""The moments are handed to DuckDB in pages of this many, so that a few requests do not make it read them all."""
+_JOIN = """
+    SELECT bounds.number, moments.stop
+    FROM bounds ASOF JOIN moments
+    ON bounds.search = moments.search AND bounds.key = moments.key AND bounds.time > moments.time
+"""
+
+
+class Timeline:
+    """The moments at which each entity has events."""
+
+    def __init__(self, keys: pa.Array, entities: Indices, times: Times) -> None:
+        """`keys` are distinct and sorted. The events are sorted by `entities`, which index them, and by `times`."""
+        self.keys = keys
+        self.times = times
+        self.origins = np.searchsorted(entities, np.arange(len(keys) + 1))
+        """The position of each entity's first event, and then the number of events."""
+        is_last = np.ones(len(times), bool)
+        is_last[:-1] = (entities[1:] != entities[:-1]) | (times[1:] != times[:-1])
+        self._stops = np.flatnonzero(is_last) + 1
+        """For each moment, the position after its last event."""
+        firsts = self._stops[::_PAGE] - 1
+        self._page_keys = keys.take(entities[firsts]).to_numpy(zero_copy_only=False)
+        self._page_marks = _marks(np.searchsorted(entities[firsts], entities[firsts]), times[firsts])
+
+    def entities_at(self, positions: Indices) -> Indices:
+        """The entity of the event at each position."""
+        return np.searchsorted(self.origins, positions, "right") - 1
+
+    def origins_at(self, positions: Indices) -> Indices:
+        """The position of the first event of the entity at each position."""
+        return self.origins[self.entities_at(positions)]
+
+    def moments_near(self, keys: pa.Array, bounds: Times) -> dict[str, pa.Array | np.ndarray]:
+        """The moments of those pages that hold the last moment before a bound."""
+        pages = np.zeros(len(self._page_keys) + 1, bool)
+        if len(self._page_keys):
+            texts = np.array([key or "" for key in keys.to_pylist()], object)
+            ranks = np.searchsorted(self._page_keys, texts)
+            opens_a_page = self._page_keys.take(ranks, mode="clip") == texts
+            pages[np.searchsorted(self._page_marks, _marks(ranks, np.where(opens_a_page, bounds, -np.inf)))] = True
+        moments = (np.flatnonzero(pages[1:])[:, None] * _PAGE + np.arange(_PAGE)).ravel()
+        stops = self._stops[moments[moments < len(self._stops)]]
+        return {"key": self.keys.take(self.entities_at(stops - 1)), "time": self.times[stops - 1], "stop": stops}
+
+
+class Search(NamedTuple):
+    """Times that are to be found among some entities' events."""
+
+    timeline: Timeline
+    keys: pa.Array
+    """[requests]"""
+    bounds: Times
+    """[bounds, requests]"""
+
+
+def locate(searches: Sequence[Search]) -> list[Indices]:
+    """For each bound, the position after its entity's last event before it, or 0 if there is no such event.
+
+    One query serves all the searches, since starting it takes longer than the work for a few requests.
+    """
+    if not searches:
+        return []
+    bounds, moments, ends = [], [], [0]
+    for number, (timeline, keys, times) in enumerate(searches):
+        times = np.where(np.isnan(times), -np.inf, times)  # To DuckDB, NaN is later than any time.
+        ends.append(ends[-1] + times.size)
+        of_bounds = {
+            "key": pa.concat_arrays([keys] * len(times)),
+            "time": times.ravel(),
+            "number": np.arange(*ends[-2:]),
+        }
+        bounds.append(_batch(number, of_bounds))
+        moments.append(_batch(number, timeline.moments_near(keys, times)))
+    found = database.query(_JOIN, bounds=_table(bounds), moments=_table(moments))
+    stops = np.zeros(ends[-1], np.int64)
+    stops[found["number"].to_numpy()] = found["stop"].to_numpy()
+    return [
+        stops[start:end].reshape(one.bounds.shape) for one, start, end in zip(searches, ends, ends[1:], strict=False)
+    ]
+
+
+def _batch(search: int, columns: dict[str, pa.Array | np.ndarray]) -> pa.RecordBatch:
+    return pa.record_batch(columns | {"search": np.full(len(columns["key"]), search, np.int32)})
+
+
+def _table(batches: list[pa.RecordBatch]) -> pa.Table:
+    return pa.Table.from_batches([pa.concat_batches(batches)])
+
+
+def _marks(ranks: Indices, times: Times) -> npt.NDArray[np.complex128]:
+    """Pairs as complex numbers, which NumPy orders by the first part and then by the second."""
+    marks = np.empty(times.shape, np.complex128)
+    marks.real, marks.imag = ranks, times
+    return marks
