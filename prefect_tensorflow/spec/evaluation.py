@@ -45,11 +45,15 @@ class Checks(Section):
     """Columns whose drift only warns."""
     suspect_labels: Action = "stop"
     """The current model beat a trivial baseline on its own test rows, and does not on the new rows."""
+    stale_table: Action = "stop"
+    """A related table has stopped getting events, or gets far fewer than it did. Predictions are checked for it too."""
+    lost_matches: Action = "stop"
+    """The share of rows that find a match in a related table fell by more than `max_missing_rise`."""
     damaged_model: Action = "stop"
     """New rows cannot be checked, because the current model is damaged and no intact copy of it is stored."""
     leakage: Action = "stop"
-    """One feature alone gives the target away. It only warns if the feature is listed under `features`, if the current
-    model uses it, or if the model has no other."""
+    """One feature alone gives the target away, or knows the entity's later events. It only warns if the feature is
+    listed under `features`, if the current model uses it, or if the model has no other."""
 
 
 class Gate(Section):
