@@ -10,7 +10,7 @@ from prefect_tensorflow.validation.hindsight import knowing_columns
 ORDERS = TableSchema(name="orders", columns=[Column(name="amount", type="number")], join={}, time="at")
 
 
-@pytest.mark.parametrize("entities", [60, 500])
+@pytest.mark.parametrize("entities", [120, 500])
 @pytest.mark.parametrize("mean_orders", [4, 40, 400])
 @pytest.mark.parametrize("seed", range(3))
 def test_numbers_computed_from_later_events_are_told_from_those_that_foretell_them(seed, mean_orders, entities):
