@@ -20,6 +20,10 @@ class RowCounts(BaseModel, frozen=True):
     rejected: int = 0
     filtered: int = 0
     unlabelled: int = 0
+    incomplete: int = 0
+    """Their labels cannot have been complete when the data was taken."""
+    gap: int = 0
+    """Their labels are not complete when the next split begins, so only a refit learns from them."""
     train: int = 0
     validation: int = 0
     test: int = 0
@@ -120,6 +124,8 @@ class RunResult(BaseModel):
     steps: dict[StepName, StepStatus] = dict.fromkeys(STEPS, "not_run")
     files: FileCounts = FileCounts()
     rows: RowCounts = RowCounts()
+    times: dict[str, tuple[float | datetime, float | datetime]] = {}
+    """For each split, the first and the last time of its rows. They are numbers if the time column holds numbers."""
     metrics: dict[str, float | None] = {}
     """Of the candidate on the test split; None where undefined."""
     version: int | None = None

@@ -16,6 +16,7 @@ _ABOUT_POLICY = (
     "validation/",
 )
 """These never look at a chart."""
+_ABOUT_SPLITS = ("preprocessing/test_timeline.py", "preprocessing/test_panels.py")
 _ABOUT_MODELS = ("export/", "golden/test_golden_models.py", "models/", "steps/test_report.py", "test_personal_data.py")
 
 
@@ -23,7 +24,7 @@ _ABOUT_MODELS = ("export/", "golden/test_golden_models.py", "models/", "steps/te
 def for_test(path):
     """Patches this process while a test and its fixtures run. `path` is that of its file, below tests/."""
     with pytest.MonkeyPatch.context() as patch:
-        if path.startswith(_ABOUT_POLICY + _ABOUT_MODELS):
+        if path.startswith(_ABOUT_POLICY + _ABOUT_SPLITS + _ABOUT_MODELS):
             patch.setattr("prefect_tensorflow.preprocessing.beam.pipeline.run_pipeline", _without_beam)
             patch.setattr("prefect_tensorflow.export.scoring._load", _remembering_load())
         if path.startswith(_ABOUT_POLICY):

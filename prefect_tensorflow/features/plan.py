@@ -37,7 +37,7 @@ def plan_features(spec: Spec, schema: Schema, training: Statistics, all_rows: in
     """Chooses the features. `all_rows` counts the rows of every split. Raises if no column is usable."""
     features: list[Feature] = []
     left_out = {}
-    has_role = {*schema.targets, schema.key, schema.weight, *spec.ignore}
+    has_role = _not_features(spec, schema)
     has_role.update(name for column in schema.columns for name in column.size_columns)
     has_role.update(column.name for column in schema.columns if column.is_replaced)
     giveaways = spec.definitions.giveaways(schema.targets)
@@ -51,7 +51,7 @@ def plan_features(spec: Spec, schema: Schema, training: Statistics, all_rows: in
             features += chosen
         elif not spec.model.traits.learns_from_one_column and _is_index(column, schema.columns, spec, training):
             left_out[column.name] = "has no name in the file, and looks like a data frame's index"
-        elif reason := giveaways.get(column.name) or _reason_to_leave_out(column, spec, training, all_rows):
+        elif reason := giveaways.get(column.name) or _reason_to_leave_out(column, spec, schema, training, all_rows):
             left_out[column.name] = reason
         else:
             features.append(_FEATURE.validate_python({"column": column.name, "type": column.type}))
@@ -67,7 +67,7 @@ def plan_features(spec: Spec, schema: Schema, training: Statistics, all_rows: in
 
 def feature_types(spec: Spec, schema: Schema) -> set[str]:
     """Returns the types of the listed features, and of the columns that may become features."""
-    not_features = {*schema.targets, schema.key, schema.weight, *spec.ignore}
+    not_features = _not_features(spec, schema)
     # A target that is a sequence passes through an encoder, as a feature does.
     columns = (c for c in schema.columns if not c.is_unused and (c.name not in not_features or c.type == "sequence"))
     return {column.type for column in columns} | {feature.type for feature in spec.features}
@@ -94,6 +94,12 @@ def is_named_as_id(name: str) -> bool:
     return bool(_ID_NAME.search(name))
 
 
+def _not_features(spec: Spec, schema: Schema) -> set[str | None]:
+    """Returns the columns that the spec gives another role. An entity is a feature only if it is listed as one."""
+    entity = set(schema.entity if spec.data.entity else ()).difference(feature.column for feature in spec.features)
+    return {*schema.targets, schema.key, schema.weight, *spec.ignore, *entity}
+
+
 def _is_index(column: Column, columns: list[Column], spec: Spec, statistics: Statistics) -> bool:
     """Whether this is a nameless first column of row labels, which may have been shuffled, filtered or repeated."""
     if not _INDEX_NAME.fullmatch(column.name):
@@ -112,13 +118,15 @@ def _is_index(column: Column, columns: list[Column], spec: Spec, statistics: Sta
     return False
 
 
-def _reason_to_leave_out(column: Column, spec: Spec, training: Statistics, all_rows: int) -> str | None:
+def _reason_to_leave_out(column: Column, spec: Spec, schema: Schema, training: Statistics, all_rows: int) -> str | None:
     """Returns why a column that the spec does not list is left out, or None if it is a feature."""
     if spec.model.traits.learns_from_one_column:
         is_source = column.type == "sequence" or column.line_height
         return None if is_source else f"is of no use to {spec.model.type}, which learns from one column"
-    if spec.data.split.by == "group" and column.name == spec.data.split.column:
+    if column.name in schema.groups and (spec.data.group_column or not schema.time):
         return "groups the split, so no test row has a value that was trained on"
+    if column.name in schema.entity and schema.label_horizon:
+        return "names the entities, whose overlapping labels a model would learn by heart"
     if (where := spec.definitions.where) and column.name in where.sources and _is_constant(column, training):
         return FIXED_BY_FILTER
     return _reason_in_values(column, training, all_rows)

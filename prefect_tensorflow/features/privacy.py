@@ -26,12 +26,13 @@ _EMAIL_ADDRESS = re.compile(r"[^\s@]@[^\s@]+\.\w")
 def is_id(column: str, spec: Spec) -> bool:
     """Whether a column says whom a row is about.
 
-    That is the key, the column that groups the split, one that is named like an id, and one computed from any of these.
+    That is the key, the entity, the column that groups the split, one that is named like an id, and one that is
+    computed from any of these.
     """
     derived = spec.definitions.derived.get(column) if spec.data.derive else None
     names = {column, *(source.removesuffix(REPLACED) for source in (derived.sources if derived else ()))}
-    group = spec.data.split.column if spec.data.split.by == "group" else None
-    return column not in spec.targets and any(name in (spec.key, group) or is_named_as_id(name) for name in names)
+    ids = (spec.key, *spec.data.entity_columns, spec.data.group_column)
+    return column not in spec.targets and any(name in ids or is_named_as_id(name) for name in names)
 
 
 def may_show(value: str, rows: int) -> bool:
@@ -42,7 +43,8 @@ def may_show(value: str, rows: int) -> bool:
 def shareable(statistics: Statistics, columns: Iterable[Column], spec: Spec) -> Statistics:
     """Returns the statistics of these columns in the form that may leave `root`.
 
-    In it, all of `Counts.top` and `Numbers.points` may be shown. Of the key, only the missing values are counted.
+    In it, all of `Counts.top` and `Numbers.points` may be shown. Of the key, and of an entity that is no feature,
+    only the missing values are counted.
     """
     shared = {column.stored_name: _shareable_column(statistics[column.stored_name], column, spec) for column in columns}
     return statistics.replace(columns=shared)
@@ -101,7 +103,8 @@ def pooled(numbers: Numbers, hides_all: bool = False) -> Numbers:
 
 def _shareable_column(statistics: ColumnStatistics, column: Column, spec: Spec) -> ColumnStatistics:
     name = column.in_file.name
-    if name == spec.key:
+    is_feature = any(feature.column == name for feature in spec.features)
+    if name == spec.key or (spec.data.entity and name in spec.data.entity_columns and not is_feature):
         return ColumnStatistics(missing=statistics.missing)
     numbers, counts = statistics.numbers, statistics.counts
     is_label = column.stored_name in spec.targets and column.type != "sequence"

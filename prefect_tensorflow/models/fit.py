@@ -35,6 +35,7 @@ from prefect_tensorflow.schema.columns import Derivation, input_names
 from prefect_tensorflow.schema.related import plans_giving
 from prefect_tensorflow.schema.statistics import Statistics
 from prefect_tensorflow.spec import Spec
+from prefect_tensorflow.spec.data import SPLITS
 from prefect_tensorflow.storage.entries import Entry
 from prefect_tensorflow.storage.records import digest_of, fingerprint_of
 from prefect_tensorflow.storage.workspace import Workspace
@@ -171,7 +172,7 @@ def _card(model: FittedModel, problem: Problem) -> ModelCard:
         split=dataset.split,
         disputed_dates=dataset.disputed_dates,
         related=plans_giving(sent, dataset.related),
-        last_period=max((int(part) for part in parts - {"train", "validation"}), default=None),
+        last_period=max((int(part) for part in parts.difference(SPLITS)), default=None),
     )
 
 

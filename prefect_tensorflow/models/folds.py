@@ -47,8 +47,7 @@ class Folds:
         spec, schema, dataset = problem.spec, problem.schema, problem.dataset
         rows = dataset.rows.train + dataset.rows.validation
         count = wanted or (_USUAL_FOLDS if rows < _ENOUGH_ROWS else 1)
-        group = spec.data.split.column or schema.key
-        names = {group} if group else {*problem.plan.columns, *schema.targets}
+        names = schema.groups or [*problem.plan.columns, *schema.targets]
         columns = [column for column in schema.columns if column.name in names and not column.is_unused]
         if count > 1 and (obstacle := _obstacle(problem, columns, count)):
             log.log(logging.WARNING if wanted else logging.INFO, "The blend uses no folds, as %s.", obstacle)
@@ -90,8 +89,8 @@ class FoldedProblem:
 
     def batches(self, split: SplitName, most_rows: int, batch_rows: int = 1) -> Iterator[tuple[Raw, RowSample]]:
         """Yields the batches of `sampled_records` as raw values and labels: `folds`, `weights` and `targets_in`."""
-        needed = (*self.problem.learned_columns, *self.folds.columns, grouping_column(self.problem))
-        by_name = {column.name: column for column in needed if column}
+        needed = (*self.problem.learned_columns, *self.folds.columns, *grouping_columns(self.problem))
+        by_name = {column.name: column for column in needed}
         columns, weight = list(by_name.values()), self.problem.schema.weight
         for batch in sampled_records(self.problem, split, most_rows, batch_rows):
             raw = records.parse(batch, columns)
@@ -149,10 +148,15 @@ def labels_and_weights(table: RowSample, part: HeadPart) -> tuple[np.ndarray, np
     return labels, weights / weights.mean() if weights.any() else weights
 
 
-def grouping_column(problem: Problem) -> Column | None:
-    """Returns the column whose equal values the split keeps together, if there is one and the records hold it."""
-    name = problem.spec.data.split.column or problem.schema.key
-    return next((column for column in problem.schema.columns if column.name == name and not column.is_unused), None)
+def grouping_columns(problem: Problem) -> list[Column]:
+    """Returns the columns whose equal values make one row's label tell another's, beyond what later rows can know.
+
+    In a split by time the model meets its entities again, and may learn from their past unless their labels overlap.
+    """
+    schema = problem.schema
+    is_by_period = problem.dataset.split.by == "time" and not (schema.label_horizon and schema.groups)
+    names = [schema.time] if is_by_period else schema.groups
+    return [column for column in schema.columns if column.name in names and not column.is_unused]
 
 
 def _obstacle(problem: Problem, columns: list[Column], count: int) -> str | None:

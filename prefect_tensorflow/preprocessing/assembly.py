@@ -4,17 +4,20 @@ import csv
 import io
 import itertools
 import json
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from prefect_tensorflow.preprocessing import split_notes
 from prefect_tensorflow.preprocessing.dataset import Dataset, Shard, SourceFile
 from prefect_tensorflow.preprocessing.pieces import Piece, PieceConfig, PieceResult
-from prefect_tensorflow.reading.inference.inferred import InferredSchema
+from prefect_tensorflow.preprocessing.timeline import Part, Place, Timeline
+from prefect_tensorflow.reading.inference.inferred import InferredSchema, Panel
 from prefect_tensorflow.reading.report import ReportsByFile
 from prefect_tensorflow.results import RowCounts
 from prefect_tensorflow.schema.columns import align
 from prefect_tensorflow.schema.statistics import Statistics, StatisticsByPart, StatisticsMerger
-from prefect_tensorflow.spec.data import SPLITS, SplitName
+from prefect_tensorflow.spec.data import SPLITS, Data, SplitName
 from prefect_tensorflow.storage.entries import Entry
 from prefect_tensorflow.storage.records import fingerprint_of
 from prefect_tensorflow.storage.workspace import Workspace
@@ -29,40 +32,57 @@ class ProcessedPiece(NamedTuple):
     entry: Entry
     result: PieceResult
 
+    def part_of(self, shard: Shard) -> Part:
+        return Part(self.piece.role, shard.part, shard.rows, shard.times)
+
+    @property
+    def parts(self) -> list[Part]:
+        return [self.part_of(shard) for shard in self.result.shards]
+
 
 class ProcessedPieces:
     """All pieces of a dataset, in file order, with their statistics added up for each split."""
 
-    def __init__(self, config: PieceConfig, pieces: list[ProcessedPiece], workspace: Workspace) -> None:
-        self.config, self.pieces, self._workspace = config, pieces, workspace
+    def __init__(
+        self, config: PieceConfig, pieces: list[ProcessedPiece], workspace: Workspace, timeline: Timeline
+    ) -> None:
+        self.config, self.pieces, self.timeline, self._workspace = config, pieces, timeline, workspace
         self.reports = _reports_of(pieces)
-        rows_by_part: Counter[str] = Counter()
-        for shard in (shard for done in pieces for shard in done.result.shards):
-            rows_by_part[shard.part] += shard.rows
-        self._split_of = config.split.assign(rows_by_part)
-        mergers = {split: StatisticsMerger() for split in SPLITS}
+        mergers: dict[str, StatisticsMerger] = {split: StatisticsMerger() for split in SPLITS}
         for done in pieces:
-            for part, summary in done.result.statistics.load(workspace, StatisticsByPart).parts.items():
-                mergers[self._split_of[part]].add(summary)
+            places = {shard.label: place for shard, place in self._placed([done])}
+            for label, summary in done.result.statistics.load(workspace, StatisticsByPart).parts.items():
+                if places[label] in mergers:
+                    mergers[places[label]].add(summary)
         self.statistics = StatisticsByPart(parts={split: merger.total() for split, merger in mergers.items()})
 
     def commit(
-        self, entry: Entry, inferred: InferredSchema, notes: list[str], files_processed: int, uses: list[str]
+        self,
+        entry: Entry,
+        data: Data,
+        inferred: InferredSchema,
+        notes: list[str],
+        files_processed: int,
+        uses: list[str],
+        panel: Panel | None = None,
     ) -> None:
         """Commits the `Dataset` to the entry. `uses` are the paths of further entries to keep for as long as it."""
         config, attempt = self.config, entry.attempt()
         files: list[SourceFile] = []
-        shards: dict[SplitName, list[Shard]] = {split: [] for split in SPLITS}
+        placed: dict[Place, list[Shard]] = defaultdict(list)
         for _, group in itertools.groupby(self.pieces, lambda done: (done.piece.source.url, done.piece.role)):
             of_file = list(group)
-            for shard in (shard for done in of_file for shard in done.result.shards):
-                shards[self._split_of[shard.part]].append(shard.replace(source=len(files)))
+            for shard, place in self._placed(of_file):
+                placed[place].append(shard.replace(source=len(files)))
             files.append(self._source_file(of_file, inferred))
+        shards: dict[SplitName, list[Shard]] = {split: placed[split] for split in SPLITS}
         # The digests show what other readers or parsers have changed, so equal records keep their identity.
-        digests = {split: [shard.digest for shard in of_split] for split, of_split in shards.items()}
+        digests = {split: [shard.digest for shard in of_split] for split, of_split in placed.items() if of_split}
+        digests.pop("incomplete", None)
+        form = fingerprint_of([config.schema, config.capacity, Statistics.revision])
         dataset = Dataset(
             entry=entry.path,
-            identity=fingerprint_of([config.schema, config.split, config.capacity, digests, Statistics.revision]),
+            identity=fingerprint_of([form, config.split, digests]),
             inferred=inferred,
             schema=config.schema,
             split=config.split,
@@ -74,10 +94,31 @@ class ProcessedPieces:
             notes=[*notes, *self.reports.notes(config.schema.file_columns)],
             files_processed=files_processed,
             disputed_dates=self.reports.disputed_dates(),
+            gap=placed["gap"],
+            form=form,
+            as_of=self.timeline.as_of if placed["incomplete"] else None,
+            expires=self._expiry(placed["incomplete"]),
+            panel=panel,
+        )
+        dataset = dataset.replace(
+            notes=[*split_notes.notes(data, dataset), *dataset.notes], warnings=[*split_notes.warnings(data, dataset)]
         )
         needs = [*(shard.file for shard in dataset.all_shards), *(done.result.statistics for done in self.pieces)]
         uses = [*uses, *(done.entry.path for done in self.pieces)]
         attempt.commit(dataset, needs=needs, outside=self.reports.total.images, uses=uses)
+
+    def _placed(self, of_file: Sequence[ProcessedPiece]) -> list[tuple[Shard, Place]]:
+        """The shards of one file's pieces, each with its place."""
+        return [
+            (shard.replace(piece=number), self.timeline.place(done.part_of(shard)))
+            for number, done in enumerate(of_file)
+            for shard in done.result.shards
+        ]
+
+    def _expiry(self, incomplete: list[Shard]) -> float | None:
+        """When the first of these labels that wait for the clock will be complete."""
+        ends = (self.timeline.completion(shard.times.first) for shard in incomplete if shard.times)
+        return min((end for end in ends if end >= self.timeline.clock), default=None)
 
     def _rejects_csv(self) -> bytes:
         """The list of all rejected rows. No cell of it can start a spreadsheet formula."""
@@ -94,10 +135,10 @@ class ProcessedPieces:
         piece, results, reports = of_file[0].piece, [done.result for done in of_file], _reports_of(of_file)
         report = reports.total
         counts: Counter[str] = Counter(rejected=report.rejected, filtered=report.filtered)
-        for result in results:
-            counts["unlabelled"] += result.unlabelled
-            for shard in result.shards:
-                counts[self._split_of[shard.part]] += shard.rows
+        counts["unlabelled"] = sum(result.unlabelled for result in results)
+        placed = self._placed(of_file)
+        for shard, place in placed:
+            counts[place] += shard.rows
         absent = [c.name for c in self.config.schema.file_columns if c.is_required and c.name not in report.columns]
         extra = [name for name in align(report.columns, inferred.names) if name not in inferred.names]
         # A file is new also if an image that it names is.
@@ -113,6 +154,7 @@ class ProcessedPieces:
             parse_failures={name: of_column for name, of_column in report.parse_counts.items() if of_column.bad},
             examples=reports.examples(_EXAMPLES_OF_A_FILE),
             statistics=[result.statistics for result in results],
+            incomplete=sorted({(shard.piece, shard.label) for shard, place in placed if place == "incomplete"}),
         )
 
 

@@ -3,19 +3,21 @@
 import io
 import itertools
 import math
+from collections import defaultdict
 from typing import Any, Literal, Self
 
 from isal import igzip
 
 from prefect_tensorflow.preprocessing.splits import SplitRule
-from prefect_tensorflow.reading.inference.inferred import InferredSchema
+from prefect_tensorflow.preprocessing.timeline import Part, TimeRange
+from prefect_tensorflow.reading.inference.inferred import InferredSchema, Panel
 from prefect_tensorflow.reading.readers import tfrecord
 from prefect_tensorflow.reading.report import ParseCounts
 from prefect_tensorflow.results import RowCounts
 from prefect_tensorflow.schema.columns import Schema
 from prefect_tensorflow.schema.related import TablePlan
 from prefect_tensorflow.schema.statistics import Statistics, StatisticsByPart, StatisticsMerger
-from prefect_tensorflow.spec.data import SplitName
+from prefect_tensorflow.spec.data import SPLITS, SplitName
 from prefect_tensorflow.storage.entries import MANIFEST, Manifest, StoredFile
 from prefect_tensorflow.storage.records import Record
 from prefect_tensorflow.storage.workspace import Workspace
@@ -37,6 +39,17 @@ class Shard(Record):
     unpacked_bytes: int
     source: int = 0
     """The index of its file in `Dataset.files`."""
+    piece: int = 0
+    """The index of its piece among those of the file."""
+    missed_deadlines: int = 0
+    """For a piece that was cut at `Deadlines`: how many of them its labels miss."""
+    times: TimeRange | None = None
+    """Those of all rows of the piece that have its `label`."""
+
+    @property
+    def label(self) -> str:
+        """The name under which the piece's statistics have its rows."""
+        return label_of(self.part, self.missed_deadlines)
 
 
 class SourceFile(Record):
@@ -58,11 +71,15 @@ class SourceFile(Record):
     examples: list[str]
     """The first rejections, worded for the user."""
     statistics: list[StoredFile]
+    """Those of each piece."""
+    incomplete: list[tuple[int, str]] = []
+    """The `piece` and `label` of its shards with incomplete labels, which are no part of the dataset."""
 
     def load_statistics(self, workspace: Workspace) -> Statistics:
-        """The statistics of all of the file's rows, whatever their split."""
-        pieces = (file.load(workspace, StatisticsByPart) for file in self.statistics)
-        return StatisticsMerger(part for piece in pieces for part in piece.parts.values()).total()
+        """The statistics of all of the file's rows that have a complete label, whatever their split."""
+        pieces = enumerate(file.load(workspace, StatisticsByPart).parts for file in self.statistics)
+        parts = (part for n, parts in pieces for label, part in parts.items() if (n, label) not in self.incomplete)
+        return StatisticsMerger(parts).total()
 
 
 class Dataset(Record):
@@ -78,7 +95,8 @@ class Dataset(Record):
     compression: Literal["gzip", "none"]
     files: list[SourceFile]
     shards: dict[SplitName, list[Shard]]
-    statistics: StoredFile
+    statistics: StoredFile | None
+    """None in a view, whose statistics are added up from those of the pieces."""
     rejects: StoredFile | None
     notes: list[str]
     files_processed: int
@@ -87,6 +105,18 @@ class Dataset(Record):
     """The columns that have the day first in some of the files, and the month first in others."""
     related: list[TablePlan] = []
     """The tables whose features the records hold."""
+    gap: list[Shard] = []
+    """The shards that have complete labels and are in no split."""
+    form: str = ""
+    """A fingerprint of all that its `identity` depends on besides the records and their split."""
+    as_of: float | None = None
+    """The time by which the labels of its training files are complete, if any were left out for missing it."""
+    expires: float | None = None
+    """The time on the clock at which the first label is complete that was left out for lying in the future."""
+    warnings: list[str] = []
+    """Why its split flatters the scores, if it does."""
+    panel: Panel | None = None
+    """What its rows show of entities over time, whether or not the split follows that."""
 
     @classmethod
     def stored_in(cls, entry: str, workspace: Workspace) -> Self | None:
@@ -100,15 +130,51 @@ class Dataset(Record):
 
     @property
     def all_shards(self) -> list[Shard]:
-        """The shards of every split."""
-        return [shard for of_split in self.shards.values() for shard in of_split]
+        """The shards of every split, and those of the gaps."""
+        return [shard for of_split in (*self.shards.values(), self.gap) for shard in of_split]
 
     def rows_in(self, split: SplitName) -> int:
         """How many rows the split's shards hold."""
         return sum(shard.rows for shard in self.shards[split])
 
+    def times(self, split: SplitName) -> TimeRange | None:
+        """The first and the last time of the split's rows. None without a time column, or without rows."""
+        return TimeRange.around(shard.times for shard in self.shards[split])
+
+    def part_of(self, shard: Shard) -> Part:
+        return Part(self.files[shard.source].role, shard.part, shard.rows, shard.times)
+
+    def leaks_under(self, rule: SplitRule) -> bool:
+        """Whether a split by this rule flatters a model of such rows, by testing it on entities or times that it knows.
+
+        The rule may be the dataset's own, or that of an earlier model. A rule by time never counts, although its gap
+        may have been too short.
+        """
+        if rule.by == "time" or not (rule.test or rule.validation):
+            return False
+        if entity := self.schema.entity or (self.panel.entity if self.panel else []):
+            return not {column.name for column in rule.columns} <= {*entity, self.schema.group}
+        return self.split.by == "time"
+
     def load_statistics(self, workspace: Workspace) -> StatisticsByPart:
-        return self.statistics.load(workspace, StatisticsByPart)
+        """The statistics of each split."""
+        if self.statistics:
+            return self.statistics.load(workspace, StatisticsByPart)
+        splits_by_piece: dict[tuple[int, int], dict[str, SplitName]] = defaultdict(dict)
+        for split, shards in self.shards.items():
+            for shard in shards:
+                splits_by_piece[shard.source, shard.piece][shard.label] = split
+        mergers = {split: StatisticsMerger() for split in SPLITS}
+        for (source, piece), splits in sorted(splits_by_piece.items()):
+            stored = self.files[source].statistics[piece].load(workspace, StatisticsByPart)
+            for label, split in splits.items():
+                mergers[split].add(stored[label])
+        return StatisticsByPart(parts={split: merger.total() for split, merger in mergers.items()})
+
+
+def label_of(part: str, missed_deadlines: int) -> str:
+    """The name under which a piece stores those rows of a part whose labels miss so many deadlines."""
+    return f"{part}_{missed_deadlines}" if missed_deadlines else part
 
 
 def retyped_columns(file: SourceFile) -> list[str]:

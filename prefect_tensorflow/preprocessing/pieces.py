@@ -8,9 +8,10 @@ import numpy as np
 import pyarrow.compute as pc
 
 from prefect_tensorflow.objectives import objective_named
-from prefect_tensorflow.preprocessing.dataset import Shard
-from prefect_tensorflow.preprocessing.splits import SplitRule
+from prefect_tensorflow.preprocessing.dataset import Shard, label_of
+from prefect_tensorflow.preprocessing.splits import SplitRule, as_numbers
 from prefect_tensorflow.preprocessing.tfrecord.writer import ShardWriter
+from prefect_tensorflow.preprocessing.timeline import Deadlines, LatestTimes, TimeRange
 from prefect_tensorflow.reading.conversion import ConvertedRows, Converter, DecimalMarks
 from prefect_tensorflow.reading.loop import parse_computed, read
 from prefect_tensorflow.reading.parsers import parser_revisions
@@ -22,6 +23,7 @@ from prefect_tensorflow.schema.cells import Cells
 from prefect_tensorflow.schema.columns import Column, Derivation, Formula, Schema
 from prefect_tensorflow.schema.statistics import Statistics, StatisticsByPart
 from prefect_tensorflow.spec.data import SplitName
+from prefect_tensorflow.spec.durations import Times
 from prefect_tensorflow.spec.reading import Reading
 from prefect_tensorflow.storage.entries import Entry, Inputs, StoredFile
 from prefect_tensorflow.storage.records import Record, fingerprint_of
@@ -47,7 +49,8 @@ class PieceConfig(Record):
 
     @cached_property
     def fingerprint(self) -> str:
-        return fingerprint_of(self)
+        # The entity and the horizon change no record, so the pieces are still good once the data has shown them.
+        return fingerprint_of(self.replace(schema=self.schema.replace(entity=[], label_horizon=None)))
 
     @property
     def wanted(self) -> list[str]:
@@ -61,6 +64,8 @@ class Piece(Record):
     source: Source
     role: SplitName
     span: Span
+    deadlines: Deadlines | None = None
+    """For a piece that is processed again, because a gap begins in the midst of one of its parts."""
 
 
 class PieceResult(Record):
@@ -72,6 +77,8 @@ class PieceResult(Record):
     """How many of the report's accepted rows have no target, and so are in no shard."""
     statistics: StoredFile
     rejects: StoredFile | None
+    latest: LatestTimes = LatestTimes()
+    """Of all accepted rows, with or without a label."""
 
 
 class Spans(Record):
@@ -106,11 +113,12 @@ class PieceInputs(Inputs):
     """All that decides a piece's records and statistics."""
 
     part = "records"
-    revision = 1
+    revision = 2
 
     file: FileIdentity
     role: SplitName
     span: Span
+    deadlines: Deadlines | None = None
     config: str
     """The fingerprint of the `PieceConfig`."""
     image_base: str | None
@@ -148,6 +156,7 @@ def entry_of(piece: Piece, config: PieceConfig, workspace: Workspace) -> Entry:
         file=FileIdentity.of(piece.source),
         role=piece.role,
         span=piece.span,
+        deadlines=piece.deadlines,
         config=config.fingerprint,
         image_base=piece.source.name if has_images else None,
         revisions={**reader_revisions(), **parsers, "statistics": Statistics.revision, "expressions": Formula.revision},
@@ -163,7 +172,7 @@ def process(piece: Piece, config: PieceConfig, workspace: Workspace) -> None:
     attempt = entry_of(piece, config, workspace).attempt()
     writer = ShardWriter(attempt, config.schema.columns, config.compression, config.capacity)
     rejections: list[Rejection] = []
-    unlabelled = 0
+    unlabelled, latest = 0, LatestTimes()
     with read(piece.source, workspace.options, config.reading, config.wanted, config.decimal_marks) as file:
         for rows in file.batches(Derivation.of(config.schema), piece.span):
             reject_unusable(rows, config.schema)
@@ -174,20 +183,31 @@ def process(piece: Piece, config: PieceConfig, workspace: Workspace) -> None:
             unlabelled += int((~has_label & ~rows.rejected).sum())
             rejections += sorted(rows.rejections)[: MAX_LISTED_REJECTIONS + 1 - len(rejections)]
             kept = np.flatnonzero(has_label & ~rows.rejected)
-            writer.add(rows.cells, _parts(rows, kept, piece.role, config, file.converter))
+            parts = _parts(rows, kept, piece.role, config, file.converter)
+            if config.schema.time:
+                times = times_of(rows.cells[config.schema.time])
+                latest = LatestTimes.merge([latest, LatestTimes.of(times[~rows.rejected])])
+                parts = _cut(parts, piece.deadlines.missed(times)) if piece.deadlines else parts
+            writer.add(rows.cells, parts)
     writer.flush()
     report = file.report()
     if (unlisted := report.rejected - MAX_LISTED_REJECTIONS) > 1:
         rejections[-1] = Rejection(rejections[-1].line, f"this and the next {unlisted - 1:,} bad rows are not listed")
     statistics = StatisticsByPart(parts={label: merger.total() for label, merger in writer.statistics.items()})
     result = PieceResult(
-        shards=writer.shards,
+        shards=[_described(shard, statistics, config.schema) for shard in writer.shards],
         report=report,
         unlabelled=unlabelled,
         statistics=attempt.write("statistics.json", statistics),
         rejects=attempt.write("rejects.json", json.dumps(rejections).encode()) if rejections else None,
+        latest=latest,
     )
     attempt.commit(result, outside=report.images)
+
+
+def times_of(cells: Cells) -> Times:
+    """Each row's value in a column of timestamps or numbers, with NaN for a missing one."""
+    return as_numbers(cells.values)[cells.codes]
 
 
 def labelled(rows: ConvertedRows, schema: Schema) -> np.ndarray:
@@ -217,7 +237,7 @@ def _parts(
     rule = config.split
     if not len(kept):
         return []
-    if role != "train" or not (rule.validation or rule.test):
+    if rule.by == "hash" and (role != "train" or not (rule.validation or rule.test)):
         return [(role, kept)]
 
     def cells_of(column: Column) -> Cells:
@@ -228,5 +248,26 @@ def _parts(
             return Cells(parse_computed(computed.values, column).values, computed.codes)
         return converter.cells(rows, column)
 
-    parts = rule.parts([cells_of(column) for column in rule.columns], rows.positions)[kept]
-    return [(rule.label(part), kept[parts == part]) for part in pc.unique(parts).sort().to_pylist()]
+    columns, undated = [cells_of(column) for column in rule.columns], []
+    # Only a file that is named for validation or the test may have such rows.
+    if rule.by == "time" and (has_no_time := columns[0].missing()[kept]).any():
+        kept, undated = kept[~has_no_time], [(str(role), kept[has_no_time])]
+    parts = rule.parts(columns, rows.positions)[kept]
+    return [*((rule.label(part), kept[parts == part]) for part in pc.unique(parts).sort().to_pylist()), *undated]
+
+
+def _cut(parts: list[tuple[str, np.ndarray]], missed: np.ndarray) -> list[tuple[str, np.ndarray]]:
+    """The parts, each divided by how many deadlines its rows have missed."""
+    return [
+        (label_of(part, count), members[missed[members] == count])
+        for part, members in parts
+        for count in np.unique(missed[members]).tolist()
+    ]
+
+
+def _described(shard: Shard, statistics: StatisticsByPart, schema: Schema) -> Shard:
+    """A shard as the writer gives it, which knows only its label, with all that a `Timeline` needs to place it."""
+    part, _, missed = shard.part.partition("_")
+    numbers = statistics[shard.part][schema.time].numbers if schema.time else None
+    times = TimeRange(numbers.minimum, numbers.maximum) if numbers else None
+    return shard.replace(part=part, missed_deadlines=int(missed or 0), times=times)

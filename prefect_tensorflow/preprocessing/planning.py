@@ -2,14 +2,15 @@
 
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from prefect_tensorflow.errors import InvalidSpecError, quoted
 from prefect_tensorflow.features.plan import left_out_of
-from prefect_tensorflow.preprocessing.assembly import ProcessedPieces
-from prefect_tensorflow.preprocessing.splits import SplitRule, as_numbers, hash_rows, period_for
+from prefect_tensorflow.preprocessing.assembly import ProcessedPiece, ProcessedPieces
+from prefect_tensorflow.preprocessing.pieces import PieceConfig
+from prefect_tensorflow.preprocessing.splits import SplitRule, as_numbers, hash_rows, period_for, split_by
+from prefect_tensorflow.preprocessing.timeline import LatestTimes, Timeline
 from prefect_tensorflow.reading.inference import resolution
 from prefect_tensorflow.reading.inference.inference import MAX_NUMBERED_CLASSES
 from prefect_tensorflow.reading.inference.inferred import InferredSchema
@@ -34,8 +35,7 @@ def infer_schema(
     inferred = known or InferredSchema()
     in_files = list(resolution.named_file_columns(spec))
     lacking = [name for name in in_files if name not in align(inferred.names, named)]
-    time_column = spec.data.split.column if spec.data.split.by == "time" else None
-    if inferred.identifying is not None and not lacking and _is_complete(spec, inferred, time_column):
+    if inferred.identifying is not None and not lacking and _is_complete(spec, inferred):
         return inferred
     sampler = Sampler(sources, spec.data, options, [*in_files, *align(inferred.names, named)])
     if not known:
@@ -49,16 +49,16 @@ def infer_schema(
     if inferred.identifying is None:
         columns = _identifying_columns(spec, schema, sampler, ids)
         inferred = inferred.replace(identifying=columns, has_few_distinct_rows=_has_few_distinct_rows(sampler, columns))
-    if time_column and (key := _period_key(time_column, schema)) not in inferred.periods:
-        period = _period(sampler, schema[time_column], Derivation.of(schema))
+    if schema.time and (key := _period_key(schema.time, schema)) not in inferred.periods:
+        period = _period(sampler, schema[schema.time], Derivation.of(schema))
         inferred = inferred.replace(periods={**inferred.periods, key: period})
     return inferred
 
 
-def _is_complete(spec: Spec, inferred: InferredSchema, time_column: str | None) -> bool:
+def _is_complete(spec: Spec, inferred: InferredSchema) -> bool:
     """Whether the schema's derived columns, its separators and the period of its split by time, have been inferred."""
     schema = resolution.resolve_schema(spec, inferred)
-    has_period = time_column is None or _period_key(time_column, schema) in inferred.periods
+    has_period = schema.time is None or _period_key(schema.time, schema) in inferred.periods
     has_derived = all(column.lineage in inferred.derived for column in schema.columns if column.formula)
     return has_period and has_derived and not resolution.sets_to_infer(schema, inferred)
 
@@ -100,9 +100,6 @@ def _has_few_distinct_rows(sampler: Sampler, columns: list[Column]) -> bool:
 
 def _period(sampler: Sampler, column: Column, derivation: Derivation) -> float:
     """The length of a period for a split by this column, from its range in the first and the last file."""
-    if column.type not in ("timestamp", "number"):
-        problem = f"a split by time needs dates or numbers, and {quoted(column.name)} is of type {column.type}"
-        raise InvalidSpecError(f"data.split.column: {problem}. If it holds dates, give their date_format.")
 
     def bounds_in_first_of(files: Iterable[Source]) -> list[float]:
         for source in files:
@@ -119,19 +116,32 @@ def _period(sampler: Sampler, column: Column, derivation: Derivation) -> float:
 
 
 def resolve_split(spec: Spec, inferred: InferredSchema, schema: Schema) -> SplitRule:
-    """The rule that assigns rows to splits: by time, by the hash of one column, or by that of many."""
-    split = spec.data.split
+    """The rule that assigns rows to splits: by time, by the hash of an entity or a key, or by that of many columns."""
+    split, by = spec.data.split, split_by(spec, schema)
     shares = {"validation": spec.data.share("validation"), "test": spec.data.share("test")}
-    if split.by == "time":
-        assert split.column
-        period = inferred.periods[_period_key(split.column, schema)]
-        return SplitRule(by="time", columns=[schema[split.column]], period=period, **shares)
-    if name := split.column or (None if spec.model.traits.learns_from_one_column else spec.key):
-        return SplitRule(by="hash", columns=[_group_column(schema[name], inferred)], seed=split.seed, **shares)
+    if by == "time":
+        assert schema.time
+        period = inferred.periods[_period_key(schema.time, schema)]
+        return SplitRule(by="time", columns=[schema[schema.time]], period=period, **shares)
+    keys = [spec.key] if spec.key and not spec.model.traits.learns_from_one_column else []
+    if groups := schema.groups if by == "group" else keys:
+        columns = [_group_column(schema[name], inferred) for name in groups]
+        return SplitRule(by="hash", columns=columns, seed=split.seed, **shares)
     identifying = inferred.identifying or []
     names = align((column.name for column in identifying), resolution.named_columns(spec))
     columns = [column.replace(name=name) for column, name in zip(identifying, names, strict=True)]
     return SplitRule(by="hash", columns=columns, seed=split.seed, counts_rows=inferred.has_few_distinct_rows, **shares)
+
+
+def timeline_of(
+    spec: Spec, config: PieceConfig, pieces: list[ProcessedPiece], events: Sequence[LatestTimes] = ()
+) -> Timeline:
+    """The times that place these pieces' rows in the splits. `events` has the latest times of each related table."""
+    latest = LatestTimes.merge([done.result.latest for done in pieces])
+    timeline = Timeline.of(config.schema, spec.data, [latest, *events])
+    # `split: {by: time}` alone says how the training files are split, and takes named files as they are.
+    orders_named_files = bool(spec.data.time or config.schema.label_horizon)
+    return timeline.split([part for done in pieces for part in done.parts], config.split, orders_named_files)
 
 
 def _period_key(name: str, schema: Schema) -> str:
@@ -169,7 +179,7 @@ def contradicted_types(spec: Spec, done: ProcessedPieces, stored: InferredSchema
 
 def ids_in_split(spec: Spec, done: ProcessedPieces) -> set[str]:
     """The columns that a split by rows hashes, although the whole data shows that the model will leave them out."""
-    if spec.data.split.by != "rows" or spec.key or spec.model.traits.learns_from_one_column:
+    if split_by(spec, done.config.schema) != "rows" or spec.key or spec.model.traits.learns_from_one_column:
         return set()
     config, training = done.config, done.statistics["train"]
     training = training.replace(columns=config.schema.as_sent(training.columns))

@@ -12,8 +12,9 @@ import pyarrow as pa
 from prefect_tensorflow.reading.parsers.timestamps import to_seconds
 from prefect_tensorflow.schema.arrays import is_list, list_lengths, mask
 from prefect_tensorflow.schema.cells import Cells
-from prefect_tensorflow.schema.columns import Column
-from prefect_tensorflow.spec.data import SPLITS, SplitName
+from prefect_tensorflow.schema.columns import Column, Schema
+from prefect_tensorflow.spec import Spec
+from prefect_tensorflow.spec.data import SPLITS
 from prefect_tensorflow.storage.records import Record
 
 Hashes = npt.NDArray[np.uint64]
@@ -38,7 +39,7 @@ class SplitRule(Record):
     counts_rows: bool = False
     """Whether a row's position joins the hash, for a table with too few distinct rows to split by value."""
     period: float = 1.0
-    """For splits by time: rows are stored by periods this long, which are assigned to splits when they are read."""
+    """For splits by time: rows are stored by periods this long, which a `Timeline` places in the splits."""
 
     def parts(self, columns: list[Cells], rows: npt.NDArray[np.int64]) -> npt.NDArray[np.int64]:
         """For each row, its index in `SPLITS` or its period. `rows` holds their positions."""
@@ -59,19 +60,10 @@ class SplitRule(Record):
         """The name under which a part is stored: that of its split, or the number of its period."""
         return str(part) if self.by == "time" else SPLITS[part]
 
-    def assign(self, rows_by_label: Mapping[str, int]) -> dict[str, SplitName]:
-        """The split of each stored part. By time, the latest periods go to the test, and those before to validation."""
-        splits: dict[str, SplitName] = {split: split for split in SPLITS}
-        periods = sorted((label for label in rows_by_label if label not in SPLITS), key=int)
-        total = sum(rows_by_label[period] for period in periods)
-        shares: tuple[tuple[SplitName, float], ...] = (("test", self.test), ("validation", self.validation))
-        for split, share in shares:
-            taken = 0
-            # A split takes at least one period, and then each that brings it closer to its share.
-            while share and len(periods) > 1 and (not taken or taken + rows_by_label[periods[-1]] / 2 < share * total):
-                taken += rows_by_label[periods[-1]]
-                splits[periods.pop()] = split
-        return splits | dict.fromkeys(periods, "train")
+
+def split_by(spec: Spec, schema: Schema) -> Literal["rows", "group", "time"]:
+    """How the training files are split: as the spec says, or else by the time, or else by the entity."""
+    return spec.data.split.by or ("time" if schema.time else "group" if schema.entity else "rows")
 
 
 def period_for(column: Column, extent: float) -> float:

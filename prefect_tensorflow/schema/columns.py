@@ -13,6 +13,7 @@ from pydantic import Field
 
 from prefect_tensorflow.schema.tokens import Tokens
 from prefect_tensorflow.spec.definitions import REPLACED
+from prefect_tensorflow.spec.durations import Duration
 from prefect_tensorflow.spec.reading import ColumnType, DateOrder
 from prefect_tensorflow.sql.expressions import Expression, SqlType
 from prefect_tensorflow.storage.records import Record, fingerprint_of
@@ -119,6 +120,8 @@ class Column(Record):
     """For a derived column: how it is computed."""
     is_replaced: bool = False
     """For a file's column: whether a derived one has taken its name, so that the records hold it under another."""
+    related: str | None = None
+    """For a feature from a related table: the table's name. The files do not have such a column."""
 
     @property
     def in_file(self) -> Self:
@@ -167,7 +170,7 @@ def name_of_tasks(names: list[str]) -> str:
 
 
 class Schema(Record):
-    """The stored columns, with the names of those that are the targets, the key and the weight."""
+    """The stored columns, with the names of those that have a role, such as the targets, the entity and the time."""
 
     columns: list[Column]
     tasks: list[Task]
@@ -176,6 +179,14 @@ class Schema(Record):
     weight: str | None = None
     where: Formula | None = None
     """The condition that the rows have met."""
+    entity: list[str] = []
+    """The columns that say what a row is about. Like the next two, they are from the spec or found in the data."""
+    time: str | None = None
+    """The column that says when a row's prediction is made."""
+    label_horizon: Duration | None = None
+    """How long after its time a row's label is complete."""
+    group: str | None = None
+    """The column by which the split keeps rows together, if that is not the entity."""
 
     def __getitem__(self, name: str) -> Column:
         return next(column for column in self.columns if column.name == name)
@@ -183,6 +194,11 @@ class Schema(Record):
     @property
     def targets(self) -> list[str]:
         return [task.target for task in self.tasks if task.target]
+
+    @property
+    def groups(self) -> list[str]:
+        """The columns whose equal values make rows depend on each other. With none, all rows are independent."""
+        return [self.group] if self.group else self.entity or ([self.key] if self.key else [])
 
     @property
     def objectives(self) -> list[str]:

@@ -20,11 +20,12 @@ SPLITS: tuple[SplitName, ...] = ("train", "validation", "test")
 class Split(Section):
     """How the training files give the splits that have no files of their own."""
 
-    by: Literal["rows", "group", "time"] = "rows"
-    """`rows` splits by the key or else the row's values; `group` keeps rows with one value of `column` together;
-    `time` holds back the latest rows."""
+    by: Literal["rows", "group", "time"] | None = None
+    """`rows` splits by the key or else the row's values; `group` keeps the rows of an entity together; `time` holds
+    back the latest rows. By default it is `time` if the rows have a time, and otherwise `group` if they have an
+    entity."""
     column: str | None = None
-    """The column for `group` and `time`."""
+    """The column for `group` and `time`, in place of `data.entity` or `data.time`."""
     validation: float = Field(0.1, ge=0, lt=1)
     """The share of rows for validation."""
     test: float = Field(0.1, ge=0, lt=1)
@@ -34,9 +35,7 @@ class Split(Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.by != "rows" and self.column is None:
-            raise ValueError(f"a split by {self.by} needs a column.")
-        if self.by == "rows" and self.column is not None:
+        if self.by in (None, "rows") and self.column is not None:
             raise ValueError("column has no effect on a split by rows. Set by to group or time.")
         if self.validation + self.test >= 1:
             raise ValueError("validation and test leave no rows for training. Together they must be below 1.")
@@ -76,7 +75,7 @@ class Files(Section):
     """The column that says when a row's prediction is made. The latest rows are then the test rows."""
     label_horizon: Duration | None = None
     """How long after its time a row's label is complete, such as `28d`."""
-    as_of: datetime | Literal["now"] | None = None
+    as_of: float | datetime | Literal["now"] | None = None
     """When the data was taken. Rows whose labels were not complete by then are left out. By default it is the latest
     time in the data."""
     related: list[Related] = []
@@ -126,8 +125,13 @@ class Data(Reading, Files):
     @property
     def entity_columns(self) -> list[str]:
         """The columns of `entity`, or else the one that groups the split."""
-        entity = self.entity or (self.split.column if self.split.by == "group" else None)
+        entity = self.entity or self.group_column
         return [entity] if isinstance(entity, str) else entity or []
+
+    @property
+    def group_column(self) -> str | None:
+        """The column that `split` names to keep rows together."""
+        return self.split.column if self.split.by == "group" else None
 
     @property
     def time_column(self) -> str | None:

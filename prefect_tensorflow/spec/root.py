@@ -179,10 +179,9 @@ class Spec(Section):
         """The derived columns that are features, unless their values leave them out."""
         if self.model.traits.learns_from_one_column:
             return []
-        definitions, split = self.definitions, self.data.split
+        definitions = self.definitions
         others = {*self.targets, *definitions.giveaways(self.targets), self.train.weight_column, *self.ignore}
-        if split.by == "group":
-            others.add(split.column)
+        others.update([*self.data.entity_columns, self.data.group_column])
         listed = {feature.column for feature in self.features}
         return [name for name in definitions.derived if name in listed or name not in others]
 
@@ -226,6 +225,29 @@ class Spec(Section):
             if getattr(self.data, key):
                 problem = f"is for training files, and data.{source} takes their place"
                 raise ValueError(f"data.{key}: {problem}. Leave one out.")
+        return self
+
+    @model_validator(mode="after")
+    def _check_entity_and_time(self) -> Self:
+        """Refuses a split or a horizon that lacks the role which it needs, and roles that contradict each other."""
+        data, split = self.data, self.data.split
+        if split.by == "group" and not data.entity_columns:
+            raise ValueError("data.split: a split by group needs a column. Name it under data.entity.")
+        if split.by == "time" and not data.time_column:
+            raise ValueError("data.split: a split by time needs a column. Name it under data.time.")
+        if split.by == "time" and split.column not in (None, data.time_column):
+            raise ValueError(f"data.split.column: the rows' time is {quoted(data.time_column)}. Leave column out.")
+        for key in ("label_horizon", "as_of"):
+            if getattr(data, key) is not None and not data.time_column:
+                raise ValueError(f"data.{key}: needs data.time, the column that says when a row's prediction is made.")
+        entity = data.entity_columns if data.entity else []
+        if twice := next((name for name in entity if entity.count(name) > 1), None):
+            raise ValueError(f"data.entity: lists {quoted(twice)} twice.")
+        if data.time_column in entity:
+            raise ValueError(f"column {quoted(data.time_column)} cannot be both the entity and the time.")
+        for role, columns in (("entity", entity), ("time", [data.time])):
+            if target := next((name for name in columns if name in self.targets), None):
+                raise ValueError(f"column {quoted(target)} cannot be both the target and the {role}.")
         return self
 
     @model_validator(mode="after")

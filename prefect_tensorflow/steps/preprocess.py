@@ -10,6 +10,7 @@ from prefect_tensorflow.execution.plugins import inspect_plugins
 from prefect_tensorflow.features.pretrained.configs import pinned
 from prefect_tensorflow.preprocessing.dataset import Dataset, SourceFile, retyped_columns
 from prefect_tensorflow.preprocessing.pieces import PieceInputs
+from prefect_tensorflow.preprocessing.timeline import as_time
 from prefect_tensorflow.reading.inference import resolution
 from prefect_tensorflow.reading.inference.inferred import InferredSchema
 from prefect_tensorflow.reading.parsers import parser_revisions
@@ -40,7 +41,7 @@ class PreprocessInputs(Inputs):
     """All that decides a dataset. The revision covers the inference of types and splits, and the joining of pieces."""
 
     part = "step preprocess"
-    revision = 2
+    revision = 3
 
     train: _Digests
     validation: _Digests
@@ -144,7 +145,9 @@ class _Preprocessing(StoredStep[Dataset]):
         The stored schema cannot be part of the fingerprint, since it is the first run that makes it.
         """
         spec, schema = self.run.spec, stored.schema
-        if self.stored_schema and not _schemas_agree(stored.inferred, self.stored_schema):
+        if self.stored_schema and not _schemas_agree(stored.inferred, self.stored_schema, spec):
+            return False
+        if stored.expires is not None and stored.expires <= as_time("now"):
             return False
         known = {*stored.inferred.names, *(column.name for column in schema.columns), *spec.ignore}
         if not known.issuperset(resolution.named_file_columns(spec)):
@@ -204,10 +207,11 @@ def _digests_by_name(files: list[Source]) -> dict[str, list[str]]:
     return {name: [s.digest for s in group] for name, group in itertools.groupby(files, lambda source: source.name)}
 
 
-def _schemas_agree(one: InferredSchema, other: InferredSchema) -> bool:
-    """Whether the two identify rows alike and have the same columns, apart from any that only one has at its end."""
+def _schemas_agree(one: InferredSchema, other: InferredSchema, spec: Spec) -> bool:
+    """Whether the two split rows alike and have the same columns, apart from any that only one has at its end."""
     shared = min(len(one.columns), len(other.columns))
-    return one.identifying == other.identifying and one.columns[:shared] == other.columns[:shared]
+    split_alike = one.identifying == other.identifying and one.panel_for(spec) == other.panel_for(spec)
+    return split_alike and one.columns[:shared] == other.columns[:shared]
 
 
 def _check_filter(dataset: Dataset) -> None:

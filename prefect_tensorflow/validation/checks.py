@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from prefect_tensorflow.errors import InvalidDataError, listed, quoted
 from prefect_tensorflow.features.plan import FIXED_BY_FILTER, FeaturePlan
 from prefect_tensorflow.preprocessing.dataset import Dataset, SourceFile, retyped_columns
+from prefect_tensorflow.preprocessing.splits import split_by
 from prefect_tensorflow.reading.inference.resolution import named_columns
 from prefect_tensorflow.registry.versions import Version
 from prefect_tensorflow.schema.columns import Derivation
@@ -14,6 +15,7 @@ from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.validation.advice import how_to_correct
 from prefect_tensorflow.validation.results import Drift, Finding, Remedy
 
+_ROLE_PLACES = ("data.split.column", "data.entity", "data.time")
 _LEAST_RETYPED_ROWS = 10
 """Fewer values that do not fit, among the rows that a file has gained, are only bad rows."""
 _INFER_ANEW = "To infer the columns anew, raise data.schema_revision."
@@ -114,7 +116,7 @@ class DataChecker:
         known = {file.digest for file in current.card.files} if current else set()
         older = {}
         for name in self.dataset.inferred.added:
-            if places.get(name) not in ("target", "key", "train.weight_column", "data.split.column"):
+            if places.get(name) not in ("target", "key", "train.weight_column", *_ROLE_PLACES):
                 first = next((i for i, file in enumerate(files) if file.rows.read and name not in file.absent), 0)
                 older[name] = [i for i, f in enumerate(files) if name in f.absent and (i < first or f.digest in known)]
         return {name: indices for name, indices in older.items() if indices}
@@ -131,7 +133,12 @@ class DataChecker:
 def split_warnings(spec: Spec, dataset: Dataset, plan: FeaturePlan) -> list[str]:
     """A warning if the stored split depends on columns that the model does not see, and so may separate copies."""
     split = dataset.split
-    if spec.data.split.by != "rows" or spec.key or split.counts_rows or not (split.test or split.validation):
+    if (
+        split_by(spec, dataset.schema) != "rows"
+        or spec.key
+        or split.counts_rows
+        or not (split.test or split.validation)
+    ):
         return []
     seen = {column.name for column in Derivation.of(dataset.schema).giving(plan.columns).inputs}
     left_out = {name for name, reason in plan.left_out.items() if reason != FIXED_BY_FILTER}

@@ -7,6 +7,7 @@ from prefect_tensorflow.errors import InvalidDataError, InvalidSpecError, listed
 from prefect_tensorflow.features import privacy
 from prefect_tensorflow.objectives.joint import JointObjective
 from prefect_tensorflow.preprocessing.dataset import Dataset
+from prefect_tensorflow.preprocessing.split_notes import require_room
 from prefect_tensorflow.reading.inference.resolution import declared_type
 from prefect_tensorflow.schema.statistics import Statistics, StatisticsByPart
 from prefect_tensorflow.spec import Spec
@@ -18,6 +19,7 @@ def require_usable(
     spec: Spec, dataset: Dataset, statistics: StatisticsByPart, custom_metrics: list[str]
 ) -> tuple[JointObjective, list[str]]:
     """Raises if no model can be trained. Returns its objective, and warnings about the data."""
+    require_room(spec.data, dataset)
     warnings = _check_sizes(spec, dataset)
     schema, training = dataset.schema, statistics["train"]
     objective = JointObjective.for_data(spec, schema, training)

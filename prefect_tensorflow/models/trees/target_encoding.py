@@ -16,7 +16,7 @@ from prefect_tensorflow.features.encoders.groups import Encoders
 from prefect_tensorflow.features.encoders.vocabulary import count_rows_with
 from prefect_tensorflow.features.privacy import MIN_ROWS
 from prefect_tensorflow.features.records import Raw, row_hashes
-from prefect_tensorflow.models.folds import FoldedProblem, RowSample, grouping_column, labels_and_weights
+from prefect_tensorflow.models.folds import FoldedProblem, RowSample, grouping_columns, labels_and_weights
 from prefect_tensorflow.models.trees.boosting import matrix_of, trees_in_a_round
 from prefect_tensorflow.models.trees.features import LARGEST_VOCABULARY, TreeFeatures, bin_edges, binned
 from prefect_tensorflow.objectives.head import Head
@@ -57,8 +57,8 @@ class TargetEncoding:
         problem = self._folded.problem
         others = (raw[column.name] for column in problem.learned_columns if column.name not in self._names)
         arrays = {"ids": self.ids(raw), "other values": row_hashes(others)}
-        if group := grouping_column(problem):
-            arrays["groups"] = row_hashes([raw[group.name]])
+        if groups := grouping_columns(problem):
+            arrays["groups"] = row_hashes(raw[column.name] for column in groups)
         return arrays
 
     def fit(self, training: RowSample, features: TreeFeatures) -> np.ndarray:

@@ -56,7 +56,9 @@ def preprocess(
             reader_source=reader_source,
             capacity=counting_capacity(spec),
         )
-        done, uses = _process_pieces(spec, config, sources, workspace, afresh, processed_urls)
+        planned, uses = _plan_pieces(config, sources, workspace)
+        processed = _process_pieces(spec, config, planned, workspace, afresh, processed_urls)
+        done = ProcessedPieces(config, processed, workspace, planning.timeline_of(spec, config, processed))
         contradicted = planning.contradicted_types(spec, done, stored_schema)
         new_ids = set() if stored_schema or contradicted else planning.ids_in_split(spec, done)
         if not contradicted and not new_ids:
@@ -67,8 +69,14 @@ def preprocess(
         notes += reasons
         log.info("%s Reading the files again.", " ".join(reasons) or f"The split must not depend on {listed(new_ids)}.")
         inferred = planning.infer_schema(spec, training_files, workspace.options, wider, ids)
+    # A gap mostly begins in the midst of a period. The pieces with such a period are cut there, to lose no other row.
+    cut = [whole.piece.replace(deadlines=done.timeline.deadlines_in(whole.parts)) for whole in processed]
+    if cut != planned:
+        uses += [whole.entry.path for whole in processed]
+        processed = _process_pieces(spec, config, cut, workspace, afresh, processed_urls)
+        done = ProcessedPieces(config, processed, workspace, done.timeline)
     uses += [snapshot_parts.entry_of(s.digest, workspace).path for s in training_files if s.is_snapshot]
-    done.commit(entry, inferred, notes, len(processed_urls), uses)
+    done.commit(entry, spec.data, inferred, notes, len(processed_urls), uses)
 
 
 def _outcome(name: str, wider: InferredSchema) -> str:
@@ -78,25 +86,26 @@ def _outcome(name: str, wider: InferredSchema) -> str:
     return "the task is regression" if kind == "number" else f"it is a {kind}"
 
 
-def _process_pieces(
-    spec: Spec,
-    config: PieceConfig,
-    sources: dict[SplitName, list[Source]],
-    workspace: Workspace,
-    afresh: bool,
-    processed_urls: set[str],
-) -> tuple[ProcessedPieces, list[str]]:
-    """Processes the pieces that are not stored yet.
-
-    Returns every piece with its result, and the paths of the entries that hold the files' spans. The files that needed
-    work are added to `processed_urls`.
-    """
+def _plan_pieces(
+    config: PieceConfig, sources: dict[SplitName, list[Source]], workspace: Workspace
+) -> tuple[list[Piece], list[str]]:
+    """Returns the pieces of all files, and the paths of the entries that hold the files' spans."""
     planned, uses = [], []
     for role, files in sources.items():
         for source in files:
             spans, span_entries = pieces.spans_of(source, config.reading, config.wanted, workspace)
             planned += [Piece(source=source.part(span.start, span.stop), role=role, span=span) for span in spans]
             uses += span_entries
+    return planned, uses
+
+
+def _process_pieces(
+    spec: Spec, config: PieceConfig, planned: list[Piece], workspace: Workspace, afresh: bool, processed_urls: set[str]
+) -> list[ProcessedPiece]:
+    """Returns every piece with its result, and processes those that are not stored yet.
+
+    The files that needed work are added to `processed_urls`.
+    """
     entries = [pieces.entry_of(piece, config, workspace) for piece in planned]
     if afresh:
         in_parallel(workspace.folder, Entry.discard, entries)
@@ -120,4 +129,4 @@ def _process_pieces(
     ]
     if len(done) < len(planned):
         raise StepFailedError(f"The Beam job ended with {len(planned) - len(done)} of {len(planned)} pieces undone.")
-    return ProcessedPieces(config, done, workspace), uses
+    return done

@@ -6,10 +6,22 @@ from prefect_tensorflow.errors import UnreadableRecordError
 from prefect_tensorflow.schema.columns import Column
 from prefect_tensorflow.schema.related import TablePlan
 from prefect_tensorflow.spec import Spec
+from prefect_tensorflow.spec.durations import Duration
 from prefect_tensorflow.spec.reading import DecimalMark
 from prefect_tensorflow.storage.locations import Location
-from prefect_tensorflow.storage.records import Document
+from prefect_tensorflow.storage.records import Document, Record, fingerprint_of
 from prefect_tensorflow.storage.workspace import Workspace
+
+
+class Panel(Record):
+    """What the data has shown of entities that recur over time."""
+
+    entity: list[str]
+    time: str
+    horizon: Duration | None = None
+    """How far apart two rows of an entity must be for their labels not to overlap. None if they never do."""
+    has_lasting_labels: bool = False
+    """Whether the overlap has no end, or none that leaves room for a gap. Only a split by entity is then honest."""
 
 
 class InferredSchema(Document):
@@ -39,6 +51,10 @@ class InferredSchema(Document):
     column is named by its lineage."""
     related: dict[str, TablePlan] = {}
     """The types and the features of each related table, by a fingerprint of its settings."""
+    possible_ids: list[str] | None = None
+    """The columns that may name entities which recur over time, the likeliest first."""
+    panels: dict[str, Panel] = {}
+    """The findings that the split follows, by a fingerprint of the targets and of the roles that the spec gives."""
 
     @classmethod
     def stored(cls, spec: Spec, workspace: Workspace, *, must_exist: bool = False) -> Self | None:
@@ -77,10 +93,25 @@ class InferredSchema(Document):
         workspace.commit(_path(spec), self)
         workspace.copy_of(_path(spec)).write(self.encoded())
 
+    def panel_for(self, spec: Spec) -> Panel | None:
+        """The finding that fills in the roles which the spec leaves open, if there is one."""
+        return self.panels.get(_panel_key(spec)) if self.panels else None
+
+    def with_panel(self, spec: Spec, panel: Panel) -> Self:
+        return self.replace(panels={**self.panels, _panel_key(spec): panel})
+
     @property
     def names(self) -> list[str]:
         """The names of all columns that were seen, usable or not."""
         return [*(column.name for column in self.columns), *self.unusable]
+
+
+def _panel_key(spec: Spec) -> str:
+    """Another target may have another horizon, and a role that the spec gives overrules one that was found."""
+    data, needed = spec.data, spec.definitions.with_sources(spec.targets)
+    expressions = [entry for entry in data.derive if entry.column in needed]
+    roles = [data.entity_columns, data.time_column, data.split.by == "rows"]
+    return fingerprint_of([sorted(spec.targets), expressions, roles])
 
 
 def _path(spec: Spec) -> str:

@@ -8,6 +8,7 @@ from prefect_tensorflow.errors import InvalidSpecError, listed, quoted
 from prefect_tensorflow.objectives import declared_objective, infer_task
 from prefect_tensorflow.reading.inference import formulas
 from prefect_tensorflow.reading.inference.inferred import InferredSchema
+from prefect_tensorflow.reading.inference.roles import Roles, check_time
 from prefect_tensorflow.schema.columns import Column, Schema, Task, align, exact_key
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.spec.data import Data
@@ -35,6 +36,8 @@ def named_columns(spec: Spec) -> dict[str, str]:
         "evaluate": spec.evaluate.sliced_columns,
         "features": [feature.column for feature in spec.features],
         "data.split.column": [spec.data.split.column],
+        "data.entity": spec.data.entity_columns if spec.data.entity else [],
+        "data.time": [spec.data.time_column] if spec.data.time or spec.data.cutoffs else [],
         "train.weight_column": [spec.train.weight_column],
         "key": [spec.key],
         "target": spec.targets,
@@ -96,8 +99,10 @@ def declared_type(name: str, spec: Spec) -> ColumnType | None:
         raise InvalidSpecError(f"column {quoted(name)} is {field.type} in data.fields and {types[0]} in features.")
     by_use: dict[str | None, ColumnType | None] = {spec.key: "category", spec.train.weight_column: "number"}
     by_use |= dict.fromkeys(spec.targets, declared_objective(spec).target_type)
-    if spec.data.split.by == "group" and name in spec.ignore:
-        by_use.setdefault(spec.data.split.column, "category")
+    if name == spec.data.group_column and name in spec.ignore:
+        by_use.setdefault(name, "category")
+    if spec.data.entity and name in spec.data.entity_columns and not field.type:
+        by_use.setdefault(name, "category")
     if types and not (field.type == "number" and types == ["category"]):
         return min(types, key=_PRECEDENCE.index)
     return by_use.get(name) or field.type
@@ -107,8 +112,9 @@ def resolve_schema(spec: Spec, inferred: InferredSchema) -> Schema:
     """The columns that the records hold, and the task. Raises if the spec names a column that the data lacks."""
     named, definitions = named_columns(spec), spec.definitions
     names = align(inferred.names, named)
+    roles = Roles.of(spec, inferred, names)
     _check_named_columns(spec, names, unusable=names[len(inferred.columns) :])
-    needed = {spec.key, spec.train.weight_column, spec.data.split.column, *spec.evaluate.sliced_columns}
+    needed = {spec.key, spec.train.weight_column, *roles.columns, *spec.evaluate.sliced_columns}
     kept = (name for name in definitions.derived if name not in spec.ignore or name in needed)
     in_expressions = definitions.needed_for(kept)
     needed |= in_expressions
@@ -143,7 +149,9 @@ def resolve_schema(spec: Spec, inferred: InferredSchema) -> Schema:
     tasks = [Task(name=spec.declared_task or infer_task(by_name[name]), target=name) for name in spec.targets]
     if spec.declared_task and not tasks:
         tasks = [Task(name=spec.declared_task, target=None)]
-    schema = Schema(columns=columns, tasks=tasks, key=spec.key, weight=spec.train.weight_column)
+    schema = Schema(columns=columns, tasks=tasks, key=spec.key, weight=spec.train.weight_column, **roles._asdict())
+    if schema.time:
+        check_time(schema[schema.time], spec.data)
     formulas.check_features(spec, schema)
     return schema.replace(where=derivation.where)
 
@@ -296,6 +304,7 @@ def _source_column(spec: Spec, columns: list[Column]) -> str:
     kind = objective.source_type
     features = [feature for feature in spec.features if feature.column != spec.target]
     not_features = {*spec.targets, spec.key, spec.train.weight_column, *spec.ignore}
+    not_features.update(spec.data.entity_columns if spec.data.entity else ())
     others = [column for column in columns if column.name not in not_features and not column.is_replaced]
     usable_types = ("image",) if kind == "image" else ("category", "text", "set")
     names = [feature.column for feature in features] or [c.name for c in others if c.type in usable_types]
