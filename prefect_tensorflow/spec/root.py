@@ -20,6 +20,7 @@ from prefect_tensorflow.spec.predictions import Predictions
 from prefect_tensorflow.spec.query import Query
 from prefect_tensorflow.spec.reading import DataField
 from prefect_tensorflow.spec.related import Related
+from prefect_tensorflow.spec.related_checks import check_related
 from prefect_tensorflow.spec.runtime import Beam, Steps, Storage
 from prefect_tensorflow.spec.section import Custom, Section
 from prefect_tensorflow.spec.training import Train
@@ -248,6 +249,16 @@ class Spec(Section):
         for role, columns in (("entity", entity), ("time", [data.time])):
             if target := next((name for name in columns if name in self.targets), None):
                 raise ValueError(f"column {quoted(target)} cannot be both the target and the {role}.")
+        return self
+
+    @model_validator(mode="after")
+    def _check_related(self) -> Self:
+        if self.data.related and self.model.traits.learns_from_one_column:
+            raise ValueError(f"data.related: {self.model.type} learns from one column alone. Leave the tables out.")
+        try:
+            check_related(self.data)
+        except InvalidSpecError as error:
+            raise ValueError(str(error)) from None
         return self
 
     @model_validator(mode="after")

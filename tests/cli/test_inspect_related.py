@@ -1,0 +1,23 @@
+import argparse
+import sqlite3
+
+from prefect_tensorflow.cli.inspect import inspect
+from tests.shop_data import FROM_EVENTS, RELATED, write_shop
+from tests.support import spec_file
+
+
+def test_inspect_shows_each_related_table_and_needs_no_rows(tmp_path, monkeypatch):
+    monkeypatch.setattr("prefect_tensorflow.cli.console.show_messages", lambda: None)
+    tables = write_shop(tmp_path, months=2)
+    database = sqlite3.connect(tmp_path / "shop.db")
+    tables["customers"].rename(columns={"customer": "id"}).to_sql("customers", database, index=False)
+    database.close()
+    query = {"database": "sqlite:///shop.db", "sql": "select * from customers"}
+    related = [{"name": "customers", "query": query, "join": {"customer": "id"}}, *RELATED[1:]]
+    file = spec_file(tmp_path, data=FROM_EVENTS | {"related": related}, target="buys")
+    result, text = inspect(argparse.Namespace(file=str(file), set=[], rows=2))
+    rows = {name: found["rows"] for name, found in result["related"].items()}
+    assert rows == {table["name"]: len(tables[table["name"]]) for table in RELATED}
+    assert 'data.related "customers": facts, joined to the rows on "customer" (here "id")\nformat query' in text
+    assert 'data.related "products": facts, joined to "lines" on "product"' in text
+    assert not (tmp_path / "runs").exists()
