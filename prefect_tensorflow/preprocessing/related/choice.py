@@ -1,16 +1,31 @@
 """Chooses the features of related tables, once, on a sample of the training rows."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from prefect_tensorflow.schema.related import RelatedFeature, TablePlan, TableSchema
+from prefect_tensorflow.errors import listed, quoted
+from prefect_tensorflow.preprocessing.related import candidates, selection
+from prefect_tensorflow.preprocessing.related.aggregates import aggregate_type
+from prefect_tensorflow.preprocessing.related.history import History
+from prefect_tensorflow.preprocessing.related.windows import choose_windows, round_windows
+from prefect_tensorflow.schema.columns import folded_name
+from prefect_tensorflow.schema.related import KEY, TIME, RelatedFeature, TablePlan, TableSchema
 from prefect_tensorflow.spec.durations import Duration, Times
 from prefect_tensorflow.spec.related import Related
 
 SAMPLED_ROWS = 20_000
 """How many training rows the choice needs at most."""
+MOST_FEATURES = 100
+"""Of all tables together, since training, reasons and each request pay for every one."""
+_PLACES_FOR_A_TABLE = 10
+"""What a new table may add although the others have reached the limit."""
+_DAY = Duration("1d").length
+_CHOOSE_ANEW = "Raise data.schema_revision to have the features chosen anew."
 
 
 @dataclass(frozen=True)
@@ -45,23 +60,129 @@ class Choice:
     notes: list[str] = field(default_factory=list)
 
 
-def choose_features(rows: RowSample, tables: Sequence[TableSample], settled: Sequence[TablePlan] = ()) -> Choice:
-    """Chooses the features of the `tables`. Those that other tables have `settled` on count towards the limit."""
-    return Choice([TablePlan(table=table.schema, features=_candidates(table)) for table in tables])
+class _Candidate(NamedTuple):
+    feature: RelatedFeature
+    ranks: np.ndarray
 
 
-def _candidates(table: TableSample) -> list[RelatedFeature]:
-    name, columns = table.schema.name, table.schema.value_columns
-    if not table.schema.time:
-        usable = (column for column in columns if column.type in ("number", "category"))
-        return [RelatedFeature(name=f"{name}: {c.name}", statistic="fact", column=c.name, type=c.type) for c in usable]
-    numbers = [column.name for column in columns if column.type == "number"]
-    return [
-        RelatedFeature(name=f"{name}: count", statistic="count"),
-        RelatedFeature(name=f"{name}: days since the latest", statistic="since_latest"),
-        *(RelatedFeature(name=f"{name}: mean {number}", statistic="mean", column=number) for number in numbers),
-        *(
-            RelatedFeature(name=a.column, statistic="custom", expression=a.expression, where=a.where, window=a.within)
-            for a in (table.settings.aggregates if table.settings else ())
-        ),
-    ]
+def choose_features(
+    rows: RowSample, tables: Sequence[TableSample], settled: Sequence[TablePlan] = (), named: Container[str] = ()
+) -> Choice:
+    """Chooses the features of the `tables`, which take turns until the limit is reached.
+
+    The features that other tables have `settled` on count towards the limit. Those that the spec has `named`, and its
+    `aggregates`, are always kept.
+    """
+    schemas = [*(table.schema for table in tables), *(plan.table for plan in settled)]
+    keys = {name for schema in schemas for member in schema.members for pair in member.join.items() for name in pair}
+    signals = selection.signals_of(rows.targets, rows.times)
+    choosers = [_Chooser(table, rows, keys) for table in tables]
+    useful = _without_duplicates(candidates.in_turns(chooser.useful(signals) for chooser in choosers))
+    places = max(MOST_FEATURES - sum(len(plan.features) for plan in settled), _PLACES_FOR_A_TABLE * len(tables))
+    chosen = {candidate.feature.name for candidate in useful[:places]}
+    plans, notes = [], []
+    for chooser in choosers:
+        kept = [feature for feature in chooser.features if feature.name in chosen or feature.name in named]
+        plans.append(TablePlan(table=chooser.schema, features=[*kept, *chooser.aggregates]))
+        notes += chooser.notes
+        if not plans[-1].features and not chooser.schema.holds_labels:
+            finding = "on the training rows, all were constant, duplicates or no better than noise"
+            notes.append(f"The related table {quoted(chooser.schema.name)} gives no features: {finding}.")
+    if signals is None and tables:
+        notes.append(f"The training rows are too few to tell which related features are useless. {_CHOOSE_ANEW}")
+    return Choice(plans, notes)
+
+
+class _Chooser:
+    """The candidates of one table, and what is told about it."""
+
+    def __init__(self, table: TableSample, rows: RowSample, keys: Container[str]) -> None:
+        self.schema, self.notes = table.schema, list[str]()
+        self._table, self._rows = table, rows
+        self._requests = pa.table({KEY: table.keys} | ({} if rows.times is None else {TIME: rows.times}))
+        self._content = _known_by(table, rows.times)
+        self._history = History(self.schema, self._content)
+        self.aggregates = self._aggregates()
+        features = self._of_events(keys) if self.schema.time_column else self._of_facts(keys)
+        self.features = _with_unique_names(features, self.aggregates)
+
+    def useful(self, signals: np.ndarray | None) -> list[_Candidate]:
+        """Returns the candidates that are worth keeping, the best first. Without `signals`, none counts as noise."""
+        found = [_Candidate(f, selection.ranks_of(v)) for f, v in zip(self.features, self._values(self.features))]
+        varying = (candidate for candidate in found if not selection.is_constant(candidate.ranks))
+        found = _without_duplicates([candidate for candidate in varying if not self._counts_up(candidate)])
+        if signals is None or not found:
+            return found
+        ranks = np.column_stack([candidate.ranks for candidate in found])
+        is_category = [candidate.feature.type == "category" for candidate in found]
+        best = selection.useful_columns(ranks, is_category, signals, self._table.keys, self._rows.times)
+        # Counts and recency are what changes first when behaviour does, so a useful table always gives them.
+        basic = [n for n, each in enumerate(found) if best and each.feature.statistic in ("count", "since_latest")]
+        return [found[n] for n in dict.fromkeys([*basic, *best])]
+
+    def _counts_up(self, candidate: _Candidate) -> bool:
+        """Whether a feature merely counts up with the calendar, as an all-time total does if all entities start at once."""
+        feature, times = candidate.feature, self._rows.times
+        can_only_rise = feature.statistic in ("count", "sum", "max", "since_first", "fact") and not feature.window
+        return can_only_rise and times is not None and selection.follows_calendar(candidate.ranks, times)
+
+    def _values(self, features: list[RelatedFeature]) -> list[pa.ChunkedArray]:
+        return self._history.features(features, self._requests).columns.columns if features else []
+
+    def _aggregates(self) -> list[RelatedFeature]:
+        features = []
+        for own in self._table.settings.aggregates if self._table.settings else ():
+            place = f"data.related: the aggregate {quoted(own.column)}"
+            kind = aggregate_type(self.schema, own.expression, own.where, place)
+            feature = RelatedFeature(name=own.column, statistic="custom", type=kind, window=own.within)
+            features.append(feature.replace(expression=own.expression, where=own.where))
+        return features
+
+    def _of_events(self, keys: Container[str]) -> list[RelatedFeature]:
+        given = self._table.settings.windows if self._table.settings else None
+        windows = self._windows() if given is None else given
+        return candidates.event_candidates(self.schema, self._content, windows, keys)
+
+    def _windows(self) -> list[Duration]:
+        are_timestamps = candidates.has_timestamps(self.schema)
+        waits = [candidates.event_feature(self.schema, statistic) for statistic in ("since_latest", "since_first")]
+        latest, first = (days.drop_null().to_numpy() * (_DAY if are_timestamps else 1) for days in self._values(waits))
+        windows = round_windows(self._content[TIME].to_numpy(), are_timestamps)
+        return choose_windows(windows, latest, first, self._rows.label_horizon)
+
+    def _of_facts(self, keys: Container[str]) -> list[RelatedFeature]:
+        features, identifying = candidates.fact_candidates(self.schema, self._content, keys)
+        ages = candidates.age_candidates(self.schema) if self._rows.times is not None else []
+        late = [age for age, days in zip(ages, self._values(ages), strict=True) if _is_often_to_come(days)]
+        start = f"Of the related table {quoted(self.schema.name)}, these columns give no features"
+        if identifying:
+            self.notes.append(f"{start}, as they are names, ids or free texts: {listed(identifying)}.")
+        if late:
+            reason = "their dates lie after the times of training rows, and so were not known then"
+            self.notes.append(f"{start}, as {reason}: {listed(age.column for age in late)}.")
+        return [*features, *(age for age in ages if age not in late)]
+
+
+def _known_by(table: TableSample, times: Times | None) -> pa.Table:
+    """Returns the table without the events that no training row knows of, which must not sway the choice."""
+    schema, content = table.schema, table.content
+    if not schema.time_column or times is None:
+        return content
+    last = np.max(schema.delay.before(times) if schema.delay else times, initial=-np.inf)
+    return content.filter(pc.field(TIME) <= last if schema.holds_labels else pc.field(TIME) < last)
+
+
+def _is_often_to_come(days_since: pa.ChunkedArray) -> bool:
+    """Whether a date lies after its row's day in more than a few rows, as that of the last login does."""
+    days = days_since.drop_null().to_numpy()
+    return bool(np.sum(days <= -1) > 0.01 * len(days))
+
+
+def _with_unique_names(features: list[RelatedFeature], taken: list[RelatedFeature]) -> list[RelatedFeature]:
+    by_name = {folded_name(feature.name): feature for feature in taken}
+    return [feature for feature in features if by_name.setdefault(folded_name(feature.name), feature) is feature]
+
+
+def _without_duplicates(found: list[_Candidate]) -> list[_Candidate]:
+    first: dict[bytes, _Candidate] = {}
+    return [candidate for candidate in found if first.setdefault(candidate.ranks.tobytes(), candidate) is candidate]

@@ -1,0 +1,171 @@
+"""The features that a related table could give, with their names. Each column is treated as what its values show."""
+
+import itertools
+import re
+from collections.abc import Container, Iterable, Iterator, Sequence
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from prefect_tensorflow.features.plan import is_named_as_id
+from prefect_tensorflow.features.privacy import MIN_ROWS, may_show
+from prefect_tensorflow.schema.columns import Column
+from prefect_tensorflow.schema.related import KEY, TIME, RelatedFeature, Statistic, TableSchema
+from prefect_tensorflow.spec.durations import Duration
+
+_MOST_CANDIDATES = 400
+"""For one table. With very many columns, each then gives only its first few."""
+_MOST_SHARES, _LEAST_SHARE = 5, 0.02
+"""How many of a column's values get a share, and of how many events each must be the value."""
+_FEW_VALUES = 10
+"""Whole numbers with no more values may be amounts or codes, so they are tried as both."""
+_MANY_VALUES = 50
+_OFTEN_MISSING = 0.05
+_CODE_NAME = re.compile(r"(^|[\W_])(?i:code|zip|zipcode|postcode|sku)$|[a-z]Code$")
+_PHRASES: dict[Statistic, str] = {
+    "count": "count",
+    "since_latest": "{unit} since the latest",
+    "since_first": "{unit} since the first",
+    "gap": "mean {unit} apart",
+    "latest": "latest {column}",
+    "mean": "mean {column}",
+    "sum": "total {column}",
+    "max": "highest {column}",
+    "min": "lowest {column}",
+    "trend": "trend of {column}",
+    "share": "share with {column} = {value}",
+}
+
+_Item = TypeVar("_Item")
+
+
+def in_turns(lists: Iterable[Iterable[_Item]]) -> list[_Item]:
+    """Returns the first item of each list, then the second of each, and so on."""
+    return [item for turn in itertools.zip_longest(*lists) for item in turn if item is not None]
+
+
+def has_timestamps(table: TableSchema) -> bool:
+    """Whether a table's events have dates, and not numbers, as their times."""
+    return table.time_column is not None and table.time_column.type == "timestamp"
+
+
+def event_feature(
+    table: TableSchema,
+    statistic: Statistic,
+    column: str | None = None,
+    window: Duration | None = None,
+    value: str | None = None,
+) -> RelatedFeature:
+    """Returns a feature of events under its name, such as "invoices: count, last 28 days"."""
+    phrase = "share without {column}" if statistic == "share" and value is None else _PHRASES[statistic]
+    phrase = phrase.format(column=column, value=value, unit="days" if has_timestamps(table) else "time")
+    if window:
+        phrase += f", last {window.in_words.removeprefix('1 ')}"
+    elif statistic not in ("since_latest", "since_first", "gap", "latest"):
+        phrase += ", all time"
+    name = f"{table.name}: {phrase}"
+    return RelatedFeature(name=name, statistic=statistic, column=column, window=window, value=value)
+
+
+def event_candidates(
+    table: TableSchema, events: pa.Table, windows: Sequence[Duration], keys: Container[str]
+) -> list[RelatedFeature]:
+    """Returns the candidates of a table of events, the plainest first. `keys` are columns on which tables are joined."""
+    spans = [*windows, None]
+    counts = [event_feature(table, "count", window=window) for window in spans]
+    timing = [event_feature(table, statistic) for statistic in ("since_latest", "gap", "since_first")]
+    columns = (_Values(column, events, keys) for column in _plain_columns(table))
+    by_column = in_turns(_column_candidates(table, values, spans) for values in columns if values.present)
+    return [*counts, *timing, *by_column][:_MOST_CANDIDATES]
+
+
+def age_candidates(table: TableSchema) -> list[RelatedFeature]:
+    """Returns the days since each date in a table of facts. Unlike the date, they mean the same for later rows."""
+    dates = (column.name for column in table.feature_columns if column.type == "timestamp")
+    return [RelatedFeature(name=f"{table.name}: days since {date}", statistic="fact", column=date) for date in dates]
+
+
+def fact_candidates(table: TableSchema, facts: pa.Table, keys: Container[str]) -> tuple[list[RelatedFeature], list[str]]:
+    """Returns the numbers and categories of a table of facts, and the columns that would identify an entity."""
+    features, identifying = [], []
+    for column in _plain_columns(table):
+        values = _Values(column, facts, keys)
+        feature = RelatedFeature(name=f"{table.name}: {column.name}", statistic="fact", column=column.name)
+        if values.are_amounts:
+            features.append(feature)
+        elif sum(values.common.values()) >= values.present / 2:
+            features.append(feature.replace(type="category"))
+        else:
+            identifying.append(column.name)
+    return features, identifying
+
+
+class _Values:
+    """What the values of one column of numbers or texts are like."""
+
+    def __init__(self, column: Column, table: pa.Table, keys: Container[str]) -> None:
+        self.name = column.name
+        known = table.filter(table[column.name].is_valid())
+        self.present, self.missing_share = len(known), 1 - len(known) / max(len(table), 1)
+        self.distinct = pc.count_distinct(known[column.name]).as_py()
+        numbers = known[column.name].to_numpy() if column.type == "number" else None
+        are_whole = numbers is not None and bool(np.all(numbers % 1 == 0))
+        are_codes = are_whole and (_is_named_as_code(column.name, keys) or self._number_the_events(known))
+        self.are_amounts = numbers is not None and not are_codes
+        self.are_flags = numbers is not None and self.are_amounts and bool(np.isin(numbers, (0, 1)).all())
+        may_be_codes = are_whole and self.distinct <= _FEW_VALUES and not self.are_flags
+        self.common = _common_values(known, column.name) if may_be_codes or not self.are_amounts else {}
+        """The rows of each value that many entities have, if the values may be categories. The commonest are first."""
+
+    def _number_the_events(self, known: pa.Table) -> bool:
+        """Whether the values rise with time across all entities, as the numbers of invoices do."""
+        if TIME not in known.column_names or self.distinct < _MANY_VALUES or len(pc.unique(known[TIME])) < 2:
+            return False
+        ranks = [pc.rank_quantile(known[name]).to_numpy() for name in (self.name, TIME)]
+        return bool(np.corrcoef(ranks)[0, 1] > 0.98)
+
+
+def _plain_columns(table: TableSchema) -> list[Column]:
+    return [c for c in table.feature_columns if c.type in ("number", "category", "text") and not c.repeated]
+
+
+def _is_named_as_code(name: str, keys: Container[str]) -> bool:
+    return name in keys or is_named_as_id(name) or bool(_CODE_NAME.search(name))
+
+
+def _common_values(known: pa.Table, column: str) -> dict[str, int]:
+    """Counts the rows of each value that `MIN_ROWS` entities have. Among few entities, two are enough."""
+    entities = pc.count_distinct(known[KEY]).as_py()
+    least = min(MIN_ROWS, max(2, entities // 10), entities)
+    pairs = pa.table({"value": known[column], "key": known[KEY]})
+    counts = pairs.group_by("value").aggregate([("key", "count"), ("key", "count_distinct")])
+    counts = counts.filter(pc.field("key_count_distinct") >= least)
+    counts = counts.sort_by([("key_count", "descending"), ("value", "ascending")])
+    texts = (value if isinstance(value, str) else f"{value:.0f}" for value in counts["value"].to_pylist())
+    return dict(zip(texts, counts["key_count"].to_pylist(), strict=True))
+
+
+def _column_candidates(table: TableSchema, values: _Values, spans: list[Duration | None]) -> Iterator[RelatedFeature]:
+    """Yields the candidates of one column of events, the plainest first."""
+    statistics: tuple[Statistic, ...] = ()
+    if values.are_amounts:
+        statistics = ("mean", "sum", "trend") if values.are_flags else ("mean", "sum", "max", "min", "trend")
+        yield event_feature(table, "latest", values.name)
+    elif sum(itertools.islice(values.common.values(), _MANY_VALUES)) >= values.present / 2:
+        yield event_feature(table, "latest", values.name).replace(type="category")
+    shared = _values_for_shares(values)
+    for window in spans:
+        yield from (event_feature(table, statistic, values.name, window) for statistic in statistics)
+        yield from (event_feature(table, "share", values.name, window, value) for value in shared)
+
+
+def _values_for_shares(values: _Values) -> list[str | None]:
+    """Returns the values whose shares are candidates, with None for the missing ones."""
+    least = _LEAST_SHARE * values.present
+    common = [value for value, events in values.common.items() if events >= least and may_show(value, events)]
+    if values.distinct == len(common) == 2 and not values.missing_share:
+        common = [max(common)]  # The other's share is the rest. This one is "yes", "true" or "1".
+    is_often_missing = values.missing_share >= _OFTEN_MISSING
+    return [*common[:_MOST_SHARES], *([None] if is_often_missing else [])]
