@@ -1,5 +1,6 @@
 """The features that a related table could give, with their names. Each column is treated as what its values show."""
 
+import contextlib
 import itertools
 import re
 from collections.abc import Container, Iterable, Iterator, Sequence
@@ -15,8 +16,6 @@ from prefect_tensorflow.schema.columns import Column
 from prefect_tensorflow.schema.related import KEY, TIME, RelatedFeature, Statistic, TableSchema
 from prefect_tensorflow.spec.durations import Duration
 
-_MOST_CANDIDATES = 400
-"""For one table. With very many columns, each then gives only its first few."""
 _MOST_SHARES, _LEAST_SHARE = 5, 0.02
 """How many of a column's values get a share, and of how many events each must be the value."""
 _FEW_VALUES = 10
@@ -24,6 +23,7 @@ _FEW_VALUES = 10
 _MANY_VALUES = 50
 _OFTEN_MISSING = 0.05
 _CODE_NAME = re.compile(r"(^|[\W_])(?i:code|zip|zipcode|postcode|sku)$|[a-z]Code$")
+_WINDOW_IN_NAME = re.compile(r", last (?:(\d+(?:\.\d+)?) ?)?([a-z]*)$")
 _PHRASES: dict[Statistic, str] = {
     "count": "count",
     "since_latest": "{unit} since the latest",
@@ -46,11 +46,6 @@ def in_turns(lists: Iterable[Iterable[_Item]]) -> list[_Item]:
     return [item for turn in itertools.zip_longest(*lists) for item in turn if item is not None]
 
 
-def has_timestamps(table: TableSchema) -> bool:
-    """Whether a table's events have dates, and not numbers, as their times."""
-    return table.time_column is not None and table.time_column.type == "timestamp"
-
-
 def event_feature(
     table: TableSchema,
     statistic: Statistic,
@@ -60,13 +55,22 @@ def event_feature(
 ) -> RelatedFeature:
     """Returns a feature of events under its name, such as "invoices: count, last 28 days"."""
     phrase = "share without {column}" if statistic == "share" and value is None else _PHRASES[statistic]
-    phrase = phrase.format(column=column, value=value, unit="days" if has_timestamps(table) else "time")
+    phrase = phrase.format(column=column, value=value, unit="days" if table.has_timestamps else "time")
     if window:
         phrase += f", last {window.in_words.removeprefix('1 ')}"
     elif statistic not in ("since_latest", "since_first", "gap", "latest"):
         phrase += ", all time"
     name = f"{table.name}: {phrase}"
     return RelatedFeature(name=name, statistic=statistic, column=column, window=window, value=value)
+
+
+def windows_in(names: Iterable[str]) -> list[Duration]:
+    """Returns the windows with which these names of features end."""
+    windows = set()
+    for match in filter(None, map(_WINDOW_IN_NAME.search, names)):
+        with contextlib.suppress(ValueError):
+            windows.add(Duration(f"{match[1] or 1}{match[2]}"))
+    return sorted(windows)
 
 
 def event_candidates(
@@ -78,7 +82,7 @@ def event_candidates(
     timing = [event_feature(table, statistic) for statistic in ("since_latest", "gap", "since_first")]
     columns = (_Values(column, events, keys) for column in _plain_columns(table))
     by_column = in_turns(_column_candidates(table, values, spans) for values in columns if values.present)
-    return [*counts, *timing, *by_column][:_MOST_CANDIDATES]
+    return [*counts, *timing, *by_column]
 
 
 def age_candidates(table: TableSchema) -> list[RelatedFeature]:

@@ -1,8 +1,8 @@
 """Chooses the features of related tables, once, on a sample of the training rows."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Collection, Container, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +12,7 @@ from prefect_tensorflow.errors import listed, quoted
 from prefect_tensorflow.preprocessing.related import candidates, selection
 from prefect_tensorflow.preprocessing.related.aggregates import aggregate_type
 from prefect_tensorflow.preprocessing.related.history import History
+from prefect_tensorflow.preprocessing.related.values import Values
 from prefect_tensorflow.preprocessing.related.windows import choose_windows, round_windows
 from prefect_tensorflow.schema.columns import folded_name
 from prefect_tensorflow.schema.related import KEY, TIME, RelatedFeature, TablePlan, TableSchema
@@ -22,10 +23,14 @@ SAMPLED_ROWS = 20_000
 """How many training rows the choice needs at most."""
 MOST_FEATURES = 100
 """Of all tables together, since training, reasons and each request pay for every one."""
+_MOST_CANDIDATES = 400
+"""Of one table. With very many columns, each gives only its first few."""
 _PLACES_FOR_A_TABLE = 10
 """What a new table may add although the others have reached the limit."""
 _DAY = Duration("1d").length
 _CHOOSE_ANEW = "Raise data.schema_revision to have the features chosen anew."
+
+_Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,8 @@ class TableSample:
     """For each sampled row, its `KEY` for this table."""
     settings: Related | None = None
     """Its entry in the spec. The table of the rows' own labels has none."""
+    named: Collection[str] = ()
+    """The features that the spec names. They are always kept, whatever their window. Unknown names are passed over."""
 
 
 @dataclass(frozen=True)
@@ -65,13 +72,10 @@ class _Candidate(NamedTuple):
     ranks: np.ndarray
 
 
-def choose_features(
-    rows: RowSample, tables: Sequence[TableSample], settled: Sequence[TablePlan] = (), named: Container[str] = ()
-) -> Choice:
+def choose_features(rows: RowSample, tables: Sequence[TableSample], settled: Sequence[TablePlan] = ()) -> Choice:
     """Chooses the features of the `tables`, which take turns until the limit is reached.
 
-    The features that other tables have `settled` on count towards the limit. Those that the spec has `named`, and its
-    `aggregates`, are always kept.
+    The features that other tables have `settled` on count towards the limit. Those that the spec asks for do not.
     """
     schemas = [*(table.schema for table in tables), *(plan.table for plan in settled)]
     keys = {name for schema in schemas for member in schema.members for pair in member.join.items() for name in pair}
@@ -82,8 +86,8 @@ def choose_features(
     chosen = {candidate.feature.name for candidate in useful[:places]}
     plans, notes = [], []
     for chooser in choosers:
-        kept = [feature for feature in chooser.features if feature.name in chosen or feature.name in named]
-        plans.append(TablePlan(table=chooser.schema, features=[*kept, *chooser.aggregates]))
+        kept = [feature for feature in chooser.features if feature.name in chosen]
+        plans.append(TablePlan(table=chooser.schema, features=_with_unique_names([*chooser.asked_for, *kept])))
         notes += chooser.notes
         if not plans[-1].features and not chooser.schema.holds_labels:
             finding = "on the training rows, all were constant, duplicates or no better than noise"
@@ -102,13 +106,18 @@ class _Chooser:
         self._requests = pa.table({KEY: table.keys} | ({} if rows.times is None else {TIME: rows.times}))
         self._content = _known_by(table, rows.times)
         self._history = History(self.schema, self._content)
-        self.aggregates = self._aggregates()
-        features = self._of_events(keys) if self.schema.time_column else self._of_facts(keys)
-        self.features = _with_unique_names(features, self.aggregates)
+        if self.schema.time_column:
+            offered = candidates.event_candidates(self.schema, self._content, self._windows(), keys)
+            windows = [w for w in candidates.windows_in(table.named) if bool(w.unit) == self.schema.has_timestamps]
+            possible = candidates.event_candidates(self.schema, self._content, windows, keys) if table.named else []
+        else:
+            offered = possible = self._of_facts(keys)
+        self.features = _with_unique_names(offered[:_MOST_CANDIDATES])
+        self.asked_for = [*self._aggregates(), *(feature for feature in possible if feature.name in table.named)]
 
     def useful(self, signals: np.ndarray | None) -> list[_Candidate]:
         """Returns the candidates that are worth keeping, the best first. Without `signals`, none counts as noise."""
-        found = [_Candidate(f, selection.ranks_of(v)) for f, v in zip(self.features, self._values(self.features))]
+        found = [_Candidate(f, selection.ranks_of(v)) for f, v in zip(self.features, self._values(self.features), strict=True)]
         varying = (candidate for candidate in found if not selection.is_constant(candidate.ranks))
         found = _without_duplicates([candidate for candidate in varying if not self._counts_up(candidate)])
         if signals is None or not found:
@@ -138,13 +147,10 @@ class _Chooser:
             features.append(feature.replace(expression=own.expression, where=own.where))
         return features
 
-    def _of_events(self, keys: Container[str]) -> list[RelatedFeature]:
-        given = self._table.settings.windows if self._table.settings else None
-        windows = self._windows() if given is None else given
-        return candidates.event_candidates(self.schema, self._content, windows, keys)
-
     def _windows(self) -> list[Duration]:
-        are_timestamps = candidates.has_timestamps(self.schema)
+        if (settings := self._table.settings) and settings.windows is not None:
+            return settings.windows
+        are_timestamps = self.schema.has_timestamps
         waits = [candidates.event_feature(self.schema, statistic) for statistic in ("since_latest", "since_first")]
         latest, first = (days.drop_null().to_numpy() * (_DAY if are_timestamps else 1) for days in self._values(waits))
         windows = round_windows(self._content[TIME].to_numpy(), are_timestamps)
@@ -153,7 +159,7 @@ class _Chooser:
     def _of_facts(self, keys: Container[str]) -> list[RelatedFeature]:
         features, identifying = candidates.fact_candidates(self.schema, self._content, keys)
         ages = candidates.age_candidates(self.schema) if self._rows.times is not None else []
-        late = [age for age, days in zip(ages, self._values(ages), strict=True) if _is_often_to_come(days)]
+        late = [age for age in ages if self._is_often_to_come(age)]
         start = f"Of the related table {quoted(self.schema.name)}, these columns give no features"
         if identifying:
             self.notes.append(f"{start}, as they are names, ids or free texts: {listed(identifying)}.")
@@ -161,6 +167,12 @@ class _Chooser:
             reason = "their dates lie after the times of training rows, and so were not known then"
             self.notes.append(f"{start}, as {reason}: {listed(age.column for age in late)}.")
         return [*features, *(age for age in ages if age not in late)]
+
+    def _is_often_to_come(self, age: RelatedFeature) -> bool:
+        """Whether a date is after the day of its row in more than a few rows, as that of the last login is."""
+        dates = self._content[age.column].take(pc.index_in(self._table.keys, self._content[KEY]))
+        lead = Values.of(dates).numbers - self._rows.times
+        return bool(np.sum(lead >= _DAY) > 0.01 * np.sum(~np.isnan(lead)))
 
 
 def _known_by(table: TableSample, times: Times | None) -> pa.Table:
@@ -172,17 +184,16 @@ def _known_by(table: TableSample, times: Times | None) -> pa.Table:
     return content.filter(pc.field(TIME) <= last if schema.holds_labels else pc.field(TIME) < last)
 
 
-def _is_often_to_come(days_since: pa.ChunkedArray) -> bool:
-    """Whether a date lies after its row's day in more than a few rows, as that of the last login does."""
-    days = days_since.drop_null().to_numpy()
-    return bool(np.sum(days <= -1) > 0.01 * len(days))
-
-
-def _with_unique_names(features: list[RelatedFeature], taken: list[RelatedFeature]) -> list[RelatedFeature]:
-    by_name = {folded_name(feature.name): feature for feature in taken}
-    return [feature for feature in features if by_name.setdefault(folded_name(feature.name), feature) is feature]
+def _with_unique_names(features: list[RelatedFeature]) -> list[RelatedFeature]:
+    return _first_of_each(features, lambda feature: folded_name(feature.name))
 
 
 def _without_duplicates(found: list[_Candidate]) -> list[_Candidate]:
-    first: dict[bytes, _Candidate] = {}
-    return [candidate for candidate in found if first.setdefault(candidate.ranks.tobytes(), candidate) is candidate]
+    return _first_of_each(found, lambda candidate: candidate.ranks.tobytes())
+
+
+def _first_of_each(items: list[_Item], key: Callable[[_Item], Hashable]) -> list[_Item]:
+    first: dict[Hashable, _Item] = {}
+    for item in items:
+        first.setdefault(key(item), item)
+    return list(first.values())
