@@ -66,6 +66,11 @@ class TableSchema(Record):
     def time_column(self) -> Column | None:
         return self.own_time_column or (self.parent.own_time_column if self.parent else None)
 
+    @property
+    def has_timestamps(self) -> bool:
+        """Whether its events have dates as their times, and not plain numbers."""
+        return self.time_column is not None and self.time_column.type == "timestamp"
+
     def matches_as_written(self, name: str) -> bool:
         """Whether 007 and 7 are two keys in this column of its `join`, which they are in a column of type text."""
         return any(column.name == name and column.type == "text" for column in (self.parent or self).columns)
