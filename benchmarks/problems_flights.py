@@ -8,7 +8,7 @@ from harness import run_cases, run_steps, spec_of
 from prefect_tensorflow.registry.card import CARD
 
 
-def late_flights(data, root, model):
+def late_flights(data, root, model, related=()):
     spec = spec_of(
         root,
         "late",
@@ -20,6 +20,7 @@ def late_flights(data, root, model):
                 {"column": "route", "expression": "origin || '-' || dest"},
             ],
             "split": {"by": "time", "column": "time_hour"},
+            "related": related,
         },
         target="late",
         ignore=["dep_time", "dep_delay", "arr_time", "air_time"],
@@ -36,9 +37,16 @@ def flights(data, root):
     late_flights(data, root, "auto")
 
 
+def flights_related(data, root):
+    folder = data / "related/nycflights13"
+    weather = {"name": "weather", "files": folder / "weather.csv.gz", "join": "origin", "time": "time_hour"}
+    planes = {"name": "planes", "files": folder / "planes.csv", "join": "tailnum"}
+    late_flights(data, root, "auto", [weather, planes])
+
+
 def flights_dnn(data, root):
     late_flights(data, root, "dnn")
 
 
 if __name__ == "__main__":
-    run_cases(__doc__, [flights, flights_dnn])
+    run_cases(__doc__, [flights, flights_related, flights_dnn])
