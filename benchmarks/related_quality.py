@@ -37,7 +37,9 @@ def repeat_purchase(data, root):
     folder = data / "related/online_retail"
     related = tables_in(folder, "time", ["invoices", "lines"], ["customers"])
     task = folder / "task_repeat_purchase.csv"
-    score_task(root, "repeat_purchase", task, "buys_in_28_days", entity="customer", label_horizon="28d", related=related)
+    score_task(
+        root, "repeat_purchase", task, "buys_in_28_days", entity="customer", label_horizon="28d", related=related
+    )
 
 
 def driver_dnf(data, root):

@@ -17,7 +17,19 @@ TIME = "#time"
 """An event's or a row's time, as `durations.Times`."""
 
 Statistic = Literal[
-    "count", "since_latest", "since_first", "latest", "sum", "mean", "min", "max", "trend", "share", "fact", "custom"
+    "count",
+    "since_latest",
+    "since_first",
+    "gap",
+    "latest",
+    "sum",
+    "mean",
+    "min",
+    "max",
+    "trend",
+    "share",
+    "fact",
+    "custom",
 ]
 
 

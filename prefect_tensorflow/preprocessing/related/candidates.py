@@ -76,7 +76,7 @@ def windows_in(names: Iterable[str]) -> list[Duration]:
 def event_candidates(
     table: TableSchema, events: pa.Table, windows: Sequence[Duration], keys: Container[str]
 ) -> list[RelatedFeature]:
-    """Returns the candidates of a table of events, the plainest first. `keys` are columns on which tables are joined."""
+    """Returns the candidates of a table of events, the plainest first. Tables are joined on the `keys`."""
     spans = [*windows, None]
     counts = [event_feature(table, "count", window=window) for window in spans]
     timing = [event_feature(table, statistic) for statistic in ("since_latest", "gap", "since_first")]
@@ -91,7 +91,9 @@ def age_candidates(table: TableSchema) -> list[RelatedFeature]:
     return [RelatedFeature(name=f"{table.name}: days since {date}", statistic="fact", column=date) for date in dates]
 
 
-def fact_candidates(table: TableSchema, facts: pa.Table, keys: Container[str]) -> tuple[list[RelatedFeature], list[str]]:
+def fact_candidates(
+    table: TableSchema, facts: pa.Table, keys: Container[str]
+) -> tuple[list[RelatedFeature], list[str]]:
     """Returns the numbers and categories of a table of facts, and the columns that would identify an entity."""
     features, identifying = [], []
     for column in _plain_columns(table):
@@ -154,7 +156,9 @@ def _common_values(known: pa.Table, column: str) -> dict[str, int]:
 def _column_candidates(table: TableSchema, values: _Values, spans: list[Duration | None]) -> Iterator[RelatedFeature]:
     """Yields the candidates of one column of events, the plainest first."""
     statistics: tuple[Statistic, ...] = ()
-    if values.are_amounts:
+    if values.distinct == 1:
+        pass  # Only whether it is missing can say anything.
+    elif values.are_amounts:
         statistics = ("mean", "sum", "trend") if values.are_flags else ("mean", "sum", "max", "min", "trend")
         yield event_feature(table, "latest", values.name)
     elif sum(itertools.islice(values.common.values(), _MANY_VALUES)) >= values.present / 2:
@@ -169,7 +173,7 @@ def _values_for_shares(values: _Values) -> list[str | None]:
     """Returns the values whose shares are candidates, with None for the missing ones."""
     least = _LEAST_SHARE * values.present
     common = [value for value, events in values.common.items() if events >= least and may_show(value, events)]
-    if values.distinct == len(common) == 2 and not values.missing_share:
-        common = [max(common)]  # The other's share is the rest. This one is "yes", "true" or "1".
+    if values.distinct == len(common) <= 2:
+        common = sorted(common)[1:]  # The first one's share is the rest. The second is "yes", "true" or "1".
     is_often_missing = values.missing_share >= _OFTEN_MISSING
     return [*common[:_MOST_SHARES], *([None] if is_often_missing else [])]

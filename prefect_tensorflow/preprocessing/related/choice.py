@@ -117,7 +117,10 @@ class _Chooser:
 
     def useful(self, signals: np.ndarray | None) -> list[_Candidate]:
         """Returns the candidates that are worth keeping, the best first. Without `signals`, none counts as noise."""
-        found = [_Candidate(f, selection.ranks_of(v)) for f, v in zip(self.features, self._values(self.features), strict=True)]
+        found = [
+            _Candidate(f, selection.ranks_of(v))
+            for f, v in zip(self.features, self._values(self.features), strict=True)
+        ]
         varying = (candidate for candidate in found if not selection.is_constant(candidate.ranks))
         found = _without_duplicates([candidate for candidate in varying if not self._counts_up(candidate)])
         if signals is None or not found:
@@ -130,7 +133,7 @@ class _Chooser:
         return [found[n] for n in dict.fromkeys([*basic, *best])]
 
     def _counts_up(self, candidate: _Candidate) -> bool:
-        """Whether a feature merely counts up with the calendar, as an all-time total does if all entities start at once."""
+        """Whether a feature merely counts up with the calendar, as a total does if all entities start at once."""
         feature, times = candidate.feature, self._rows.times
         can_only_rise = feature.statistic in ("count", "sum", "max", "since_first", "fact") and not feature.window
         return can_only_rise and times is not None and selection.follows_calendar(candidate.ranks, times)

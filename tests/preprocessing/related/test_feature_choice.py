@@ -19,8 +19,14 @@ ENTITIES = 400
 def table_of(name, rows, columns, types=None, schema=None, named=(), **settings):
     """A sample of a table whose `columns` have `key` and, for events, `time`."""
     frame = pd.DataFrame(columns)
-    types = {c: "number" if frame[c].dtype.kind in "if" else "category" for c in frame} | {"time": "timestamp"} | (types or {})
-    content = {{"key": KEY, "time": TIME}.get(c, c): as_arrow(frame[c].astype(str) if c == "key" else frame[c]) for c in frame}
+    types = (
+        {c: "number" if frame[c].dtype.kind in "if" else "category" for c in frame}
+        | {"time": "timestamp"}
+        | (types or {})
+    )
+    content = {
+        {"key": KEY, "time": TIME}.get(c, c): as_arrow(frame[c].astype(str) if c == "key" else frame[c]) for c in frame
+    }
     schema = TableSchema(
         name=name,
         columns=[Column(name=column, type=types[column]) for column in frame],
@@ -148,12 +154,14 @@ def test_signal_is_kept_and_noise_is_dropped_for_every_kind_of_target(world, kin
         "labels": {"y": [["any", "high"] if value > 0 else [] for value in score]},
         "several": {"x": world.random.random(len(score)), "y": score},
     }[kind]
-    events = world.events.assign(noise=world.random.random(len(world.events)), constant=1.5, copy=2 * world.events.amount)
+    events = world.events.assign(
+        noise=world.random.random(len(world.events)), constant=1.5, copy=2 * world.events.amount
+    )
     found = names(world.choose(world.table(columns=events), targets=targets))
     assert "orders: mean amount, all time" in found
     assert "orders: count, last 28 days" in found
     assert sum("noise" in name for name in found) <= 5  # Of 21.
-    assert not [name for name in found if "copy" in name or "mean constant" in name]
+    assert not [name for name in found if "copy" in name or "constant" in name]
 
 
 def test_tables_that_only_tell_entities_apart_give_nothing_and_are_told():
