@@ -125,18 +125,18 @@ class _Listed:
         self._call = call
         self._values = arguments[0]
         self._order = order
+        given = ", ".join(values.type for values in arguments)
         if not all(argument.tree.is_constant for argument in call.arguments[1:]):
-            given = ", ".join(values.type for values in arguments)
             others = ", ".join(name for name, usual in _USUAL.items() if usual.columns == 2)
             problem = f"{call.name} cannot take ({given}). Only these take two columns, and without distinct: {others}"
             raise SqlError(f"{problem}. Take a time's seconds with epoch(...)", call.position)
         constants = "".join(f", {argument.bind({}).sql}" for argument in call.arguments[1:])
-        self._sql = f"SELECT list_aggregate(items, {database.text_literal(call.name)}{constants}) FROM lists"
+        sql = f"list_aggregate(items, {database.text_literal(call.name)}{constants})"
+        self._sql = f"SELECT coalesce({sql}, 0) FROM lists" if call.name == "sum" else f"SELECT {sql} FROM lists"
         nothing = np.zeros(0, np.int64)
         try:
             result = database.query(self._sql, lists=self._lists(nothing, nothing)).column(0)
         except database.DatabaseError:
-            given = ", ".join(values.type for values in arguments)
             advice = "Use cast(... as double) or cast(... as text), or declare a column's type in the table's fields"
             raise SqlError(f"{call.name} cannot take ({given}). {advice}", call.position) from None
         if pa.types.is_nested(result.type) or pa.types.is_interval(result.type) or pa.types.is_binary(result.type):

@@ -22,7 +22,6 @@ from prefect_tensorflow.sql import engine
 from prefect_tensorflow.sql.expressions import Expression, SqlType
 
 DAY = 86_400
-_REQUESTS_AT_ONCE = 2048
 _EVENTS_AT_ONCE = 1_000_000
 
 
@@ -72,39 +71,25 @@ class Events:
         delay = self.schema.delay
         return delay.after(window.before(delay.before(times))) if delay else window.before(times)
 
-    def windows(self, times: Times, starts: Indices, stops: Indices) -> Iterator[list[Window]]:
-        """The windows of a bounded number of requests at a time.
-
-        `starts` [windows, requests] and `stops` [requests] are as `locate` gives them.
-        """
+    def windows(self, times: Times, starts: Indices, stops: Indices) -> list[Window]:
+        """The windows between `starts` [windows, requests] and `stops` [requests], which are as `locate` gives them."""
         starts = np.clip(starts, self.timeline.origins_at(np.maximum(stops - 1, 0)), stops)
-        for first in range(0, max(len(times), 1), _REQUESTS_AT_ONCE):
-            some = slice(first, first + _REQUESTS_AT_ONCE)
-            pairs = starts[:, some] * (len(self) + 1) + stops[some]
-            distinct, indices = np.unique(np.append(pairs, 0), return_inverse=True)
-            firsts, ends = np.divmod(distinct, len(self) + 1)
-            spans = Spans(self._blocks, self.timeline.origins_at(firsts), firsts, ends)
-            yield [Window(spans, of_window, times[some]) for of_window in indices[:-1].reshape(pairs.shape)]
+        # Many windows hold the same events, and are summed up once.
+        distinct, indices = np.unique(starts * (len(self) + 1) + stops, return_inverse=True)
+        firsts, ends = np.divmod(distinct, len(self) + 1)
+        spans = Spans(self._blocks, self.timeline.origins_at(firsts), firsts, ends)
+        return [Window(spans, of_window, times) for of_window in indices.reshape(starts.shape)]
 
     def evaluate(self, expression: Expression) -> Values:
         """An expression's value in each event. Raises `InvalidSpecError` if it does not fit the columns."""
+        types = self._types_for(expression)
+        result = expression.result_type(types)
+        if expression.tree.name == "COLUMN" and self.columns[expression.tree.value].type == result:
+            return self.columns[expression.tree.value]
         if expression not in self._evaluated:
-            for name in expression.columns:
-                if name in self.types and not self.types[name]:
-                    problem = (
-                        f"column {quoted(name)} holds lists, images or other values that an expression cannot read"
-                    )
-                    raise InvalidSpecError(f"{expression.place}: {problem}.")
-            types = {name: type for name, type in self.types.items() if type}
-            result = engine.ARROW_TYPES[expression.result_type(types)]
-            if (
-                expression.tree.name == "COLUMN"
-                and self.columns[expression.tree.value].type == types[expression.tree.value]
-            ):
-                return self.columns[expression.tree.value]
             batches = self._operands({name: types[name] for name in expression.columns})
-            column = pa.chunked_array([engine.evaluate(expression, batch) for batch in batches], result)
-            self._evaluated[expression] = Values.of(column)
+            results = [engine.evaluate(expression, batch) for batch in batches]
+            self._evaluated[expression] = Values.of(pa.chunked_array(results, engine.ARROW_TYPES[result]))
         return self._evaluated[expression]
 
     def meeting(self, conditions: Iterable[Expression]) -> Mask:
@@ -116,6 +101,17 @@ class Events:
                 raise InvalidSpecError(f"{condition.place}: its condition is of type {values.type}. {advice}")
             meets &= values.numbers == 1
         return meets
+
+    def _types_for(self, expression: Expression) -> dict[str, SqlType]:
+        """The types of the columns that expressions can read. Raises if this one reads another of the table's."""
+        for name in expression.columns:
+            if name in self.types and not self.types[name]:
+                problem = f"column {quoted(name)} holds lists, images or other values that an expression cannot read"
+                raise InvalidSpecError(f"{expression.place}: {problem}.")
+            if name not in self.types and name in self.schema.join.values():
+                problem = f"the table is joined on {quoted(name)}, so an expression on its events cannot read it"
+                raise InvalidSpecError(f"{expression.place}: {problem}. Use count(*), or choose rows with data.where.")
+        return {name: type for name, type in self.types.items() if type}
 
     def _operands(self, types: dict[str, SqlType]) -> Iterator[pa.Table]:
         """Columns as expressions see them, in batches."""

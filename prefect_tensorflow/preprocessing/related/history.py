@@ -16,10 +16,17 @@ from prefect_tensorflow.preprocessing.related import reductions
 from prefect_tensorflow.preprocessing.related.aggregates import Aggregator
 from prefect_tensorflow.preprocessing.related.events import DAY, Events, timeline_of, values_of
 from prefect_tensorflow.preprocessing.related.spans import Window
-from prefect_tensorflow.preprocessing.related.timeline import Search, locate
+from prefect_tensorflow.preprocessing.related.timeline import (
+    REQUESTS_AT_ONCE,
+    Search,
+    in_batches,
+    keys_of,
+    locate,
+    times_of,
+)
 from prefect_tensorflow.preprocessing.related.values import Values, number_array
 from prefect_tensorflow.schema.arrays import Floats, Indices, Mask
-from prefect_tensorflow.schema.related import KEY, TIME, RelatedFeature, TableSchema
+from prefect_tensorflow.schema.related import KEY, RelatedFeature, TableSchema
 from prefect_tensorflow.spec.durations import Duration, Times
 
 _Measure = Callable[[Window], pa.Array]
@@ -63,7 +70,10 @@ class History:
 
     def features(self, features: Sequence[RelatedFeature], requests: pa.Table) -> Joined:
         """The features for each `KEY` at its `TIME`. A request that lacks either finds no events."""
-        return join_all([Join(self, features, requests)])[0]
+        batches, places = in_batches(requests)
+        columns, matched, known = zip(*(join_all([Join(self, features, batch)])[0] for batch in batches), strict=True)
+        table = pa.concat_tables(columns).take(places) if features else columns[0]
+        return Joined(table, np.concatenate(matched)[places], np.concatenate(known)[places])
 
 
 class Join(NamedTuple):
@@ -76,6 +86,8 @@ class Join(NamedTuple):
 
 def join_all(joins: Sequence[Join]) -> list[Joined]:
     """What `History.features` gives for each. For a few requests, this is quicker than asking the tables in turn."""
+    if any(len(join.requests) > REQUESTS_AT_ONCE for join in joins):
+        return [history.features(features, requests) for history, features, requests in joins]
     searches, times = [], [times_of(join.requests) for join in joins]
     for (history, features, requests), of_join in zip(joins, times, strict=True):
         bounds = np.stack([np.full(len(requests), np.inf), *history.content.bounds(features, of_join)])
@@ -92,17 +104,6 @@ def join_all(joins: Sequence[Join]) -> list[Joined]:
         table = pa.Table.from_arrays(columns, [feature.name for feature in features])
         joined.append(Joined(table, matched=stops[1] > 0, known=stops[0] > 0))
     return joined
-
-
-def keys_of(requests: pa.Table) -> pa.Array:
-    return requests[KEY].combine_chunks().cast(pa.string())
-
-
-def times_of(requests: pa.Table) -> Times:
-    """The requests' times, with NaN where they have none."""
-    if TIME not in requests.column_names:
-        return np.full(len(requests), np.nan)
-    return requests[TIME].to_numpy().astype(np.float64)
 
 
 class _Facts:
@@ -146,13 +147,9 @@ class _EventFeatures:
 
     def columns(self, features: Sequence[RelatedFeature], times: Times, stops: Indices) -> list[pa.Array]:
         """The features, given where the `bounds` lie."""
-        measures = [self._measure(feature) for feature in features]
         starts = np.vstack([np.zeros_like(stops[0]), stops[1:]])
-        batches = []
-        for windows in self._events.windows(times, starts, stops[0]):
-            by_length = dict(zip([None, *_windows(features)], windows, strict=True))
-            batches.append([measure(by_length[f.window]) for f, measure in zip(features, measures, strict=True)])
-        return batches[0] if len(batches) == 1 else [pa.concat_arrays(parts) for parts in zip(*batches, strict=True)]
+        windows = dict(zip([None, *_windows(features)], self._events.windows(times, starts, stops[0]), strict=True))
+        return [self._measure(feature)(windows[feature.window]) for feature in features]
 
     def _measure(self, feature: RelatedFeature) -> _Measure:
         if (measure := self._measures.get(feature)) is None:

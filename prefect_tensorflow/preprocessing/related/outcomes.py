@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from prefect_tensorflow.preprocessing.related.aggregates import Aggregator
 from prefect_tensorflow.preprocessing.related.events import DAY, Events
-from prefect_tensorflow.preprocessing.related.history import keys_of, times_of
-from prefect_tensorflow.preprocessing.related.timeline import Search, locate
+from prefect_tensorflow.preprocessing.related.spans import Window
+from prefect_tensorflow.preprocessing.related.timeline import Search, in_batches, keys_of, locate, times_of
 from prefect_tensorflow.preprocessing.related.values import Values, number_array
 from prefect_tensorflow.schema.related import KEY, TIME, TableSchema
 from prefect_tensorflow.spec.durations import Duration, Times
@@ -44,15 +44,18 @@ def outcomes_of(
         for index, outcome in enumerate(outcomes)
         if outcome.table == schema.name
     }
-    times = times_of(requests)
-    [(starts, stops)] = locate([Search(events.timeline, keys_of(requests), np.stack([times, horizon.after(times)]))])
+
+    def of_batch(batch: pa.Table) -> pa.Table:
+        times = times_of(batch)
+        [(starts, stops)] = locate([Search(events.timeline, keys_of(batch), np.stack([times, horizon.after(times)]))])
+        [window] = events.windows(times, starts[None], stops)
+        return pa.table({name: _outcome(aggregator, window) for name, aggregator in aggregators.items()})
+
+    batches, places = in_batches(requests)
     with np.errstate(all="ignore"):
-        batches = [
-            pa.table({name: aggregator(window) for name, aggregator in aggregators.items()})
-            for [window] in events.windows(times, starts[None], stops)
-        ]
-    columns = pa.concat_tables(batches)
-    for index, (name, aggregator) in enumerate(aggregators.items()):
-        if aggregator.type == "timestamp":
-            columns = columns.set_column(index, name, number_array((Values.of(columns[name]).numbers - times) / DAY))
-    return columns
+        return pa.concat_tables(map(of_batch, batches)).take(places) if aggregators else pa.table({})
+
+
+def _outcome(aggregator: Aggregator, window: Window) -> pa.Array:
+    result = aggregator(window)
+    return number_array((Values.of(result).numbers - window.times) / DAY) if aggregator.type == "timestamp" else result

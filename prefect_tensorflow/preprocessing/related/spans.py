@@ -100,11 +100,12 @@ class Spans:
         self._results: dict[Hashable, Any] = {}
         firsts, counts = _cover(blocks.sizes, starts - origins, stops - origins)
         firsts += (blocks.offsets + origins[:, None] // blocks.sizes)[..., None]
+        runs = len(starts), 2 * len(blocks.sizes)
         # Each span begins with the summary of no events, so that no group is empty.
-        firsts = np.column_stack([np.zeros_like(starts), firsts.reshape(len(starts), -1)])
-        counts = np.column_stack([np.ones_like(starts), counts.reshape(len(starts), -1)])
+        firsts = np.column_stack([np.zeros_like(starts), firsts.reshape(runs)])
+        counts = np.column_stack([np.ones_like(starts), counts.reshape(runs)])
         is_block = np.ones(counts.shape, bool)
-        is_block[:, 1:3] = False
+        is_block[:, 1:3] = False  # The two runs of level 0.
         pieces, sizes = ranges(firsts.ravel(), counts.ravel()), counts.sum(axis=1)
         self._groups = Groups(sizes.cumsum() - sizes, sizes)
         self._block_pieces = np.flatnonzero(is_block.repeat(counts.ravel()))

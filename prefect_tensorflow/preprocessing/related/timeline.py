@@ -9,11 +9,14 @@ from typing import NamedTuple
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from prefect_tensorflow.schema.arrays import Indices
+from prefect_tensorflow.schema.related import KEY, TIME
 from prefect_tensorflow.spec.durations import Times
 from prefect_tensorflow.sql import database
 
+REQUESTS_AT_ONCE = 2048
 _PAGE = 32
 """The moments are handed to DuckDB in pages of this many, so that a few requests do not make it read them all."""
 _JOIN = """
@@ -37,8 +40,10 @@ class Timeline:
         self._stops = np.flatnonzero(is_last) + 1
         """For each moment, the position after its last event."""
         firsts = self._stops[::_PAGE] - 1
-        self._page_keys = keys.take(entities[firsts]).to_numpy(zero_copy_only=False)
+        self._page_keys = np.array([*keys.take(entities[firsts]).to_pylist(), None], object)
+        """The key with which each page begins, and None for what comes after the last."""
         self._page_marks = _marks(np.searchsorted(entities[firsts], entities[firsts]), times[firsts])
+        """Where each page begins: the first page that begins with the same key, and the time."""
 
     def entities_at(self, positions: Indices) -> Indices:
         """The entity of the event at each position."""
@@ -50,13 +55,11 @@ class Timeline:
 
     def moments_near(self, keys: pa.Array, bounds: Times) -> dict[str, pa.Array | np.ndarray]:
         """The moments of those pages that hold the last moment before a bound."""
-        pages = np.zeros(len(self._page_keys) + 1, bool)
-        if len(self._page_keys):
-            texts = np.array([key or "" for key in keys.to_pylist()], object)
-            ranks = np.searchsorted(self._page_keys, texts)
-            opens_a_page = self._page_keys.take(ranks, mode="clip") == texts
-            pages[np.searchsorted(self._page_marks, _marks(ranks, np.where(opens_a_page, bounds, -np.inf)))] = True
-        moments = (np.flatnonzero(pages[1:])[:, None] * _PAGE + np.arange(_PAGE)).ravel()
+        texts = np.array([key or "" for key in keys.to_pylist()], object)
+        ranks = np.searchsorted(self._page_keys[:-1], texts)
+        marks = _marks(ranks, np.where(self._page_keys[ranks] == texts, bounds, -np.inf))
+        pages = np.unique(np.searchsorted(self._page_marks, marks)) - 1
+        moments = (pages[pages >= 0, None] * _PAGE + np.arange(_PAGE)).ravel()
         stops = self._stops[moments[moments < len(self._stops)]]
         return {"key": self.keys.take(self.entities_at(stops - 1)), "time": self.times[stops - 1], "stop": stops}
 
@@ -95,6 +98,25 @@ def locate(searches: Sequence[Search]) -> list[Indices]:
     return [
         stops[start:end].reshape(one.bounds.shape) for one, start, end in zip(searches, ends, ends[1:], strict=False)
     ]
+
+
+def in_batches(requests: pa.Table) -> tuple[list[pa.Table], Indices]:
+    """The requests in batches of near keys and times, which read the same pages, and each request's place in those."""
+    requests = pa.table({KEY: keys_of(requests), TIME: times_of(requests)})
+    order = pc.sort_indices(requests, [(KEY, "ascending"), (TIME, "ascending")]).to_numpy()
+    firsts = range(0, max(len(order), 1), REQUESTS_AT_ONCE)
+    return [requests.take(order[first : first + REQUESTS_AT_ONCE]) for first in firsts], np.argsort(order)
+
+
+def keys_of(requests: pa.Table) -> pa.Array:
+    return requests[KEY].combine_chunks().cast(pa.string())
+
+
+def times_of(requests: pa.Table) -> Times:
+    """The requests' times, with NaN where they have none."""
+    if TIME not in requests.column_names:
+        return np.full(len(requests), np.nan)
+    return requests[TIME].to_numpy().astype(np.float64)
 
 
 def _batch(search: int, columns: dict[str, pa.Array | np.ndarray]) -> pa.RecordBatch:

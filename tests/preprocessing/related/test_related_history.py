@@ -200,6 +200,11 @@ def test_tables_that_are_joined_at_once_stay_apart():
         assert joined.columns == join.history.features(join.features, join.requests).columns
 
 
+def test_matches_are_told_also_without_features():
+    joined = History(schema_of(), table_of(log(0))).features([], requests_of([("z", START), ("c6", START + 99 * DAY)]))
+    assert joined.matched.tolist() == [False, True]
+
+
 def test_the_work_for_a_row_does_not_grow_with_its_entity(monkeypatch):
     events = pa.table({KEY: ["a"] * 100_000, TIME: [START + 60.0 * n for n in range(100_000)]})
     history, query, ranges, sizes = History(schema_of({}), events), database.query, spans.ranges, []
