@@ -1,6 +1,7 @@
 """The heavy part of `evaluate`: scores the exported candidate and the current model on the raw test rows."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +14,7 @@ from prefect_tensorflow.evaluation.measurement import Measurer
 from prefect_tensorflow.evaluation.report import model, tables
 from prefect_tensorflow.evaluation.report.data import RunData
 from prefect_tensorflow.evaluation.report.scores import candidate_sections
-from prefect_tensorflow.evaluation.results import Assessment, Evidence, Scores
+from prefect_tensorflow.evaluation.results import Assessment, Backtest, Evidence, Scores
 from prefect_tensorflow.execution import plugins
 from prefect_tensorflow.export.scoring import Probe, Scorer, to_arrow
 from prefect_tensorflow.features import records
@@ -21,12 +22,16 @@ from prefect_tensorflow.objectives.base import Benchmarks
 from prefect_tensorflow.plugins import EvaluationHook
 from prefect_tensorflow.preprocessing.dataset import Dataset
 from prefect_tensorflow.preprocessing.shards import Shards
+from prefect_tensorflow.preprocessing.timeline import Timeline
 from prefect_tensorflow.registry.card import Candidate, obstacle_to_reading
+from prefect_tensorflow.registry.leaks import learned_until
 from prefect_tensorflow.registry.recorded_spec import RecordedSpec
 from prefect_tensorflow.registry.versions import StepEntries, Version
+from prefect_tensorflow.schema.arrays import Mask
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.spec.evaluation import Evaluate
 from prefect_tensorflow.storage.entries import Entry
+from prefect_tensorflow.storage.workspace import Workspace
 from prefect_tensorflow.validation.results import ValidationResult
 
 _SHUFFLED_ROWS, _SHUFFLED_CELLS = 2000, 30_000
@@ -44,10 +49,11 @@ def assess(
     benchmarks: Benchmarks,
     entry: Entry,
     author: str,
+    backtests: Sequence[tuple[Dataset, Candidate]] = (),
 ) -> None:
     """Measures the candidate, and commits the `Assessment` and the body of its report to the entry.
 
-    `author` names the run in the report.
+    `author` names the run in the report. `backtests` has the model of each earlier view of the dataset.
     """
     workspace, shards = entry.workspace, Shards(dataset, entry.workspace)
     scorer, probe = Scorer(candidate.card, candidate.files, workspace), candidate.probe.load(workspace, Probe)
@@ -80,10 +86,11 @@ def assess(
         baseline_candidate=current.candidate if current else None,
         skill=measured.skill,
         importance=importance,
+        backtests=[_backtest(view, of_view, spec, benchmarks, workspace) for view, of_view in backtests],
         moving_columns=validation.moving_columns if validation else [],
     )
     body = RunData(spec, dataset, workspace, validation, current, author).body(
-        *candidate_sections(replace(measured, evidence=assessment), candidate.card, spec),
+        *candidate_sections(replace(measured, evidence=assessment), candidate.card, spec, assessment.backtests),
         *samples,
         *model.model_sections(candidate, importance),
         *([tables.trials_section(candidate.tuning)] if candidate.tuning else []),
@@ -96,10 +103,36 @@ def _test_rows(scorer: Scorer, baseline: Baseline | None, spec: Spec, shards: Sh
     """The test rows with the candidate's outputs, and with the current model's if it can read them."""
     current = baseline.scorer if baseline and baseline.counterparts and not baseline.obstacle else None
     scorers = [scorer, current] if current else [scorer]
-    rows = JudgedRows.of_test_split(shards, scorers, spec, spec.evaluate.sliced_columns)
-    if rows and current:
-        rows.unseen = unseen_test_rows(current.card, shards)
+    rows = JudgedRows.of_test_split(shards, scorers, spec.evaluate.columns)
+    if rows and baseline and current:
+        rows.unseen = _unseen(rows, baseline, shards)
     return rows
+
+
+def _unseen(rows: JudgedRows, baseline: Baseline, shards: Shards) -> Mask:
+    """For each test row, whether the current model has learned neither from it nor from a row that gives it away."""
+    until = learned_until(baseline.version, shards.dataset, shards.workspace)
+    if baseline.leak:
+        # Having learned from later rows than the candidate would give it an edge, even on rows that it never saw.
+        training = shards.dataset.times("train")
+        return np.full(len(rows), until is not None and training is not None and until <= training.last)
+    if until is None or rows.times is None:
+        return unseen_test_rows(baseline.version.card, shards)
+    return (rows.times > until) & (rows.times >= Timeline(rows.schema.label_horizon).completion(until))
+
+
+def _backtest(
+    view: Dataset, candidate: Candidate, spec: Spec, benchmarks: Benchmarks, workspace: Workspace
+) -> Backtest:
+    """The scores of a model that was trained on an earlier view of the dataset, on that view's test rows."""
+    scorer, shards = Scorer(candidate.card, candidate.files, workspace), Shards(view, workspace)
+    with shards.reading(), plugins.explaining_errors():
+        rows = JudgedRows.of_test_split(shards, [scorer], spec.evaluate.columns)
+        assert rows
+        measurer = Measurer(scorer, None, spec, benchmarks, view.load_statistics(workspace)["train"])
+        scores, rule = measurer.own_scores(rows), measurer.against_the_rule(rows)
+    start, end = rows.span_of(np.arange(len(rows)))
+    return Backtest(start=start, end=end, scores=scores, rule=rule, training_rows=view.rows_in("train"))
 
 
 def _with_earlier_test_rows(
@@ -110,7 +143,7 @@ def _with_earlier_test_rows(
     A narrower filter, say, takes rows out of the test split that are still served. The candidate may have learned
     from some of the old test rows. That can only flatter it, so a loss there is real.
     """
-    if not baseline.was_tested() or not any(map(baseline.has_target, baseline.counterparts)):
+    if baseline.leak or not baseline.was_tested() or not any(map(baseline.has_target, baseline.counterparts)):
         return evidence
     is_paired, choice = _is_paired(evidence.scores), RowChoice(scorer.card, RecordedSpec(recorded_settings(spec)))
     if is_paired and not choice.may_hide_rows_of(RowChoice(baseline.version.card, baseline.version.spec)):
@@ -127,12 +160,12 @@ def _with_earlier_test_rows(
     assert baseline.records
     assert baseline.scorer
     with baseline.records.reading():
-        rows = JudgedRows.of_test_split(baseline.records, [scorer, baseline.scorer], spec)
+        rows = JudgedRows.of_test_split(baseline.records, [scorer, baseline.scorer])
     if rows is None:
         return evidence
     if count := rows.rows_not_finite:
         return _with_objections(evidence, f"The model's output is NaN or infinite for {count:,} rows {words}")
-    rows.unseen = np.ones(len(rows.groups), bool)
+    rows.unseen = np.ones(len(rows), bool)
     scores = measurer.on_rows_of_baseline(rows)
     if scores.change.items() <= evidence.scores.change.items():
         return evidence  # They are the same rows after all.

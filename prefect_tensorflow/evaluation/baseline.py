@@ -17,6 +17,7 @@ from prefect_tensorflow.objectives.base import Objective
 from prefect_tensorflow.objectives.joint import JointObjective, under
 from prefect_tensorflow.preprocessing.shards import Shards
 from prefect_tensorflow.registry.card import STATISTICS, obstacle_to_reading
+from prefect_tensorflow.registry.leaks import leak_of
 from prefect_tensorflow.registry.versions import Version
 from prefect_tensorflow.schema.columns import Column
 from prefect_tensorflow.schema.statistics import Statistics
@@ -77,11 +78,14 @@ class Baseline:
     """Why it cannot be scored on the new test rows."""
     mismatch: str | None = None
     """Why a target has no counterpart, if there is more to say than that it is another target."""
+    leak: str | None = None
+    """How its split leaked where the candidate's does not, as in "was not split by time". No score of then counts."""
 
     @classmethod
     def for_candidate(cls, version: Version, candidate: JointObjective, spec: Spec, shards: Shards) -> Self:
         """The version as the baseline of a candidate that was trained with the spec on these shards."""
-        baseline, statistics = cls(version, shards.workspace), None
+        leak = leak_of(version, shards.dataset, shards.workspace)
+        baseline, statistics = cls(version, shards.workspace, leak=leak), None
         try:
             files = version.with_intact_files(shards.workspace).files
             baseline.scorer = Scorer(version.card, files, shards.workspace)
@@ -125,6 +129,8 @@ class Baseline:
     @functools.cached_property
     def recorded(self) -> _Recorded:
         """Its scores when it was published. The intervals and slices are in a cache entry, and so may be gone."""
+        if self.leak:
+            return _Recorded(scores=Scores(rows=0, candidate={}), slices={})
         manifest = Manifest.read(self.workspace / self.version.entries.evaluate / MANIFEST)
         if manifest and (recorded := manifest.result_as(_Recorded)):
             return recorded

@@ -1,17 +1,18 @@
 """Compares one target's results for the candidate, the current model and a trivial guess, with bootstrap intervals."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy import special
 
 from prefect_tensorflow.errors import listed
 from prefect_tensorflow.evaluation.baseline import Baseline
+from prefect_tensorflow.evaluation.dependence import Dependence
+from prefect_tensorflow.evaluation.intervals import bootstrap_scores, skill_with_error
 from prefect_tensorflow.evaluation.results import SIDES, AnswerCounts, Estimate, Evidence, Lead, Scores, TargetEvidence
 from prefect_tensorflow.objectives.joint import JointObjective, prefixed
-from prefect_tensorflow.objectives.metrics import Directions, Metrics, Results, format_metric, skill_of
+from prefect_tensorflow.objectives.metrics import Directions, Metrics, Results, format_metric
 from prefect_tensorflow.schema.arrays import Floats, Indices, Mask
 from prefect_tensorflow.spec.evaluation import Evaluate
 
@@ -24,14 +25,6 @@ USEFUL_SKILL = 0.1
 USEFUL_RANKING = 0.3
 """The same for the AUC, as a share of the way from 0.5 to 1. It is the AUC 0.65, which explains about as much."""
 _LEAST_ROWS_FOR_A_LEAD = 10
-_RESAMPLES = 200
-_MAX_ROWS = 5_000
-"""Above this many rows, the spread is measured on a sample of them and scaled down by the square root of its share."""
-_LEAST_SAMPLED_GROUPS = 100
-_MAX_ROWS_OF_GROUPS = 20_000
-"""A sample of large groups is thinned to this many rows, which can only widen the intervals."""
-_LEAST_GROUPS = 5
-"""A metric that rests on fewer independent rows or groups gets no interval."""
 
 
 @dataclass(frozen=True)
@@ -42,8 +35,7 @@ class Comparison:
     """What the names of the target's metrics start with."""
     metrics: Directions
     weights: Floats
-    groups: Indices
-    """Rows with the same number depend on each other."""
+    dependence: Dependence
     has_target: Mask
     candidate: Results
     trivial: Results
@@ -110,7 +102,8 @@ class Comparison:
         """The share of the trivial guess's loss that a model removes, and its standard error."""
         if not len(rows):
             return None
-        return skill_of(model.take(rows), self.trivial.take(rows), self.weights[rows], self.groups[rows])
+        weights, dependence = self.weights[rows], self.dependence.take(rows)
+        return skill_with_error(model.take(rows), self.trivial.take(rows), weights, dependence)
 
     def current_skill(self) -> float | None:
         """The current model's `skill`, on the usual rows on which it can be judged."""
@@ -121,7 +114,7 @@ class Comparison:
     def _bootstrap(self, rows: Indices, current: Results | None) -> Scores:
         candidate = self.candidate.take(rows) if len(rows) else None
         paired = current.take(rows) if current else None
-        return bootstrap_scores(self.metrics, candidate, paired, self.weights[rows], self.groups[rows])
+        return bootstrap_scores(self.metrics, candidate, paired, self.weights[rows], self.dependence.take(rows))
 
     def _counts(self, rows: Indices) -> dict[str, AnswerCounts]:
         weights = self.weights[rows]
@@ -130,77 +123,6 @@ class Comparison:
         is_positive, is_flagged = answers
         flagged = float(np.average(is_flagged, weights=weights))
         return {self.prefix: AnswerCounts(positives=int(is_positive.sum()), flagged=flagged)}
-
-
-def bootstrap_scores(
-    names: Directions,
-    candidate: Results | None,
-    current: Results | None,
-    weights: Floats,
-    groups: Indices | None = None,
-) -> Scores:
-    """The named metrics of the candidate, with 95% intervals from a Poisson bootstrap.
-
-    With a current model, it also gives that model's metrics and the change from them. `groups` has a number for each
-    row, and rows with the same number are drawn together. An interval has no width if no resample changes the value.
-    """
-    rows = len(weights)
-    if candidate is None or not weights.sum():
-        undefined = {name: Estimate(value=None, lower_is_better=names[name], rows=rows) for name in names}
-        return Scores(rows=rows, candidate=undefined)
-    models = [candidate, current] if current else [candidate]
-    groups = np.arange(rows) if groups is None else np.unique(groups, return_inverse=True)[1]
-    sample, draws, share = _resamples(groups)
-    sampled = [model.take(sample) for model in models]
-
-    def table(by_model: Sequence[Metrics]) -> Floats:
-        """The metrics in an array with a row for each model and one for their difference. NaN where undefined."""
-        values = np.array([[metrics.get(name) for name in names] for metrics in by_model], np.float64)
-        return np.vstack([values, values[0] - values[-1]])
-
-    exact = table([model.metrics(weights) for model in models])
-    # The sample itself comes first. A resample that has no weight has no metrics.
-    weightings = np.vstack([weights[sample], weights[sample] * draws])
-    has_weight = weightings.any(axis=1)
-    measured = np.full((len(weightings), *exact.shape), np.nan)
-    by_weighting = zip(*(model.resampled_metrics(weightings[has_weight]) for model in sampled), strict=True)
-    measured[has_weight] = np.reshape([table(by_model) for by_model in by_weighting], (-1, *exact.shape))
-    errors = (measured[1:] - measured[0]) * share**0.5
-    deciding = candidate.deciding_rows()
-    support = {name: len(np.unique(groups[(weights > 0) & deciding.get(name, True)])) for name in names}
-
-    def estimates(side: int) -> dict[str, Estimate]:
-        found = {name: _estimate(exact[side, n], errors[:, side, n], support[name]) for n, name in enumerate(names)}
-        return {name: estimate.replace(lower_is_better=names[name], rows=rows) for name, estimate in found.items()}
-
-    own = estimates(0)
-    if not current:
-        return Scores(rows=rows, candidate=own)
-    return Scores(rows=rows, candidate=own, compared=own, current=estimates(1), change=estimates(2))
-
-
-def _resamples(groups: Indices) -> tuple[Indices, Indices, float]:
-    """A sample of the rows, how often each is drawn in each resample, and the share of the groups that it holds."""
-    random, sizes = np.random.default_rng(0), np.bincount(groups)
-    order = random.permutation(len(sizes))
-    fitting = int(np.searchsorted(np.cumsum(sizes[order]), _MAX_ROWS, "right"))
-    chosen = order[: max(fitting, _LEAST_SAMPLED_GROUPS)]
-    sample = np.flatnonzero(np.isin(groups, chosen))
-    if len(sample) > _MAX_ROWS_OF_GROUPS:
-        sample = np.sort(random.choice(sample, _MAX_ROWS_OF_GROUPS, replace=False))
-    drawn, places = np.unique(groups[sample], return_inverse=True)
-    return sample, random.poisson(1.0, (_RESAMPLES, len(drawn)))[:, places], len(chosen) / len(sizes)
-
-
-def _estimate(value: float, errors: Floats, support: int) -> Estimate:
-    """The value with the interval that the resamples' errors give, if it rests on enough independent rows."""
-    errors = errors[np.isfinite(errors)]
-    if not np.isfinite(value) or len(errors) < _RESAMPLES / 2 or support < _LEAST_GROUPS:
-        return Estimate(value=value if np.isfinite(value) else None)
-    # A bootstrap of few rows is too sure of itself, by about what Student's t allows for.
-    widening = special.stdtrit(support - 1, 0.975) / special.ndtri(0.975) * (support / (support - 1)) ** 0.5
-    low, high = value + widening * np.quantile(errors, [0.025, 0.975])
-    return Estimate(value=value, low=min(low, value), high=max(high, value))
 
 
 def evidence_of(
@@ -221,6 +143,7 @@ def evidence_of(
             lead=comparison.lead(scores) if comparison else None,
             current_lead=_current_lead(comparison, scores, baseline) if baseline and comparison else None,
             current_was_tested=baseline is not None and baseline.was_tested(prefix),
+            current_has_leaked=bool(baseline and baseline.leak and baseline.has_target(prefix)),
         )
         if baseline:
             targets[prefix] = targets[prefix].replace(obstacle=_obstacle(targets[prefix], prefix, scores, baseline))
@@ -255,6 +178,9 @@ def _obstacle(target: TargetEvidence, prefix: str, scores: Scores, baseline: Bas
         return baseline.mismatch or f"{baseline.name} has another target or task"
     if target.main_metric(scores):
         return None
+    if baseline.leak:
+        rows = baseline.obstacle or "it may have learned from rows that give the test rows away"
+        return f"{baseline.name} {baseline.leak}, which flatters its recorded score, and {rows}"
     return f"{baseline.name} has no recorded score" if scores.rows else "there are no test rows"
 
 
@@ -262,13 +188,14 @@ def _current_lead(comparison: Comparison, scores: Scores, baseline: Baseline) ->
     """The current model's lead over a guess, if it is useful: the lesser of its recorded lead and its lead here."""
     if not baseline.has_target(comparison.prefix):
         return None
-    version, their_prefix = baseline.version, baseline.counterparts[comparison.prefix].prefix
+    their_prefix = baseline.counterparts[comparison.prefix].prefix
+    metrics, skill = ({}, None) if baseline.leak else (baseline.version.metrics, baseline.version.skill)
     auc = f"{comparison.prefix}auc"
     if auc in scores.candidate and scores.candidate[auc].value is not None:
-        then, now = version.metrics.get(f"{their_prefix}auc"), scores.current.get(auc, Estimate(value=None)).value
+        then, now = metrics.get(f"{their_prefix}auc"), scores.current.get(auc, Estimate(value=None)).value
         leads, useful = [2 * area - 1 for area in (then, now) if area is not None], USEFUL_RANKING
     else:
-        then = version.metrics.get(f"{their_prefix}r2") if their_prefix else version.skill
+        then = metrics.get(f"{their_prefix}r2") if their_prefix else skill
         leads, useful = [lead for lead in (then, comparison.current_skill()) if lead is not None], USEFUL_SKILL
     if not leads and not baseline.was_tested(comparison.prefix):
         return useful  # A model that had no test rows may be a good one.
@@ -290,7 +217,10 @@ def _comparison_in_words(targets: Mapping[str, TargetEvidence], scores: Scores, 
         else:
             way = f"{baseline.name} on {rows:,} test rows that neither model learned from"
         ways[way].append(target.name)
-    return " ".join(
+    sentences = [
         f"Compared with {way}." if len(names) == len(targets) else f"Compared with {way}, for {listed(names)}."
         for way, names in ways.items()
-    )
+    ]
+    if sentences and baseline.leak:
+        sentences.append(f"Its recorded score is not compared, as it {baseline.leak}, which flatters that score.")
+    return " ".join(sentences)

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from statistics import NormalDist
+from statistics import NormalDist, median
 
 from prefect_tensorflow.errors import quoted
 from prefect_tensorflow.evaluation.results import Evidence, GateResult, Scores, TargetEvidence
@@ -23,6 +23,10 @@ _RISK = 0.01
 false alarms in twenty retrainings are rare."""
 _RISK_AGAINST_A_RECORD = 0.005
 """The same against a recorded score. That score was lucky more often than not, since it got its model published."""
+_MARGINS_OF_A_USUAL_LEAD = 2.5
+"""A period is judged if the others' lead is this many margins of its interval. Chance then hides under 1 in 500."""
+_LARGE_PERIOD = 0.2
+"""A period with this share of the rows is judged by itself, as the latest always is."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +79,7 @@ class Gates:
         for gate in self.settings.gates:
             results += self._limits(gate)
             results += self._max_regression(gate)
+        results += self._against_the_rule()
         if not self.settings.default_gate:
             return [*results, *self._without_the_default_gate()]
         for target in self.evidence.targets:
@@ -86,12 +91,16 @@ class Gates:
             outcomes = {result.outcome for result in comparisons if result.outcome != "skipped"}
             if is_a_guess or against_a_guess.outcome not in outcomes:
                 results.append(against_a_guess)
+            if self.compares:
+                results += self._in_each_period(target)
         return results
 
     def any_loss(self) -> str | None:
         """A sentence on why the model may be worse than the current one, however slightly. None if it is no worse."""
         for target in self.evidence.targets:
             if not (main := target.main_metric(self.evidence.scores)):
+                if target.current_has_leaked:
+                    continue
                 return "It cannot be compared with the current model."
             gated = _GatedMetric(main, self.evidence.scores)
             if (loss := _loss_since_current(gated)).amount > 0:
@@ -142,7 +151,9 @@ class Gates:
         if evidence.baseline is None:
             yield _skipped(f"max_regression of {gate.metric} does not apply to a first model")
             return
-        obstacle = next((target.obstacle for target in evidence.targets if gate.metric in target.metrics), None)
+        targets = [target for target in evidence.targets if gate.metric in target.metrics]
+        obstacle = targets[0].obstacle if targets else None
+        has_leaked = any(target.current_has_leaked for target in targets or evidence.targets)
         for gated in self._gated_metrics(gate):
             if gated.scores.has_change(gate.metric) and not obstacle:
                 # Between scores on other rows, chance alone would fail a tight limit half of the time.
@@ -152,17 +163,37 @@ class Gates:
                 cause = obstacle or f"version {evidence.baseline} has no value for it"
                 problem = f"max_regression of {self._title(gated)} cannot be applied, as {cause}"
                 # A published model has no override, so a slice that it has no record of would fail it for good.
-                yield _skipped(problem) if gate.slice and evidence.is_of_baseline else GateResult.of(False, problem)
+                is_excused = has_leaked or (gate.slice and evidence.is_of_baseline)
+                yield _skipped(problem) if is_excused else GateResult.of(False, problem)
         for words, scores in evidence.other_rows.items():
             if scores.has_change(gate.metric) and not gate.slice:
                 gated = _GatedMetric(gate.metric, scores, words)
                 yield self._regression(gated, gate.max_regression, allows_chance=False)
+
+    def _against_the_rule(self) -> Iterator[GateResult]:
+        """The model must score better than the user's rule. If chance may explain its lead, that stays undecided."""
+        if (rule := self.evidence.rule) is None:
+            return
+        scores, title = rule.scores, metric_title(rule.metric, self.evidence.positive_labels)
+        if not scores.has_change(rule.metric):
+            cause = f"{title} is undefined on the {scores.rows:,} rows that have a value in it"
+            yield GateResult.of(False, f"The model cannot be compared with {rule.name}, as {cause}")
+            return
+        own, theirs = (format_metric(side[rule.metric].value) for side in (scores.candidate, scores.current))
+        figures, change = f"{title} is {own} against {theirs} {rule.rows_in_words}".strip(), scores.change[rule.metric]
+        if change.worsening >= 0:
+            yield GateResult.of(False, f"The model does not beat {rule.name}: {figures}")
+        elif change.is_clear:
+            yield GateResult.of(True, f"The model beats {rule.name}: {figures}")
+        else:
+            yield _skipped(f"The test rows are too few to tell whether the model beats {rule.name}: {figures}")
 
     # The default gate
 
     def _without_the_default_gate(self) -> Iterator[GateResult]:
         """Says so if no gate of the spec's takes the default gate's place for some target."""
         with_a_gate = {gate.metric for gate in self.settings.gates}
+        with_a_gate.update([self.evidence.rule.metric] if self.evidence.rule else [])
         for target in self.evidence.targets:
             if with_a_gate.isdisjoint(target.metrics):
                 yield _skipped(f"No gate judges the model{_of_target(target)}, as evaluate.default_gate is false")
@@ -185,6 +216,24 @@ class Gates:
             doubt = f"The {lead.rows:,} test rows are too few to tell whether the {model} beats a guess"
             return _skipped(f"{doubt}: {lead.in_words}")
         return GateResult.of(True, f"The {model} beats a guess: {lead.in_words}")
+
+    def _in_each_period(self, target: TargetEvidence) -> Iterator[GateResult]:
+        """The latest period and each large one must be ranked better than by a guess, if the others clearly are.
+
+        Wrong labels in one period hardly move the score on all rows, and yet a refit would learn them.
+        """
+        auc = next((metric for metric in target.metrics if metric.rpartition("/")[2] == "auc"), "")
+        periods = [period for period in self.evidence.periods if period.metrics.get(auc) is not None]
+        for period in periods if len(periods) > 1 else []:
+            own = period.scores.candidate[auc]
+            usual = median(other.metrics[auc] or 0 for other in periods if other is not period)
+            is_judged = period is periods[-1] or own.rows >= _LARGE_PERIOD * self.evidence.scores.rows_of(auc)
+            if not (is_judged and own.margins and own.low is not None and own.low <= 0.5):
+                continue
+            if usual - 0.5 > _MARGINS_OF_A_USUAL_LEAD * max(own.margins):
+                problem = f"The model{_of_target(target)} is no better than a guess on the rows of {period.name}"
+                figures = f"auc is {format_metric(own.value)} there, and {format_metric(usual)} in the other periods"
+                yield GateResult.of(False, f"{problem}: {figures}. See that their labels are right and complete")
 
     def _against_the_current_model(self, target: TargetEvidence) -> Iterator[GateResult]:
         """The main metric must not be clearly worse, and no guarded metric may collapse."""

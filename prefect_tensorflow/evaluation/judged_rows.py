@@ -3,25 +3,30 @@
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from prefect_tensorflow.evaluation.dependence import Dependence, coarse
 from prefect_tensorflow.export.scoring import ScoredRows, Scorer, to_arrow
 from prefect_tensorflow.features.records import Raw
 from prefect_tensorflow.objectives.base import Outputs
 from prefect_tensorflow.objectives.joint import has_value
 from prefect_tensorflow.preprocessing.shards import Shards
+from prefect_tensorflow.preprocessing.split_notes import moment
+from prefect_tensorflow.preprocessing.splits import as_numbers
 from prefect_tensorflow.reading import parsers
+from prefect_tensorflow.reading.parsers import timestamps
 from prefect_tensorflow.reading.parsers.parsed import Notation
 from prefect_tensorflow.registry.card import ModelCard, is_blind_to_test_rows
 from prefect_tensorflow.schema.arrays import Indices, Mask
 from prefect_tensorflow.schema.cells import Cells
 from prefect_tensorflow.schema.columns import Column, Schema
-from prefect_tensorflow.spec import Spec
-from prefect_tensorflow.spec.data import SPLITS, Split
+from prefect_tensorflow.spec.data import SPLITS
+from prefect_tensorflow.spec.durations import Times
 from prefect_tensorflow.storage.spooling import blocks_of
 
 
@@ -31,31 +36,46 @@ class JudgedRows:
 
     scored: ScoredRows
     schema: Schema
-    group: str | None
-    """The column whose equal values make rows depend on each other."""
+    is_split_by_time: bool
+    """Whether the model is judged on later rows than it learned from."""
     unseen: Mask | None = None
     """For each row, whether the current model is known not to have learned from it. None if it was not scored."""
 
     @classmethod
-    def of_test_split(
-        cls, shards: Shards, scorers: list[Scorer], spec: Spec, columns: Sequence[str] = ()
-    ) -> Self | None:
+    def of_test_split(cls, shards: Shards, scorers: list[Scorer], columns: Sequence[str] = ()) -> Self | None:
         """A dataset's test rows with each scorer's outputs, and with these further columns. None if it has none."""
-        schema, group = shards.dataset.schema, group_column(spec.data.split, spec.key)
-        batches = shards.rows(shards.dataset.shards["test"], schema.columns)
-        kept = [*columns, group] if group and group in schema else list(columns)
-        scored = ScoredRows.of(batches, scorers, schema, kept)
-        return cls(scored, schema, group) if scored else None
+        dataset, schema = shards.dataset, shards.dataset.schema
+        batches = shards.rows(dataset.shards["test"], schema.columns)
+        scored = ScoredRows.of(batches, scorers, schema, [*columns, *dependence_columns(schema)])
+        return cls(scored, schema, dataset.split.by == "time") if scored else None
+
+    def __len__(self) -> int:
+        return len(self.scored.weights)
 
     @functools.cached_property
-    def groups(self) -> Indices:
-        """A number for each row, which is the same for rows that depend on each other."""
-        rows = np.arange(len(self.scored.weights))
-        if self.group not in self.scored.columns:
-            return rows
-        values = self.scored.columns[self.group]
-        # A row without a value is a group of its own.
-        return np.where(has_value(values), len(rows) + pc.dictionary_encode(values).indices.to_numpy(), rows)
+    def times(self) -> Times | None:
+        """Each row's time, if all have one."""
+        values = self.scored.columns.get(self.schema.time or "")
+        if values is None or not has_value(values).all():
+            return None
+        return as_numbers(values.cast(timestamps.TYPE) if self._has_timestamps else values)
+
+    @functools.cached_property
+    def dependence(self) -> Dependence:
+        columns = [self.scored.columns[name] for name in self.schema.groups if name in self.scored.columns]
+        times = coarse(self.times) if self.times is not None and self._has_timestamps else self.times
+        horizon = self.schema.label_horizon.length if self.schema.label_horizon else 0
+        return Dependence(_entities(columns, len(self)), times, horizon, self.is_split_by_time)
+
+    def span_of(self, rows: Indices) -> tuple[float | datetime, float | datetime]:
+        """The first and the last time of these rows, as a report may give them."""
+        assert self.dependence.times is not None
+        times = self.dependence.times[rows]
+        return moment(float(times.min()), self.schema), moment(float(times.max()), self.schema)
+
+    @property
+    def _has_timestamps(self) -> bool:
+        return self.schema.time is not None and self.schema[self.schema.time].type == "timestamp"
 
     def relabelled(self, source: str, name: str, names: Mapping[str, str]) -> Self:
         """The rows with a column of this name, which has the labels of `source` with some of them renamed."""
@@ -70,7 +90,7 @@ class JudgedRows:
     def is_fair(self) -> Mask:
         """For each row, whether the current model can be judged on it."""
         if self.unseen is None:
-            return np.zeros(len(self.scored.weights), bool)
+            return np.zeros(len(self), bool)
         return self.unseen & _is_finite(self.scored.outputs[1])
 
     @property
@@ -79,9 +99,18 @@ class JudgedRows:
         return int(np.count_nonzero(~_is_finite(self.scored.outputs[0])))
 
 
-def group_column(split: Split, key: str | None) -> str | None:
-    """The column by which the split keeps rows together. The bootstrap draws such rows together too."""
-    return split.column if split.by == "group" else key
+def dependence_columns(schema: Schema) -> list[str]:
+    """The columns that show which rows depend on each other."""
+    return [name for name in (*schema.groups, schema.time) if name and name in schema]
+
+
+def _entities(columns: list[pa.Array], rows: int) -> Indices:
+    """A number for each row, which is the same for equal values in all columns. A row without any has its own."""
+    numbers, has_entity = np.zeros(rows, np.int64), np.zeros(rows, bool)
+    for values in columns:
+        numbers = np.unique(numbers * rows + pc.dictionary_encode(values).indices.to_numpy(), return_inverse=True)[1]
+        has_entity |= has_value(values)
+    return np.where(has_entity, rows + numbers, np.arange(rows))
 
 
 def _is_finite(outputs: Outputs) -> Mask:

@@ -6,10 +6,11 @@ import numpy as np
 import tensorflow as tf
 
 from prefect_tensorflow.errors import InvalidDataError, InvalidSpecError, listed
-from prefect_tensorflow.evaluation.judged_rows import group_column
+from prefect_tensorflow.evaluation.judged_rows import dependence_columns
 from prefect_tensorflow.features.records import Raw, raw_spec
 from prefect_tensorflow.preprocessing.pieces import labelled, reject_unusable
 from prefect_tensorflow.reading.conversion import ConvertedRows
+from prefect_tensorflow.reading.inference.resolution import as_declared, field_of
 from prefect_tensorflow.reading.loop import read
 from prefect_tensorflow.reading.report import ReadReport, ReportsByFile
 from prefect_tensorflow.reading.summaries import counting_capacity, summarise
@@ -32,7 +33,9 @@ class LabelledFiles:
         self, spec: Spec, version: Version, predictor: Predictor, settings: InputSettings, workspace: Workspace
     ) -> None:
         self._spec, self._predictor, self._settings, self._workspace = spec, predictor, settings, workspace
-        trained = _schema_of(version, workspace)
+        trained, split = _schema_of(version, workspace), version.spec.split
+        if split.by == "group" and split.column:
+            trained = trained.replace(group=split.column)
         of_model = {column.stored_name: column for column in predictor.columns}
 
         def as_read(column: Column) -> Column:
@@ -42,15 +45,16 @@ class LabelledFiles:
 
         columns = [as_read(column) for column in trained.columns]
         sliced = spec.evaluate.sliced_columns
-        columns += [Column(name=name, type="category") for name in sliced if name not in trained]
+        rule = [spec.evaluate.baseline.column] if spec.evaluate.baseline else []
+        columns += [Column(name=name, type="category") for name in sliced if name not in trained and name not in rule]
+        columns += [_rule_column(name, spec, version, workspace) for name in rule if name not in trained]
         whole = Derivation.of(trained.replace(columns=columns))
         gated = [gate.slice for gate in spec.evaluate.gates if gate.slice]
-        needed = [*of_model, *trained.targets, *filter(None, [trained.weight]), *gated]
+        needed = [*of_model, *trained.targets, *filter(None, [trained.weight]), *gated, *rule]
         if trained.where:
             needed += trained.where.sources
         self._required = whole.giving(needed).inputs
-        self.group = group_column(version.spec.split, version.card.key)
-        optional = [*sliced, *filter(None, [self.group]), *(column.name for column in version.card.derived)]
+        optional = [*sliced, *dependence_columns(trained), *(column.name for column in version.card.derived)]
         used = whole.giving([*needed, *optional])
         self._derivation = Derivation(used.inputs, used.derived, trained.where)
         names = {column.stored_name for column in (*used.inputs, *used.derived)}
@@ -133,4 +137,11 @@ def _schema_of(version: Version, workspace: Workspace) -> Schema:
             "weighed. Run `prefect-tf run --until preprocess` with its spec and files, or judge a newer version."
         )
     tasks = [Task(name=task.name, target=task.target.name if task.target else None) for task in card.tasks]
-    return Schema(columns=[*card.columns, *card.objective.targets], tasks=tasks)
+    return Schema(columns=[*card.columns, *card.objective.targets], tasks=tasks, key=card.key)
+
+
+def _rule_column(name: str, spec: Spec, version: Version, workspace: Workspace) -> Column:
+    """The column of a baseline that the version's records lack, with the type that its training files gave it."""
+    dataset = version.dataset(workspace)
+    known = (column for column in (as_declared(dataset.inferred, spec.data) if dataset else ()) if column.name == name)
+    return next(known, None) or Column(name=name, type=field_of(name, spec.data).type or "number")

@@ -10,21 +10,17 @@ from typing import Self
 import numpy as np
 
 from prefect_tensorflow.evaluation.baseline import Baseline, Counterpart
-from prefect_tensorflow.evaluation.comparison import (
-    LEAST_ROWS_OF_A_SLICE,
-    USEFUL_SKILL,
-    Comparison,
-    bootstrap_scores,
-    evidence_of,
-)
+from prefect_tensorflow.evaluation.comparison import LEAST_ROWS_OF_A_SLICE, USEFUL_SKILL, Comparison, evidence_of
+from prefect_tensorflow.evaluation.dependence import MOST_PERIODS, periods_of
+from prefect_tensorflow.evaluation.intervals import bootstrap_scores
 from prefect_tensorflow.evaluation.judged_rows import JudgedRows
-from prefect_tensorflow.evaluation.results import SIDES, Estimate, Evidence, Scores
+from prefect_tensorflow.evaluation.results import SIDES, Estimate, Evidence, Period, RuleComparison, Scores
 from prefect_tensorflow.evaluation.slicing import slices_of
 from prefect_tensorflow.execution import plugins
 from prefect_tensorflow.export.scoring import Scorer
 from prefect_tensorflow.features import privacy
 from prefect_tensorflow.objectives.base import Benchmarks, Objective, Outputs
-from prefect_tensorflow.objectives.joint import JointObjective, JointResults, has_value, under
+from prefect_tensorflow.objectives.joint import JointObjective, JointResults, has_value, prefixed, under
 from prefect_tensorflow.objectives.metrics import Metrics, Results, range_of, skill_of
 from prefect_tensorflow.plugins import CustomMetric
 from prefect_tensorflow.schema.arrays import Floats, Indices, Mask
@@ -33,6 +29,7 @@ from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.spec.evaluation import Evaluate
 
 _AnyObjective = Objective | JointObjective
+_ROWS_OF_A_PERIOD = 50
 
 
 @dataclass
@@ -63,16 +60,19 @@ class Measurer:
         self._custom_names = {metric.name: not metric.higher_is_better for metric in self._custom}
 
     def measure(self, rows: JudgedRows | None) -> Measurements:
-        """The metrics on all the rows, and on each slice of them."""
+        """The metrics on all the rows, and on each slice and period of them."""
         if rows is None or not rows.scored.weights.sum():
             return self._without_rows(0, [])
         if count := rows.rows_not_finite:
-            return self._without_rows(len(rows.groups), [f"The model's output is NaN or infinite for {count:,} rows"])
+            return self._without_rows(len(rows), [f"The model's output is NaN or infinite for {count:,} rows"])
         comparisons = {prefix: self._compare(rows, prefix) for prefix in self._parts}
         everything = [*comparisons.values(), *self._compare_custom_metrics(rows)]
-        scores = self._scores(everything, np.arange(len(rows.groups)), self._recorded_scores)
+        scores = self._scores(everything, np.arange(len(rows)), self._recorded_scores)
         evidence = self._evidence(scores, comparisons).replace(
             slices={name: self._slices(everything, rows, name) for name in self._settings.sliced_columns},
+            periods=_by_period(list(comparisons.values()), rows),
+            rule=self.against_the_rule(rows),
+            dependence=rows.dependence.in_words,
             other_rows=_without_outliers(list(comparisons.values())),
             trivial={name: value for each in everything for name, value in each.trivial_metrics().items()},
         )
@@ -82,6 +82,35 @@ class Measurer:
         usual = np.delete(np.arange(len(weights)), results[0].outliers())
         skill = skill_of(results[0].take(usual), self._guess(self._objective, rows, "").take(usual), weights[usual])
         return Measurements(evidence, skill and skill[0], results, weights, is_weighted=bool(rows.schema.weight))
+
+    def own_scores(self, rows: JudgedRows) -> Scores:
+        """Only the model's own scores on all the rows."""
+        comparisons = [*(self._compare(rows, prefix) for prefix in self._parts), *self._compare_custom_metrics(rows)]
+        return _presentable(self._scores(comparisons, np.arange(len(rows)), None))
+
+    def against_the_rule(self, rows: JudgedRows) -> RuleComparison | None:
+        """The model beside the rule in `evaluate.baseline`, if there is one, on the rows that have its answer."""
+        if (rule := self._settings.baseline) is None:
+            return None
+        part, columns = self._objective.part_for_rule(rule), rows.scored.columns
+        prefix, truth, answers = self._objective.prefix_of(part), columns[part.target_name], columns[rule.column]
+        answered = np.flatnonzero(has_value(truth) & has_value(answers))
+        weights, directions = rows.scored.weights[answered], part.metrics(self._settings)
+        scores, reading = bootstrap_scores(directions, None, None, weights), ""
+        if weights.any():
+            theirs, names, reading = part.rule_results(
+                truth.take(answered), answers.take(answered), weights, self._settings
+            )
+            own = part.results(columns, under(prefix, rows.scored.outputs[0]), self._settings).take(answered)
+            directions = {name: directions[name] for name in names}
+            scores = bootstrap_scores(directions, own, theirs, weights, rows.dependence.take(answered))
+        return RuleComparison(
+            column=rule.column,
+            metric=prefix + next(iter(directions)),
+            scores=_presentable(scores.replace(**{side: prefixed(prefix, getattr(scores, side)) for side in SIDES})),
+            unanswered=int(has_value(truth).sum()) - len(answered),
+            reading=reading,
+        )
 
     def on_rows_of_baseline(self, rows: JudgedRows) -> Scores:
         """Both models' scores on rows from the current model's records, by the labels that those have."""
@@ -93,7 +122,7 @@ class Measurer:
                 new_names = {old: new for new, old in counterpart.old_names.items()}
                 labelled = rows.relabelled(theirs.name, own.name, new_names) if own and theirs else rows
                 comparisons.append(self._compare(labelled, prefix))
-        return _presentable(self._scores(comparisons, np.arange(len(rows.groups)), None))
+        return _presentable(self._scores(comparisons, np.arange(len(rows)), None))
 
     # Results
 
@@ -106,7 +135,7 @@ class Measurer:
             prefix=prefix,
             metrics=part.metrics(self._settings) | (self._custom_names if is_alone else {}),
             weights=scored.weights,
-            groups=rows.groups,
+            dependence=rows.dependence,
             has_target=has_target,
             candidate=self._results(part, rows, outputs, self._scorer, self._settings),
             trivial=self._guess(part, rows, prefix),
@@ -144,7 +173,7 @@ class Measurer:
             for objective, outputs in zip(models, scored.outputs, strict=False)
         )
         every_row, trivial = np.ones(len(scored.weights), bool), self._guess(self._objective, rows, "")
-        comparison = Comparison("", self._custom_names, scored.weights, rows.groups, every_row, candidate, trivial)
+        comparison = Comparison("", self._custom_names, scored.weights, rows.dependence, every_row, candidate, trivial)
         return [dataclasses.replace(comparison, current=current[0], is_fair=rows.is_fair) if current else comparison]
 
     def _results(
@@ -215,6 +244,20 @@ class Measurer:
     def _evidence(self, scores: Scores, comparisons: dict[str, Comparison]) -> Evidence:
         evidence = evidence_of(self._objective, self._settings, scores, comparisons, self._baseline)
         return evidence.replace(scores=_presentable(scores))
+
+
+def _by_period(comparisons: list[Comparison], rows: JudgedRows) -> list[Period]:
+    """The model's own scores in each period of the rows. One of very few rows would tell of single ones."""
+    if (times := rows.dependence.times) is None:
+        return []
+    places, periods = periods_of(times, int(np.clip(len(rows) // _ROWS_OF_A_PERIOD, 1, MOST_PERIODS))), []
+    alone = [dataclasses.replace(comparison, current=None) for comparison in comparisons]
+    for place in range(places.max() + 1):
+        if len(members := np.flatnonzero(places == place)) >= privacy.MIN_ROWS:
+            scores = Scores.merged([comparison.scores(members, {}) for comparison in alone], len(members))
+            start, end = rows.span_of(members)
+            periods.append(Period(start=start, end=end, scores=_presentable(scores, LEAST_ROWS_OF_A_SLICE)))
+    return periods
 
 
 def _without_outliers(comparisons: list[Comparison]) -> dict[str, Scores]:

@@ -7,7 +7,7 @@ import tensorflow as tf
 from prefect_tensorflow.errors import InvalidSpecError, listed, quoted
 from prefect_tensorflow.evaluation.baseline import Baseline
 from prefect_tensorflow.evaluation.decision import Circumstances, decide
-from prefect_tensorflow.evaluation.judged_rows import JudgedRows
+from prefect_tensorflow.evaluation.judged_rows import JudgedRows, dependence_columns
 from prefect_tensorflow.evaluation.labelled_files import LabelledFiles
 from prefect_tensorflow.evaluation.measurement import Measurer
 from prefect_tensorflow.evaluation.report import data, document, opening, scores, tables
@@ -41,14 +41,17 @@ def evaluate_files(
     """Measures the version on the files, judges it against its scores at publishing, and writes the report."""
     predictor = Predictor.of(version, workspace, settings, Extras())
     labelled = LabelledFiles(spec, version, predictor, settings, workspace)
-    kept = [*spec.evaluate.sliced_columns, *(name for name in [labelled.group] if name and name in labelled.schema)]
+    kept = [*spec.evaluate.columns, *dependence_columns(labelled.schema)]
     scored = ScoredRows.of(labelled.batches(files), [predictor.scorer], labelled.schema, kept)
     labelled.require_enough()
+    now = labelled.statistics.total()
+    if spec.evaluate.baseline:
+        version.card.objective.check_rule(spec.evaluate.baseline, labelled.schema, now)
+    rows = JudgedRows(scored, labelled.schema, is_split_by_time=version.card.split.by == "time") if scored else None
     with plugins.explaining_errors():
         at_publishing = Baseline.for_itself(version, workspace)
         measurer = Measurer(predictor.scorer, at_publishing, spec, benchmarks, predictor.training)
-        measured = measurer.measure(JudgedRows(scored, labelled.schema, labelled.group) if scored else None)
-    now = labelled.statistics.total()
+        measured = measurer.measure(rows)
     compared = (*version.card.learned_columns, *version.card.objective.targets)
     names = (c.stored_name for c in compared if c.type not in ("timestamp", "image"))
     distances = {name: drift.of_column(name, predictor.training, now) for name in names}

@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Literal, Self
 
 from prefect_tensorflow.errors import RejectedError, quoted
+from prefect_tensorflow.preprocessing.split_notes import in_words
 from prefect_tensorflow.registry.versions import Shortfall, StepEntries
 from prefect_tensorflow.storage.entries import StoredFile
 from prefect_tensorflow.storage.records import Record
@@ -46,6 +48,11 @@ class Estimate(Record):
             return None
         below, above = self.margins
         return below if self.lower_is_better else above
+
+    @property
+    def is_clear(self) -> bool:
+        """For a change: whether its interval leaves out zero."""
+        return self.low is not None and self.high is not None and (self.low > 0 or self.high < 0)
 
     def change_from(self, recorded: "Estimate") -> "Estimate":
         """This estimate less one from other rows, whose error is therefore independent."""
@@ -109,6 +116,54 @@ class Scores(Record):
         return metric in self.change and self.change[metric].value is not None
 
 
+class Period(Record):
+    """A model's scores on the rows of a stretch of time."""
+
+    start: float | datetime
+    """The time of its first row, as a whole day, hour or minute. It is a number if the column holds numbers."""
+    end: float | datetime
+    """The same for its last row."""
+    scores: Scores
+
+    @property
+    def name(self) -> str:
+        return in_words(self.start, self.end)
+
+    @property
+    def metrics(self) -> dict[str, float | None]:
+        return {name: estimate.value for name, estimate in self.scores.candidate.items()}
+
+
+class RuleComparison(Record):
+    """A model beside the user's own rule, on the rows that the rule answers."""
+
+    column: str
+    metric: str
+    """The one that decides."""
+    scores: Scores
+    """The rule's stand in `current`."""
+    unanswered: int
+    """How many rows with the target have no value in the column, and are left out."""
+    reading: str = ""
+    """How the column's values were taken, if that is not evident."""
+
+    @property
+    def name(self) -> str:
+        return f"the baseline {quoted(self.column)}" + (f" ({self.reading})" if self.reading else "")
+
+    @property
+    def rows_in_words(self) -> str:
+        """The words that name its rows, if those are not all."""
+        return f"on the {self.scores.rows:,} rows that have a value in it" if self.unanswered else ""
+
+
+class Backtest(Period):
+    """The scores of a model that was trained on less history, on the rows that follow that."""
+
+    training_rows: int
+    rule: RuleComparison | None = None
+
+
 class Lead(Record):
     """How far a model is ahead of a trivial guess, from 0 for the guess to 1 for a model that makes no mistake."""
 
@@ -147,6 +202,8 @@ class TargetEvidence(Record):
     """The current model's lead for the same target, if it has a useful one."""
     current_was_tested: bool = False
     """Whether the current model had test rows: for the same target if it has that, and else for any."""
+    current_has_leaked: bool = False
+    """Whether the current model's split leaked, so that the candidate cannot be asked to show that it is no worse."""
     obstacle: str | None = None
     """Why the current model cannot be compared with, if there is one."""
 
@@ -161,6 +218,11 @@ class Evidence(Record):
     scores: Scores
     targets: list[TargetEvidence]
     slices: dict[str, dict[str, Scores]] = {}
+    periods: list[Period] = []
+    """The model's scores over time, if the rows have times."""
+    rule: RuleComparison | None = None
+    dependence: str = ""
+    """The sentences that say over what chance was measured, if that is not rows."""
     other_rows: dict[str, Scores] = {}
     """Further comparisons of the two models, by the words that name their rows."""
     trivial: dict[str, float | None] = {}
@@ -207,6 +269,8 @@ class Assessment(Evidence):
     importance: dict[str, float]
     """How much the test loss rises when a column is shuffled, as a share of it."""
     moving_columns: list[str]
+    backtests: list[Backtest] = []
+    """Oldest first."""
     report_body: StoredFile | None = None
     """The `Report` without its verdict. It is set last, as it is made from the rest."""
 

@@ -3,7 +3,9 @@
 from prefect_tensorflow.errors import listed
 from prefect_tensorflow.execution.children import ChildFunction
 from prefect_tensorflow.features.plan import FeaturePlan
+from prefect_tensorflow.preprocessing.dataset import Dataset
 from prefect_tensorflow.registry.card import obstacle_to_reading
+from prefect_tensorflow.registry.leaks import leak_of
 from prefect_tensorflow.registry.versions import LARGE_SKILL, Version
 from prefect_tensorflow.steps.runs import Run
 from prefect_tensorflow.storage.entries import DamagedFileError, first_damage
@@ -83,6 +85,11 @@ def _warn_of_rewritten_files(checker: DataChecker, matching: Matching, current: 
             checker.report("drift", problem, only_warn=True)
 
 
+def _has_leaked(current: Version, dataset: Dataset, run: Run) -> bool:
+    """Whether its score promises more than new rows can give. That holds also if the dataset is split as badly."""
+    return dataset.leaks_under(current.card.split) or leak_of(current, dataset, run.workspace) is not None
+
+
 def _score_labels(
     run: Run, checker: DataChecker, comparison: NewRowChecks, deliveries: list[Delivery], current: Version
 ) -> list[dict[str, LabelScore]]:
@@ -103,6 +110,8 @@ def _score_labels(
 
     label_columns = judged_targets(current.card, schema)
     obstacle = obstacle_to_reading(current.card, schema) if label_columns else "it has another target"
+    if not obstacle and _has_leaked(current, checker.dataset, run):
+        obstacle = "its split leaked, so its true lead over a guess is not known"
     if not obstacle and len(current.card.tasks) == 1 and (current.skill or 0) < LARGE_SKILL:
         obstacle = _NO_SKILL
     if obstacle:

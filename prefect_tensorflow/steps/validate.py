@@ -168,6 +168,7 @@ def _inputs(run: Run, dataset: Dataset) -> ValidateInputs:
             "custom_metrics": inspect_plugins(run).metrics,
             "word_tests": [bool(spec.evaluate.similarity), bool(spec.evaluate.analogies)],
             "slices": spec.evaluate.sliced_columns,
+            "baseline": spec.evaluate.baseline,
             "positive_label": spec.evaluate.positive_label,
         },
         export={"top_n": spec.export.top_n},

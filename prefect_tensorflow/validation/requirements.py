@@ -27,6 +27,8 @@ def require_usable(
     if schema.weight and not ((weights := training[schema.weight].numbers) and weights.mean):
         raise InvalidDataError(f"train.weight_column: every training row has the weight 0 in {quoted(schema.weight)}.")
     objective.check_settings(spec, schema.task)
+    if spec.evaluate.baseline:
+        objective.check_rule(spec.evaluate.baseline, schema, statistics["test"] if dataset.rows.test else training)
     _check_gates(spec, dataset, [*objective.metrics(spec.evaluate), *custom_metrics])
     return objective, [*warnings, *_mixed_columns(spec, dataset, training), *_unknown_tokens(spec, dataset, training)]
 

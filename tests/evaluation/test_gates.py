@@ -7,9 +7,11 @@ import pytest
 from scipy.special import expit
 from scores import binary
 
-from prefect_tensorflow.evaluation.comparison import Comparison, bootstrap_scores
+from prefect_tensorflow.evaluation.comparison import Comparison
 from prefect_tensorflow.evaluation.decision import Circumstances, decide
-from prefect_tensorflow.evaluation.results import Evidence, Scores, TargetEvidence
+from prefect_tensorflow.evaluation.dependence import Dependence
+from prefect_tensorflow.evaluation.intervals import bootstrap_scores
+from prefect_tensorflow.evaluation.results import Evidence, Period, Scores, TargetEvidence
 from prefect_tensorflow.objectives.classification.objective import Classification
 from prefect_tensorflow.objectives.metrics import skill_of
 from prefect_tensorflow.objectives.regression import RegressionResults
@@ -29,9 +31,8 @@ def noisy(rows, noise, seed=0, every=2):
 def evidence(candidate, current=None, baseline=1, **of_target):
     rows = np.arange(len(candidate.truth))
     weights, everywhere = np.ones(len(rows)), np.ones(len(rows), bool)
-    comparison = Comparison(
-        "", BINARY, weights, rows, everywhere, candidate, candidate.best_guess(weights), current, everywhere
-    )
+    guess = candidate.best_guess(weights)
+    comparison = Comparison("", BINARY, weights, Dependence(rows), everywhere, candidate, guess, current, everywhere)
     scores = comparison.scores(rows, {})
     target = TargetEvidence(
         name=None,
@@ -65,7 +66,7 @@ def test_intervals_are_as_wide_as_theory_says(rows):
 def test_copies_of_a_row_in_one_group_make_no_interval_narrower(groups, copies):
     one, rows = noisy(groups, 1), np.repeat(np.arange(groups), copies)
     alone = bootstrap_scores(BINARY, one, None, np.ones(groups)).candidate["auc"]
-    grouped = bootstrap_scores(BINARY, one.take(rows), None, np.ones(len(rows)), rows).candidate["auc"]
+    grouped = bootstrap_scores(BINARY, one.take(rows), None, np.ones(len(rows)), Dependence(rows)).candidate["auc"]
     assert grouped.high - grouped.low == pytest.approx(alone.high - alone.low, rel=0.3)
     guess = one.best_guess(np.ones(groups))
     expected = skill_of(one, guess, np.ones(groups))
@@ -137,6 +138,42 @@ def test_a_max_regression_that_cannot_be_applied_fails_and_names_the_override():
     without_it = decide(Evaluate(), measured, Circumstances())
     assert without_it.action == "publish"
     assert without_it.reason.startswith("The model has nothing to be compared with")
+
+
+def test_a_current_model_whose_split_leaked_stands_in_no_candidates_way():
+    measured = evidence(noisy(500, 1), obstacle="version 1 was not split by time", current_has_leaked=True)
+    settings = Evaluate(gates=[{"metric": "auc", "max_regression": 0}])
+    for candidate in ("new", "replaced"):
+        result = decide(settings, measured, Circumstances(candidate=candidate))
+        assert result.action == "publish"
+        assert result.reason.startswith("max_regression of auc cannot be applied, as version 1 was not split by time")
+
+
+def test_a_gate_can_limit_the_lift_in_a_top_share():
+    gates = [{"metric": "lift_top_5", "min": 4}]
+    assert verdict(noisy(2000, 1, every=10), gates=gates).passed
+    assert verdict(noisy(2000, 3, every=10), gates=gates).reason.startswith("lift_top_5 is")
+
+
+@pytest.mark.parametrize(
+    ("noises", "passed"),
+    [
+        ([1.5] * 6, True),
+        ([1.5] * 5 + [1000], False),
+        ([1.5, 1000, 1.5], False),
+        ([1.5, 1000] + [1.5] * 4, True),
+        ([12] * 6, True),
+    ],
+    ids=["sound", "the latest", "a large one", "a small earlier one", "a weak model"],
+)
+def test_a_period_in_which_the_model_only_guesses_rejects_it(noises, passed):
+    models = [noisy(400, noise, seed) for seed, noise in enumerate(noises)]
+    scores = (bootstrap_scores({"auc": False}, model, None, np.ones(400)) for model in models)
+    periods = [Period(start=number, end=number, scores=own) for number, own in enumerate(scores)]
+    measured = evidence(noisy(400 * len(noises), 1.5)).replace(periods=periods)
+    result = decide(Evaluate(), measured, Circumstances())
+    assert result.passed == passed
+    assert passed or f"no better than a guess on the rows of {noises.index(1000)}:" in result.reason
 
 
 @pytest.mark.parametrize(

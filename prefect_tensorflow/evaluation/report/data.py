@@ -148,6 +148,7 @@ def _uses(spec: Spec, dataset: Dataset, validation: ValidationResult | None) -> 
     uses = {c.name: "feature" if c.name in features or not features else "not a feature" for c in schema.columns}
     uses |= dict.fromkeys(spec.ignore, "ignored")
     uses |= {column.name: "replaced" for column in schema.columns if column.is_replaced}
+    uses |= {name: "baseline" for name in spec.evaluate.columns if name not in features}
     uses |= {name: "slice" for name in spec.evaluate.sliced_columns if name not in features}
     uses |= {name: use for name, use in ((schema.key, "key"), (schema.weight, "weight")) if name}
     uses |= dict.fromkeys(schema.targets, "target")

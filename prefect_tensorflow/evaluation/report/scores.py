@@ -7,7 +7,9 @@ from prefect_tensorflow.errors import listed
 from prefect_tensorflow.evaluation.changes import recorded_settings
 from prefect_tensorflow.evaluation.measurement import Measurements
 from prefect_tensorflow.evaluation.report import document as doc
-from prefect_tensorflow.evaluation.results import Estimate, Evidence, Scores
+from prefect_tensorflow.evaluation.report.cells import change_cell, estimate_cell
+from prefect_tensorflow.evaluation.report.periods import periods_sections
+from prefect_tensorflow.evaluation.results import Backtest, Estimate, Evidence, RuleComparison, Scores
 from prefect_tensorflow.objectives.charts import LabelScores, TargetAnswers
 from prefect_tensorflow.objectives.joint import under
 from prefect_tensorflow.objectives.metrics import format_metric, metric_title
@@ -19,14 +21,16 @@ from prefect_tensorflow.spec import Spec
 _SHOWN_LABELS = 50
 
 
-def candidate_sections(measured: Measurements, card: ModelCard, spec: Spec) -> list[doc.ReportSection]:
+def candidate_sections(
+    measured: Measurements, card: ModelCard, spec: Spec, backtests: Sequence[Backtest]
+) -> list[doc.ReportSection]:
     """The sections on a candidate's scores on its test rows."""
     evidence, settings = measured.evidence, RecordedSpec(recorded_settings(spec))
     hints = [] if spec.evaluate.positive_label else evidence.majority_hints
     remarks = [doc.Paragraph(text=hint, tone="wary") for hint in hints]
     if evidence.baseline and evidence.comparison:
         remarks.append(doc.Paragraph(text=evidence.comparison, tone="muted"))
-    board = _Scoreboard(measured, card, settings, "Candidate", f"Version {evidence.baseline}", "test rows")
+    board = _Scoreboard(measured, card, settings, "Candidate", f"Version {evidence.baseline}", "test rows", backtests)
     return board.sections(remarks)
 
 
@@ -51,13 +55,14 @@ class _Scoreboard:
     """What to call the model, or the recorded score, that it is compared with."""
     kind_of_rows: str
     """What to call the rows."""
+    backtests: Sequence[Backtest] = ()
 
     @property
     def evidence(self) -> Evidence:
         return self.measured.evidence
 
     def sections(self, remarks: Sequence[doc.Paragraph]) -> list[doc.ReportSection]:
-        """The metrics with these remarks, the served answers, and the slices."""
+        """The metrics with these remarks, the scores over time, the served answers, and the slices."""
         if not (results := self.measured.results):
             return [self._metrics_section(remarks)]
         by_model = dict(zip((self.judged, self.other), results, strict=False))
@@ -72,7 +77,8 @@ class _Scoreboard:
         }
         metrics = self._metrics_section([*self._aim_remarks(answers), *remarks])
         slices = self._slices_sections() if self.evidence.slices else []
-        return [metrics, *self._answers_sections(answers), *slices]
+        over_time = periods_sections(self.evidence, self.backtests, self.judged)
+        return [metrics, *over_time, *self._answers_sections(answers), *slices]
 
     def _rows_in_words(self, count: int) -> str:
         """The phrase that says on which rows a table or a chart rests."""
@@ -84,11 +90,11 @@ class _Scoreboard:
         names, labels = list(scores.candidate), self.evidence.positive_labels
         titles = [doc.Cell(text=metric_title(name, labels), detail=_own_rows(scores, name)) for name in names]
         columns: dict[str, Sequence[doc.Cell | str]] = {"Metric": titles}
-        columns[self.judged] = [_estimate(own).replace(is_strong=True) for own in scores.candidate.values()]
+        columns[self.judged] = [estimate_cell(own).replace(is_strong=True) for own in scores.candidate.values()]
         is_partly_paired = any(_is_partly_paired(scores, name) for name in names)
         if scores.current and not is_partly_paired:
-            columns[self.other] = [_estimate(scores.current.get(name)) for name in names]
-            columns["Change"] = [_change(scores.change.get(name)) for name in names]
+            columns[self.other] = [estimate_cell(scores.current.get(name)) for name in names]
+            columns["Change"] = [change_cell(scores.change.get(name)) for name in names]
         if trivial:
             columns["Trivial guess"] = [format_metric(trivial[name]) if name in trivial else "" for name in names]
         blocks: list[doc.ReportBlock] = [doc.ReportTable.of(columns, zip(*columns.values(), strict=True)), *remarks]
@@ -96,7 +102,11 @@ class _Scoreboard:
             blocks += self._both_models("on the rows that neither learned from", scores)
         for words, on_other_rows in self.evidence.other_rows.items():
             blocks += self._both_models(words, on_other_rows)
+        if rule := self.evidence.rule:
+            blocks += self._rule_table(rule)
         has_intervals = any(estimate.low is not None for estimate in scores.candidate.values())
+        if has_intervals and self.evidence.dependence:
+            blocks.append(doc.Paragraph(text=self.evidence.dependence, tone="muted"))
         subtitle = self._rows_in_words(scores.rows) + (", with 95% intervals" if has_intervals else "")
         return doc.ReportSection(title="Metrics", subtitle=subtitle if scores.rows else "", blocks=blocks, is_key=True)
 
@@ -155,6 +165,13 @@ class _Scoreboard:
         table = doc.ReportTable.of(["Metric", self.judged, self.other, "Change"], rows)
         return [doc.Heading(text=f"Both models {which_rows}"), table]
 
+    def _rule_table(self, rule: RuleComparison) -> list[doc.ReportBlock]:
+        """The metrics that suit the user's rule, for it and for the model."""
+        labels = self.evidence.positive_labels
+        rows = (_comparison(metric_title(name, labels), rule.scores, name) for name in rule.scores.candidate)
+        heading = doc.Heading(text=f"Against {rule.name} {rule.rows_in_words}".strip())
+        return [heading, doc.ReportTable.of(["Metric", self.judged, "Baseline", "Difference"], rows)]
+
     def _slice_tables(self, column: str, slices: Mapping[str, Scores], main: str, prefix: str) -> list[doc.ReportBlock]:
         """The served answers on each slice, and the change in the main metric if there is another model."""
         metric, all_scores = main.removeprefix(prefix), list(slices.values())
@@ -164,9 +181,9 @@ class _Scoreboard:
             counts = [scores.counts.get(prefix) for scores in all_scores]
             columns.append(("Positives", [doc.Cell(text=f"{own.positives:,}" if own else "") for own in counts]))
             columns.append(("Flagged", [doc.Cell(text=f"{own.flagged:.1%}" if own else "") for own in counts]))
-            for name in ("precision", "recall"):
-                columns.append((name, [_estimate(scores.candidate[prefix + name]) for scores in all_scores]))
-        columns.append((metric, [_estimate(scores.candidate[main]) for scores in all_scores]))
+            for name in ("precision", "recall", "lift_top_10"):
+                columns.append((name, [estimate_cell(scores.candidate[prefix + name]) for scores in all_scores]))
+        columns.append((metric, [estimate_cell(scores.candidate[main]) for scores in all_scores]))
 
         compared: list[doc.ReportBlock] = []
         if any(_is_partly_paired(scores, main) for scores in all_scores):
@@ -175,8 +192,10 @@ class _Scoreboard:
             compared.append(doc.Heading(text=heading))
             compared.append(doc.ReportTable.of([column, self.judged, self.other, "Change"], rows))
         elif any(main in scores.current for scores in all_scores):
-            columns.append((f"{metric}, {self.other.lower()}", [_estimate(s.current.get(main)) for s in all_scores]))
-            columns.append(("Change", [_change(scores.change.get(main)) for scores in all_scores]))
+            columns.append(
+                (f"{metric}, {self.other.lower()}", [estimate_cell(s.current.get(main)) for s in all_scores])
+            )
+            columns.append(("Change", [change_cell(scores.change.get(main)) for scores in all_scores]))
         header, cells = zip(*columns, strict=True)
         return [doc.Heading(text=f"By {column}"), doc.ReportTable.of(header, zip(*cells, strict=True)), *compared]
 
@@ -209,33 +228,10 @@ def _own_rows(scores: Scores, metric: str) -> str:
 
 def _comparison(title: str, scores: Scores, metric: str) -> list[doc.Cell]:
     """A row with the two estimates that were compared and their difference. Its title says on how many rows."""
-    own, other = scores.compared.get(metric, scores.candidate[metric]), _estimate(scores.current.get(metric))
+    own, other = scores.compared.get(metric, scores.candidate[metric]), estimate_cell(scores.current.get(metric))
     against = ", against the recorded score" if metric not in scores.compared and other.text else ""
     subject = doc.Cell(text=title, detail=f"on {own.rows:,} rows{against}")
-    return [subject, _estimate(own), other, _change(scores.change.get(metric))]
-
-
-def _estimate(estimate: Estimate | None) -> doc.Cell:
-    if estimate is None:
-        return doc.Cell(text="")
-    if estimate.low is None or estimate.high is None:
-        return doc.Cell(text=format_metric(estimate.value), tone="muted" if estimate.value is None else "plain")
-    # Beside a larger end, one that is almost zero would only be harder to read with an exponent.
-    ends = (estimate.low, estimate.high)
-    is_tiny = max(map(abs, ends)) < 1e-3
-    low, high = (format_metric(end if is_tiny else round(end, 4) + 0.0) for end in ends)
-    return doc.Cell(text=format_metric(estimate.value), detail=f"{low} to {high}")
-
-
-def _change(change: Estimate | None) -> doc.Cell:
-    """A change with its sign. It is green or red only if its interval does not hold zero."""
-    cell = _estimate(change)
-    if change is None or change.value is None:
-        return cell
-    tone: doc.Tone = "plain"
-    if change.low is not None and change.high is not None and (change.low > 0 or change.high < 0):
-        tone = "bad" if change.worsening > 0 else "good"
-    return cell.replace(text=f"+{cell.text}" if change.value > 0 else cell.text, tone=tone)
+    return [subject, estimate_cell(own), other, change_cell(scores.change.get(metric))]
 
 
 def _aim_of_one_label(start: str, aim: float, reached: Estimate, kind_of_rows: str) -> doc.Paragraph:

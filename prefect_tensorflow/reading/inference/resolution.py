@@ -33,7 +33,7 @@ def named_columns(spec: Spec) -> dict[str, str]:
         "an expression": list(spec.definitions.file_columns),
         "data.fields": [name for f in spec.data.fields for name in (f.column, f.height_column, f.width_column)],
         "checks.may_drift": spec.checks.may_drift,
-        "evaluate": spec.evaluate.sliced_columns,
+        "evaluate": spec.evaluate.columns,
         "features": [feature.column for feature in spec.features],
         "data.split.column": [spec.data.split.column],
         "data.entity": spec.data.entity_columns if spec.data.entity else [],
@@ -114,7 +114,7 @@ def resolve_schema(spec: Spec, inferred: InferredSchema) -> Schema:
     names = align(inferred.names, named)
     roles = Roles.of(spec, inferred, names)
     _check_named_columns(spec, names, unusable=names[len(inferred.columns) :])
-    needed = {spec.key, spec.train.weight_column, *roles.columns, *spec.evaluate.sliced_columns}
+    needed = {spec.key, spec.train.weight_column, *roles.columns, *spec.evaluate.columns}
     kept = (name for name in definitions.derived if name not in spec.ignore or name in needed)
     in_expressions = definitions.needed_for(kept)
     needed |= in_expressions
