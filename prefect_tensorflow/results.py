@@ -116,6 +116,20 @@ class Backtest(BaseModel, frozen=True):
     """The 95% interval of each metric that has one."""
 
 
+class Refit(BaseModel, frozen=True):
+    """What came of training a model that had passed again on all rows."""
+
+    is_published: bool
+    """False if the refitted model failed its check, so that the judged one was published."""
+    rows: int
+    """How many rows it learned from."""
+    metrics: dict[str, float | None] = {}
+    """Its own, on the files of `data.test`. Without those it has learned from the test rows, and has none."""
+    thresholds: dict[str, float] = {}
+    """Its own, for each label that has one."""
+    in_words: str
+
+
 class RunResult(BaseModel):
     """How a training run ended. `prefect-tf run --json` prints it."""
 
@@ -127,7 +141,9 @@ class RunResult(BaseModel):
     times: dict[str, tuple[float | datetime, float | datetime]] = {}
     """For each split, the first and the last time of its rows. They are numbers if the time column holds numbers."""
     metrics: dict[str, float | None] = {}
-    """Of the candidate on the test split; None where undefined."""
+    """Of the candidate on the test split, and so of the judged model and not of a refit; None where undefined."""
+    refit: Refit | None = None
+    """None if the model was published as it was judged, or if none was."""
     version: int | None = None
     """The version that the run published, or found current and left so."""
     model: str | None = None

@@ -21,7 +21,7 @@ from prefect_tensorflow.execution import children
 from prefect_tensorflow.execution.importing import quick_imports
 from prefect_tensorflow.results import EvaluationResult, PredictionResult, RunResult
 from prefect_tensorflow.spec import Spec
-from prefect_tensorflow.steps import file_scoring, overview, preprocess, train
+from prefect_tensorflow.steps import file_scoring, other_machines, overview, preprocess, train
 from prefect_tensorflow.steps.summary import summarise
 from prefect_tensorflow.tasks.session import new_run
 from prefect_tensorflow.training.cluster import Machine
@@ -82,7 +82,7 @@ def serve(arguments: argparse.Namespace) -> Outcome:
 def _run_as_worker(spec: Spec, machine: Machine) -> Outcome:
     """Joins the training on a cluster's machine other than the chief. Only the chief runs the flow."""
     console.show_messages()
-    part = "took part in the training" if train.follow(new_run(spec), machine) else "was not needed"
+    part = "took part in the training" if other_machines.follow(new_run(spec), machine) else "was not needed"
     reason = f"Machine {machine.rank} {part}. The chief has the run's result."
     return RunResult(status="skipped", reason=reason).model_dump(mode="json"), reason
 

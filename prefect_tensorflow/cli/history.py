@@ -12,7 +12,18 @@ from prefect_tensorflow.registry.versions import Version
 from prefect_tensorflow.storage.workspace import Workspace
 
 _TIME = "%Y-%m-%d %H:%M"
-_VERSION_KEYS = {"published", "run", "restores", "metrics", "verdict", "override", "spec", "settings", "packages"}
+_VERSION_KEYS = {
+    "published",
+    "run",
+    "restores",
+    "metrics",
+    "refit",
+    "verdict",
+    "override",
+    "spec",
+    "settings",
+    "packages",
+}
 _TestSetNames = dict[str | None, str]
 """A short name for each test set, such as #2, by its fingerprint."""
 
@@ -42,6 +53,8 @@ def history(arguments: argparse.Namespace) -> Outcome:
         parts.append(_evaluations_table(evaluations))
     parts.append(_runs_table(runs, test_sets))
     hint = "--json adds each version's spec, files and report."
+    if any(version.judged for version in published):
+        hint = f"The score of a refitted version is that of its judged model, which had not seen the test rows.\n{hint}"
     if len(test_sets) > 1:
         hint = f"Scores are sure to compare only where the test set is the same.\n{hint}"
     return data, "\n\n".join([*parts, hint])
@@ -64,7 +77,7 @@ def _version_as_data(
 
 
 def _test_set_of(version: Version) -> str:
-    return RowChoice(version.card, version.spec).name
+    return RowChoice(version.as_judged().card, version.spec).name
 
 
 def _as_data(record: RunRecord | EvaluationRecord) -> dict[str, object]:

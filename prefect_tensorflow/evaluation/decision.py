@@ -6,7 +6,8 @@ from typing import Literal
 
 from prefect_tensorflow.errors import quoted
 from prefect_tensorflow.evaluation.gates import Gates
-from prefect_tensorflow.evaluation.results import Evidence, GateResult, Verdict
+from prefect_tensorflow.evaluation.refit_gates import with_refit
+from prefect_tensorflow.evaluation.results import Evidence, GateResult, RefitCheck, Verdict
 from prefect_tensorflow.registry.versions import Shortfall
 from prefect_tensorflow.spec.evaluation import Evaluate
 
@@ -37,7 +38,9 @@ class Circumstances:
     """Whether the user asks for a new version even if it repeats an earlier one."""
 
 
-def decide(settings: Evaluate, evidence: Evidence, circumstances: Circumstances) -> Verdict:
+def decide(
+    settings: Evaluate, evidence: Evidence, circumstances: Circumstances, refit: RefitCheck | None = None
+) -> Verdict:
     """The verdict on a model. It reads nothing and changes nothing, so equal arguments give an equal verdict.
 
     The first of these rules that applies decides:
@@ -49,7 +52,14 @@ def decide(settings: Evaluate, evidence: Evidence, circumstances: Circumstances)
     5. The current model is kept if its files are intact, and any other model is published.
 
     Forcing the export sets aside rules 2 and 3, and publishes the current model anew.
+
+    Once a model that is to be published has a `refit`, that takes its place unless it fails its own check.
     """
+    verdict = _on_the_judged_model(settings, evidence, circumstances)
+    return with_refit(verdict, settings, evidence, refit) if refit and verdict.action == "publish" else verdict
+
+
+def _on_the_judged_model(settings: Evaluate, evidence: Evidence, circumstances: Circumstances) -> Verdict:
     if circumstances.data_stops:
         return Verdict(passed=False, reason=circumstances.data_stops)
     if circumstances.candidate == "rolled back" and not circumstances.is_forced:

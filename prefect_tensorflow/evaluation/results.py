@@ -7,7 +7,9 @@ from typing import Literal, Self
 
 from prefect_tensorflow.errors import RejectedError, quoted
 from prefect_tensorflow.preprocessing.split_notes import in_words
+from prefect_tensorflow.registry.card import Candidate
 from prefect_tensorflow.registry.versions import Shortfall, StepEntries
+from prefect_tensorflow.results import Refit
 from prefect_tensorflow.storage.entries import StoredFile
 from prefect_tensorflow.storage.records import Record
 
@@ -275,6 +277,22 @@ class Assessment(Evidence):
     """The `Report` without its verdict. It is set last, as it is made from the rest."""
 
 
+class RefitCheck(Record):
+    """A refitted model, and how it compares with the judged one on the test rows."""
+
+    model: Candidate
+    rows: int
+    """How many rows it learned from."""
+    judged_rows: int
+    """How many the judged model learned from."""
+    has_unseen_test_rows: bool
+    """Whether `data.test` names the test rows. Otherwise it has learned from them, which flatters its scores."""
+    evidence: Evidence
+    """With the judged model in the place of the current one."""
+    agreements: list[float | None]
+    """For each target, the rank correlation of the two models' outputs, if they have one."""
+
+
 class GateResult(Record):
     """How one limit of one gate came out. It is `skipped` if the rows or the models at hand cannot tell."""
 
@@ -300,6 +318,8 @@ class Verdict(Record):
     """For a rejection: how to publish the candidate all the same, if there is a way."""
     shortfalls: dict[str, Shortfall] = {}
     """How far the model is behind the best version, which its record passes on to the next verdict."""
+    refit: Refit | None = None
+    """Once the model is refitted: whether the refitted one is published in its place."""
 
     @property
     def action(self) -> Literal["publish", "keep", "reject"]:
@@ -319,6 +339,8 @@ class Evaluation(Assessment):
     verdict: Verdict
     report: StoredFile | None
     """The page of the report. None if the candidate is the current model, which has its own."""
+    refit: RefitCheck | None = None
+    """The refitted model, once there is one."""
 
     def require_pass(self) -> None:
         """Raises `RejectedError` if the candidate was rejected."""

@@ -8,7 +8,7 @@ from prefect_tensorflow.steps.train import heavy_half
 from prefect_tensorflow.tasks import session
 from prefect_tensorflow.tasks.ending import conclude_training
 from prefect_tensorflow.tasks.model_flow import model_flow
-from prefect_tensorflow.tasks.steps import evaluate, export, preprocess, train, validate, with_retries
+from prefect_tensorflow.tasks.steps import backtests, evaluate, export, preprocess, refit, train, validate, with_retries
 
 
 @model_flow("train-model", "Verdict")
@@ -45,8 +45,12 @@ def _run_steps(spec: Spec, until: StepName | None) -> None:
     candidate = with_retries(train, spec)(spec, dataset, wait_for=[checks])
     if until == "train":
         return
+    if spec.evaluate.backtests:
+        with_retries(backtests, spec)(spec, dataset, candidate)
     evaluation = with_retries(evaluate, spec)(spec, dataset, candidate)
     evaluation.require_pass()
     if until == "evaluate":
         return
+    if candidate.choices and evaluation.verdict.action == "publish":
+        evaluation = with_retries(refit, spec)(spec, candidate, evaluation)
     with_retries(export, spec)(spec, candidate, evaluation)

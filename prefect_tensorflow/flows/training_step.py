@@ -8,13 +8,16 @@ from prefect.states import Failed
 from prefect_tensorflow.errors import PrefectTensorFlowError, StepFailedError
 from prefect_tensorflow.preprocessing.dataset import Dataset
 from prefect_tensorflow.spec import Spec
-from prefect_tensorflow.steps.train import train
+from prefect_tensorflow.steps.other_machines import find_training
+from prefect_tensorflow.steps.train import candidate_training
 from prefect_tensorflow.tasks import outbox, reporting, session
 from prefect_tensorflow.tasks.model_flow import flow_run_name
 
 
 @flow(name="train-step", flow_run_name=flow_run_name, persist_result=False)
-def training_step_flow(spec: Spec, dataset: str, lease: int, afresh: bool = False) -> Any:
+def training_step_flow(
+    spec: Spec, dataset: str, lease: int, afresh: bool = False, fingerprint: str | None = None
+) -> Any:
     """Trains for a run of `training_flow` whose spec sets `steps.train.deployment`. That run gives the parameters.
 
     Args:
@@ -22,6 +25,7 @@ def training_step_flow(spec: Spec, dataset: str, lease: int, afresh: bool = Fals
         dataset: Where its records are, under the root.
         lease: Its right to write.
         afresh: Whether to drop earlier checkpoints.
+        fingerprint: Which of its trainings to do, such as the refit. By default that of the candidate.
     """
     try:
         run = session.new_run(spec, "train" if afresh else None)
@@ -30,8 +34,9 @@ def training_step_flow(spec: Spec, dataset: str, lease: int, afresh: bool = Fals
         records = Dataset.stored_in(dataset, run.workspace)
         if not records:
             raise StepFailedError(f"{run.workspace.url} has no records at {dataset}.")
+        training = find_training(run, records, fingerprint) if fingerprint else candidate_training(run, records)
         with reporting.progress_bar():
-            train(run, records)
+            run.reuse_or_run(training)
     except PrefectTensorFlowError as error:
         # The name tells the waiting run whether a retry can help.
         return Failed(name=type(error).__name__, message=str(error), data=error)

@@ -15,6 +15,7 @@ from prefect_tensorflow.errors import InvalidSpecError, LeaseError, StepFailedEr
 from prefect_tensorflow.preprocessing.dataset import Dataset
 from prefect_tensorflow.registry.card import ASSETS, GRAPH, REPORT, ModelCard
 from prefect_tensorflow.registry.recorded_spec import RecordedSpec
+from prefect_tensorflow.results import Refit
 from prefect_tensorflow.storage.entries import MANIFEST, DamagedFileError, Entry, Manifest, StoredFile, first_damage
 from prefect_tensorflow.storage.locations import Location
 from prefect_tensorflow.storage.records import Document, Record, digest_of
@@ -101,6 +102,8 @@ class Version(Document):
     entries: StepEntries
     files: dict[str, StoredFile]
     """By their paths in the model's folder."""
+    refit: Refit | None = None
+    """What came of its refit, if it had one."""
     judged: JudgedModel | None = None
     """If the published model is a refitted one: the model that `metrics`, `skill` and `verdict` are about."""
 

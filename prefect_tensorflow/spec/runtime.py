@@ -52,7 +52,7 @@ class Attempts(Section):
 
 
 class TrainAttempts(Attempts):
-    """How often, how long and where the training is tried."""
+    """How often, how long and where a training is tried, be it that of the candidate, a refit or a backtest."""
 
     deployment: str | None = Field(None, pattern=r"^[^/]+/[^/]+$")
     """Train in this deployment of `training_step_flow`, as in `train-step/gpu`, and so on its work pool."""
@@ -72,7 +72,7 @@ class Steps(Section):
 
     def of(self, step: str) -> Attempts:
         """The settings of the step with this name. Judging a published model goes by those of `evaluate`."""
-        return getattr(self, "validate_" if step == "validate" else step)
+        return getattr(self, {"validate": "validate_", "refit": "train", "backtests": "train"}.get(step, step))
 
 
 class Storage(Section):

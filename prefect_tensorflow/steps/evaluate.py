@@ -10,7 +10,7 @@ from prefect_tensorflow.evaluation.changes import changes_since, has_same_files_
 from prefect_tensorflow.evaluation.decision import Circumstances, decide
 from prefect_tensorflow.evaluation.report import document, opening
 from prefect_tensorflow.evaluation.report.document import Report
-from prefect_tensorflow.evaluation.results import Assessment, Evaluation, Verdict
+from prefect_tensorflow.evaluation.results import Assessment, Evaluation, RefitCheck, Verdict
 from prefect_tensorflow.execution.children import ChildFunction
 from prefect_tensorflow.execution.plugins import inspect_plugins
 from prefect_tensorflow.execution.runs import LatestEntry, latest_path
@@ -19,8 +19,9 @@ from prefect_tensorflow.registry import versions
 from prefect_tensorflow.registry.card import Candidate
 from prefect_tensorflow.registry.versions import Version
 from prefect_tensorflow.spec.evaluation import Evaluate
+from prefect_tensorflow.steps.backtests import backtests
 from prefect_tensorflow.steps.runs import Run, StoredStep, objective_revisions
-from prefect_tensorflow.steps.train import revisions_of
+from prefect_tensorflow.steps.train import Placement, here, revisions_of
 from prefect_tensorflow.steps.validate import validate, was_checked
 from prefect_tensorflow.storage.entries import FOLDER, MANIFEST, Entry, Inputs, Manifest, StoredFile, first_damage
 from prefect_tensorflow.storage.records import digest_of, fingerprint_of
@@ -38,7 +39,7 @@ class EvaluateInputs(Inputs):
     """All that decides a candidate's scores, apart from the current version."""
 
     part = "step evaluate"
-    revision = 1
+    revision = 2
 
     model: str
     """The candidate's identity."""
@@ -50,24 +51,43 @@ class EvaluateInputs(Inputs):
     """The fingerprints of the plug-ins' code and of the benchmark files."""
     trials: str
     """The fingerprint of the settings of a search's trials, which the report lists."""
+    backtests: list[str] = []
+    """The identity of each backtest's model."""
 
 
-def evaluate(run: Run, dataset: Dataset, candidate: Candidate) -> Evaluation:
+def evaluate(run: Run, dataset: Dataset, candidate: Candidate, place: Placement = here) -> Evaluation:
     """Returns the candidate's scores, and the verdict on it. A rejection raises nothing until `export`.
 
     Only the scores are stored. The verdict is reached anew each time, from the versions that are published then.
+    `place` says where the models of backtests are trained, unless the run has them already.
     """
+    earlier = run.outputs.backtests or backtests(run, dataset, candidate, place)
     current = run.outputs.baseline = versions.current(run.workspace)
     if warning := run.spec.evaluate.override_warning:
         log.warning("%s", warning)
     circumstances = _circumstances(run, dataset, candidate, current)
-    assessment = run.reuse_or_run(_Measurement(run, dataset, candidate, current, circumstances))
-    verdict = decide(run.spec.evaluate, assessment, circumstances)
+    assessment = run.reuse_or_run(_Measurement(run, dataset, candidate, earlier.models, current, circumstances))
+    return _conclude(run, dataset, assessment, circumstances, None)
+
+
+def reconsider(
+    run: Run, dataset: Dataset, candidate: Candidate, evaluation: Evaluation, refit: RefitCheck
+) -> Evaluation:
+    """Returns this run's evaluation, with a verdict and a report that also cover the candidate's refit."""
+    return _conclude(run, dataset, evaluation, _circumstances(run, dataset, candidate, run.outputs.baseline), refit)
+
+
+def _conclude(
+    run: Run, dataset: Dataset, assessment: Assessment, circumstances: Circumstances, refit: RefitCheck | None
+) -> Evaluation:
+    """Reaches the verdict, and stores the report."""
+    verdict = decide(run.spec.evaluate, assessment, circumstances, refit)
     has_published_report = verdict.keeps_current and circumstances.candidate == "current"
     report = None
     if assessment.report_body and not has_published_report:
-        report = _store_report(run, dataset, assessment.report_body, verdict, current)
-    evaluation = run.outputs.evaluate = Evaluation(**dict(assessment), verdict=verdict, report=report)
+        report = _store_report(run, dataset, assessment.report_body, verdict, run.outputs.baseline)
+    fields = dict(assessment) | {"verdict": verdict, "report": report, "refit": refit}
+    evaluation = run.outputs.evaluate = Evaluation(**fields)
     return evaluation
 
 
@@ -81,6 +101,7 @@ class _Measurement(StoredStep[Assessment]):
     run: Run
     dataset: Dataset
     candidate: Candidate
+    backtests: list[tuple[Dataset, Candidate]]
     current: Version | None
     circumstances: Circumstances
 
@@ -97,6 +118,7 @@ class _Measurement(StoredStep[Assessment]):
             evaluate=self.run.spec.evaluate.model_copy(update={"similarity": None, "analogies": None}),
             source=inspect_plugins(self.run).sources_under("evaluate") | benchmarks,
             trials=fingerprint_of([trial.settings for trial in trials]),
+            backtests=[model.identity for _, model in self.backtests],
             revisions=objective_revisions(self.dataset.schema),
         )
 
@@ -108,7 +130,8 @@ class _Measurement(StoredStep[Assessment]):
             entry=entry,
             candidate=self.candidate,
             validation=self.run.outputs.validate,
-            current=self.current,
+            current=self.current.as_judged() if self.current else None,
+            backtests=self.backtests,
             benchmarks=self.benchmarks,
             author=self.run.title,
         )

@@ -12,21 +12,23 @@ from prefect_tensorflow.preprocessing.dataset import Dataset
 from prefect_tensorflow.registry import versions
 from prefect_tensorflow.registry.card import ASSETS, Candidate
 from prefect_tensorflow.registry.recorded_spec import RecordedSpec
-from prefect_tensorflow.registry.versions import ReportFiles, Version
+from prefect_tensorflow.registry.versions import JudgedModel, ReportFiles, Version
 from prefect_tensorflow.spec import Spec
-from prefect_tensorflow.steps.evaluate import evaluate
+from prefect_tensorflow.steps.evaluate import evaluate, reconsider
+from prefect_tensorflow.steps.refit import checked_refit, refit_training
 from prefect_tensorflow.steps.runs import Run
-from prefect_tensorflow.steps.train import revisions_of
+from prefect_tensorflow.steps.train import Placement, here, revisions_of
 from prefect_tensorflow.storage.sources import without_queries
 from prefect_tensorflow.storage.workspace import Workspace
 
 log = logging.getLogger(__name__)
 
 
-def export(run: Run, candidate: Candidate, evaluation: Evaluation) -> Version:
+def export(run: Run, candidate: Candidate, evaluation: Evaluation, place: Placement = here) -> Version:
     """Does what the verdict says, and returns the version that is current afterwards.
 
-    Raises `RejectedError` if the candidate is rejected.
+    A candidate that is still to be refitted is so first, where `place` says. Raises `RejectedError` if the candidate
+    is rejected.
     """
     if evaluation.candidate != candidate.identity:
         raise RejectedError("The evaluation is of another candidate. Evaluate this one before it is exported.")
@@ -37,11 +39,12 @@ def export(run: Run, candidate: Candidate, evaluation: Evaluation) -> Version:
     is_verdict_fresh = run.statuses["evaluate"] in ("ran", "reused") and run.outputs.baseline == current
     if not is_done and not is_verdict_fresh:
         # In a flow of the user's own, each task is a run by itself, and much can happen between two of them.
-        evaluation = evaluate(run, _dataset_of(evaluation, run), candidate)
+        evaluation = evaluate(run, _dataset_of(evaluation, run), candidate, place)
         evaluation.require_pass()
     if current and (is_done or evaluation.verdict.action == "keep"):
         versions.prune(workspace, keep)
     else:
+        evaluation = refit(run, candidate, evaluation, place)
         with progress.running("export"):
             version = _version_of(run, candidate, evaluation)
             current = versions.publish(version, workspace, keep, report_writer(run.spec.name, workspace))
@@ -50,10 +53,24 @@ def export(run: Run, candidate: Candidate, evaluation: Evaluation) -> Version:
     return current
 
 
+def refit(run: Run, candidate: Candidate, evaluation: Evaluation, place: Placement = here) -> Evaluation:
+    """Refits a candidate that this run has found fit to publish, and returns the evaluation that covers both models.
+
+    The evaluation is returned as it is if no refit is due.
+    """
+    if evaluation.refit or evaluation.verdict.action != "publish" or not candidate.choices:
+        return evaluation
+    dataset = _dataset_of(evaluation, run)
+    if (training := refit_training(run, dataset, candidate, place)) is None:
+        return evaluation
+    check = checked_refit(training, _version_of(run, candidate, evaluation))
+    return reconsider(run, dataset, candidate, evaluation, check)
+
+
 def _version_of(run: Run, candidate: Candidate, evaluation: Evaluation) -> Version:
-    """Returns the record under which the candidate is published."""
+    """Returns the record under which the candidate is published, with its refitted model if the verdict says so."""
     assert evaluation.report
-    return Version(
+    version = Version(
         run=run.id,
         candidate=candidate.identity,
         newest_candidate=candidate.identity,
@@ -71,7 +88,13 @@ def _version_of(run: Run, candidate: Candidate, evaluation: Evaluation) -> Versi
         revisions=revisions_of(candidate, run.workspace),
         entries=evaluation.entries,
         files=candidate.files,
+        refit=evaluation.verdict.refit,
     )
+    if not (evaluation.refit and version.refit and version.refit.is_published):
+        return version
+    model, judged = evaluation.refit.model, JudgedModel(card=candidate.card, files=candidate.files)
+    entries = version.entries.replace(refit=model.entry)
+    return version.replace(card=model.card, files=model.files, judged=judged, entries=entries)
 
 
 def _dataset_of(evaluation: Evaluation, run: Run) -> Dataset:

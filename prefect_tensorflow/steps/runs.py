@@ -31,6 +31,11 @@ class StoredStep(ABC, Generic[R]):
     """The work of a step whose result is stored under the fingerprint of its inputs. See `Run.reuse_or_run`."""
 
     name: ClassVar[StepName]
+    kind: ClassVar[str] = ""
+    """For further work, such as the refit: the kind of its entries. It is forced with the step that `name` names, and
+    has no status of its own."""
+    title: str = ""
+    """What the log calls such work."""
     result_type: type[R]
 
     @abstractmethod
@@ -49,6 +54,15 @@ class StoredStep(ABC, Generic[R]):
         """Removes what `produce` would resume from, such as checkpoints. It is called when the step is forced."""
 
 
+@dataclass(frozen=True)
+class Backtests:
+    """A run's backtests, each as its rows and its model. The oldest comes first."""
+
+    models: list[tuple[Dataset, Candidate]]
+    notes: list[str]
+    """Why there are fewer than the spec asks for."""
+
+
 @dataclass
 class Outputs:
     """What each step of a run has given, or None if the run has not got that far."""
@@ -58,12 +72,13 @@ class Outputs:
     train: Candidate | None = None
     evaluate: Evaluation | None = None
     export: Version | None = None
+    backtests: Backtests | None = None
     baseline: Version | None = None
     """The version that was current when the data or the candidate was last judged, if there was one."""
 
     def continue_from(self, earlier: "Outputs", step: StepName) -> None:
         """Fills the gaps up to `step` from an earlier run. What its later steps gave belongs to another candidate."""
-        for name in ("baseline", *STEPS[: STEPS.index(step) + 1]):
+        for name in ("baseline", *STEPS[: STEPS.index(step) + 1], *(["backtests"] if step == "export" else [])):
             setattr(self, name, getattr(self, name) or getattr(earlier, name))
 
 
@@ -76,7 +91,7 @@ class Run(RunContext):
     statuses: dict[StepName, StepStatus] = field(default_factory=lambda: dict.fromkeys(STEPS, "not_run"))
     outputs: Outputs = field(default_factory=Outputs)
     _dropped: set[str] = field(default_factory=set)
-    """The forced steps whose stored work is gone."""
+    """The titles of the forced steps whose stored work is gone."""
 
     @contextlib.contextmanager
     def attempting(self, step: str) -> Iterator[None]:
@@ -93,33 +108,31 @@ class Run(RunContext):
         """Whether `force` asks for the step to be done again."""
         return self.force is not None and STEPS.index(step) >= STEPS.index(self.force)
 
-    def starts_afresh(self, step: StepName) -> bool:
-        """Whether stored work is still to be dropped. Once it is, a retry of a forced step goes on from there."""
-        return self.is_forced(step) and step not in self._dropped
-
     def reuse_or_run(self, step: StoredStep[R]) -> R:
         """Returns the step's stored result, which is produced first unless there is one that can be reused."""
-        name = step.name
-        entry = step.inputs().entry(self.workspace, name)
-        latest = LatestEntry.read(self.workspace / latest_path(name))
-        if self.starts_afresh(name):
+        kind, title = step.kind or step.name, step.title or step.name
+        entry = step.inputs().entry(self.workspace, kind)
+        latest = LatestEntry.read(self.workspace / latest_path(kind))
+        # Only once, so that the retry of a forced step goes on from where it got.
+        if self.is_forced(step.name) and title not in self._dropped:
             step.drop_progress()
             entry.discard()
-            self._dropped.add(name)
+            self._dropped.add(title)
         result = entry.load(step.result_type)
-        if result is not None and step.can_reuse(result):
-            log.info("%s: reused", name)
-            self.statuses[name] = "reused"
+        is_reused = result is not None and step.can_reuse(result)
+        if is_reused:
+            log.info("%s: reused", title)
         else:
-            with progress.running(name, self._why_not_reused(name, entry, latest)):
+            with progress.running(title, self._why_not_reused(step.name, entry, latest)):
                 step.produce(entry)
             result = entry.load(step.result_type)
-            if result is None:
-                raise StepFailedError(f"What {name} wrote to {self.workspace.url} could not be read back.")
-            self.statuses[name] = "ran"
+        if result is None:
+            raise StepFailedError(f"What {title} wrote to {self.workspace.url} could not be read back.")
+        if not step.kind:
+            self.statuses[step.name] = "reused" if is_reused else "ran"
         used = LatestEntry(entry=entry.path, settings=settings_with_effect(self.spec))
         if used != latest:
-            self.workspace.commit(latest_path(name), used)
+            self.workspace.commit(latest_path(kind), used)
         return result
 
     def _why_not_reused(self, step: StepName, entry: Entry, latest: LatestEntry | None) -> str:

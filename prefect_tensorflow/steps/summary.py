@@ -1,13 +1,15 @@
 """Sums up what the steps of a run gave, as its `RunResult`."""
 
 from prefect_tensorflow.errors import listed, quoted, status_after
+from prefect_tensorflow.evaluation import results
 from prefect_tensorflow.evaluation.changes import RowChoice, changes_since, recorded_settings
 from prefect_tensorflow.evaluation.results import Evaluation
 from prefect_tensorflow.preprocessing.dataset import Dataset
+from prefect_tensorflow.preprocessing.split_notes import moments_by_split
 from prefect_tensorflow.registry.card import Candidate
 from prefect_tensorflow.registry.recorded_spec import RecordedSpec
 from prefect_tensorflow.registry.versions import Version
-from prefect_tensorflow.results import FileCounts, RunResult, Status
+from prefect_tensorflow.results import Backtest, FileCounts, RunResult, Status
 from prefect_tensorflow.spec.evaluation import Evaluate
 from prefect_tensorflow.steps.runs import Run
 from prefect_tensorflow.storage.entries import StoredFile
@@ -30,6 +32,8 @@ def summarise(run: Run | None, error: BaseException | None = None) -> RunResult:
         result.notes += outputs.train.training.blend_in_words if outputs.train.training else []
         result.notes += outputs.train.notes
         result.tuning = outputs.train.tuning
+    if outputs.backtests:
+        result.notes += outputs.backtests.notes
     if outputs.train and outputs.evaluate:
         _add_evaluation(result, run, outputs.train, outputs.evaluate)
     if outputs.train and outputs.export:
@@ -40,7 +44,8 @@ def summarise(run: Run | None, error: BaseException | None = None) -> RunResult:
 def _add_dataset(result: RunResult, run: Run, dataset: Dataset) -> None:
     processed = 0 if run.statuses["preprocess"] == "reused" else dataset.files_processed
     result.files = FileCounts(processed=processed, reused=len(dataset.files) - processed)
-    result.rows = dataset.rows
+    result.rows, result.times = dataset.rows, moments_by_split(dataset)
+    result.warnings += dataset.warnings
     result.task = dataset.schema.task
     result.rejects = _url(dataset.rejects, run)
     result.notes += dataset.notes
@@ -68,6 +73,7 @@ def _add_validation(result: RunResult, run: Run, dataset: Dataset, validation: V
 def _add_evaluation(result: RunResult, run: Run, candidate: Candidate, evaluation: Evaluation) -> None:
     settings = run.spec.evaluate
     result.metrics = evaluation.metrics
+    result.backtests = [_summary_of(backtest) for backtest in evaluation.backtests]
     result.reason = result.reason or evaluation.verdict.reason
     result.report = _url(evaluation.report, run)
     result.positive_labels = candidate.card.objective.positive_labels(settings)
@@ -84,13 +90,29 @@ def _add_evaluation(result: RunResult, run: Run, candidate: Candidate, evaluatio
         result.notes += evaluation.majority_hints
 
 
+def _summary_of(backtest: results.Backtest) -> Backtest:
+    estimates = backtest.scores.candidate
+    return Backtest(
+        start=backtest.start,
+        end=backtest.end,
+        training_rows=backtest.training_rows,
+        test_rows=backtest.scores.rows,
+        metrics=backtest.metrics,
+        intervals={name: (e.low, e.high) for name, e in estimates.items() if e.low is not None and e.high is not None},
+    )
+
+
 def _add_version(result: RunResult, run: Run, candidate: Candidate, version: Version) -> None:
     result.version = version.number
     result.model = version.folder(run.workspace).url
     result.report = version.report_in(run.workspace).url
+    result.refit = version.refit
+    if version.refit and not version.refit.is_published:
+        result.warnings.append(version.refit.in_words)
+        result.notes.insert(0, version.refit.in_words)
     if version.candidate != candidate.identity:  # The result describes the model that stays current.
         result.metrics = version.metrics
-        result.test_set = RowChoice(version.card, version.spec).name
+        result.test_set = RowChoice(version.as_judged().card, version.spec).name
         settings = Evaluate(positive_label=version.spec.positive_label)
         result.positive_labels = version.card.objective.positive_labels(settings)
 

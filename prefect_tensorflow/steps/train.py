@@ -1,17 +1,17 @@
-"""The step `train`: fits a model and saves it as a candidate. A cluster's other machines `follow` it."""
+"""The step `train`: fits a model and saves it as a candidate."""
 
 import logging
-import operator
-import time
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
-from prefect_tensorflow.errors import InvalidSpecError, PrefectTensorFlowError, StepFailedError
+from prefect_tensorflow.errors import InvalidSpecError
 from prefect_tensorflow.execution import progress
 from prefect_tensorflow.execution.children import ChildFunction
 from prefect_tensorflow.execution.plugins import inspect_plugins
 from prefect_tensorflow.features.plan import feature_types, with_family
 from prefect_tensorflow.features.pretrained.configs import pinned
+from prefect_tensorflow.preprocessing import views
 from prefect_tensorflow.preprocessing.dataset import Dataset
 from prefect_tensorflow.registry.card import Candidate
 from prefect_tensorflow.spec import Spec
@@ -20,17 +20,15 @@ from prefect_tensorflow.spec.features import FEATURE_CLASSES, Feature, Pretraine
 from prefect_tensorflow.spec.predictions import Predictions
 from prefect_tensorflow.spec.training import Train
 from prefect_tensorflow.steps.runs import Run, StoredStep, objective_revisions
-from prefect_tensorflow.storage import lease
 from prefect_tensorflow.storage.entries import MANIFEST, Entry, Inputs, Manifest
 from prefect_tensorflow.storage.records import without_defaults
 from prefect_tensorflow.storage.sources import find, identify, without_queries
 from prefect_tensorflow.storage.workspace import Workspace
-from prefect_tensorflow.training import cluster
 from prefect_tensorflow.training.checkpoints import Checkpoints
-from prefect_tensorflow.training.cluster import Job, Machine
+from prefect_tensorflow.training.choices import Judged
 from prefect_tensorflow.tuning.search import Search
 
-_SPEED_SETTINGS = ("steps_per_execution", "checkpoint_every_steps", "checkpoint_every_seconds", "device")
+_WITHOUT_EFFECT = ("steps_per_execution", "checkpoint_every_steps", "checkpoint_every_seconds", "device", "refit")
 _SEARCH_SHARE = 0.95
 """The share of a tuned training's progress that the trials have. The rest is the export of the best one."""
 
@@ -52,7 +50,9 @@ class WeightsInputs(Inputs):
     source: dict[str, str]
     """The fingerprints of the plug-ins' code and of a backbone's file."""
     train: Train
-    """With the settings that affect only speed at their defaults."""
+    """With the settings that have no effect on the weights at their defaults."""
+    judged_weights: str | None = None
+    """For a refit: the fingerprint of the judged model's weights."""
 
 
 class CandidateInputs(WeightsInputs):
@@ -67,29 +67,46 @@ class CandidateInputs(WeightsInputs):
     """`evaluate.positive_label`, if the model's outputs are adjusted for it."""
     tune: dict[str, Any] | None = None
     """The budget and the space of the search whose best trial is the candidate."""
+    refit: str | None = None
+    """The fingerprint of the `RefitInputs`, if the candidate is refitted once it has passed. A candidate's identity
+    thus stands for the model that is published too, and tells whether that is the current one or was rolled back."""
+    judged: str | None = None
+    """For a refit: the judged model's identity."""
 
 
-Placement = Callable[[Callable[[], None]], None]
-"""Is given the function that trains on this machine. It calls that, or has another machine do so."""
+class RefitInputs(Inputs):
+    """What decides a refit besides its candidate. The revision covers how that one's choices are taken over."""
+
+    part = "refit"
+    revision = 1
+
+    data: str
+    """The identity of all rows."""
 
 
-def train(run: Run, dataset: Dataset, place: Placement = operator.call) -> Candidate:
-    """Returns the candidate for this dataset and spec, which is fitted unless it is stored."""
-    spec = trained_spec(run, dataset)
-    training = _TunedTraining if spec.tune.has_budget else _Training
-    candidate = run.outputs.train = run.reuse_or_run(training(run, dataset, spec, place))
-    return candidate
+Placement = Callable[["Training"], None]
+"""Is given a training. It calls its `fit`, or has another machine do so."""
 
 
-class _Training(StoredStep[Candidate]):
+class PlacementError(InvalidSpecError):
+    """`steps.train` names a place to train in that does not exist."""
+
+
+class Training(StoredStep[Candidate]):
     """One training with a spec's settings."""
 
     name = "train"
     result_type = Candidate
+    judged: Judged | None = None
+    """For a refit: the model that is trained again."""
 
-    def __init__(self, run: Run, dataset: Dataset, spec: Spec, place: Placement = operator.call) -> None:
+    def __init__(self, run: Run, dataset: Dataset, spec: Spec, place: Placement) -> None:
         self.run, self.dataset, self.spec, self.place = run, dataset, spec, place
         self.weights = weights_inputs(run, spec, dataset)
+
+    @cached_property
+    def entry(self) -> Entry:
+        return self.inputs().entry(self.run.workspace, self.kind or self.name)
 
     def inputs(self) -> CandidateInputs:
         spec, weights = self.spec, self.weights
@@ -102,18 +119,26 @@ class _Training(StoredStep[Candidate]):
         )
 
     def produce(self, entry: Entry) -> None:
-        self.place(lambda: self.fit(entry))
+        self.place(self)
 
-    def fit(self, entry: Entry) -> None:
-        """Trains on this machine, and commits the candidate to the entry."""
-        spec, fingerprint = self.spec, self.weights.fingerprint
-        self.run.call(heavy_half(spec), spec=spec, dataset=self.dataset, entry=entry, fingerprint=fingerprint)
+    def fit(self) -> None:
+        """Trains on this machine, and commits the model to the entry."""
+        arguments = {"entry": self.entry, "fingerprint": self.weights.fingerprint, "judged": self.judged}
+        self.run.call(heavy_half(self.spec), spec=self.spec, dataset=self.dataset, **arguments)
 
     def drop_progress(self) -> None:
         Checkpoints(self.run.workspace, self.weights.fingerprint).clear()
 
 
-class _TunedTraining(_Training):
+class _CandidateTraining(Training):
+    """The training of the model that is judged."""
+
+    def inputs(self) -> CandidateInputs:
+        all_rows = refit_rows(self.run, self.dataset)
+        return super().inputs().replace(refit=RefitInputs(data=all_rows.identity).fingerprint if all_rows else None)
+
+
+class _TunedTraining(_CandidateTraining):
     """A search, whose best trial becomes the candidate."""
 
     def __init__(self, run: Run, dataset: Dataset, spec: Spec, place: Placement) -> None:
@@ -127,7 +152,7 @@ class _TunedTraining(_Training):
             revisions={**untuned.revisions, search.part: search.revision},
         )
 
-    def fit(self, entry: Entry) -> None:
+    def fit(self) -> None:
         """Runs the search, and commits its best trial to the entry.
 
         That trial is first stored as a run with its settings would store it, so that such a run reuses it.
@@ -135,19 +160,49 @@ class _TunedTraining(_Training):
         with progress.part(0, _SEARCH_SHARE):
             tuning = self._search.run()
         log.info("Exporting trial %d.", tuning.best)
-        best = _Training(self.run, self.dataset, self.spec.with_settings(tuning.best_trial.settings))
-        untuned = best.inputs().entry(entry.workspace, entry.kind)
+        best = _CandidateTraining(self.run, self.dataset, self.spec.with_settings(tuning.best_trial.settings), here)
         with progress.part(_SEARCH_SHARE, 1):
-            best.fit(untuned)
-        if candidate := untuned.load(Candidate):
-            entry.attempt().commit(
-                candidate.replace(entry=entry.path, tuning=tuning),
-                needs=[*candidate.files.values(), candidate.probe],
-                uses=[untuned.path, *(self._search.entry(trial.number).path for trial in tuning.trials)],
+            best.fit()
+        if candidate := best.entry.load(Candidate):
+            self.entry.attempt().commit(
+                candidate.replace(entry=self.entry.path, tuning=tuning),
+                needs=[*candidate.files.values(), candidate.probe, *filter(None, [candidate.choices])],
+                uses=[best.entry.path, *(self._search.entry(trial.number).path for trial in tuning.trials)],
             )
 
     def drop_progress(self) -> None:
         self._search.clear()
+
+
+def here(training: Training) -> None:
+    """The `Placement` on this machine."""
+    training.fit()
+
+
+def train(run: Run, dataset: Dataset, place: Placement = here) -> Candidate:
+    """Returns the candidate for this dataset and spec, which is fitted unless it is stored."""
+    candidate = run.outputs.train = run.reuse_or_run(candidate_training(run, dataset, place))
+    return candidate
+
+
+def candidate_training(run: Run, dataset: Dataset, place: Placement = here) -> Training:
+    """Returns the training that gives the candidate, which is a search if the spec has a budget for one."""
+    spec = trained_spec(run, dataset)
+    return (_TunedTraining if spec.tune.has_budget else _CandidateTraining)(run, dataset, spec, place)
+
+
+def refit_rows(run: Run, dataset: Dataset) -> Dataset | None:
+    """Returns the rows that a refit learns from. None if the spec asks for none, or if it would have no more rows."""
+    if not run.spec.train.refits(dataset.split.by):
+        return None
+    all_rows = views.for_refit(dataset)
+    return all_rows if all_rows.rows_in("train") > dataset.rows_in("train") else None
+
+
+def spec_of(candidate: Candidate, run: Run, dataset: Dataset) -> Spec:
+    """Returns the `trained_spec` with the best settings of the candidate's search, if it had one."""
+    spec = trained_spec(run, dataset)
+    return spec.with_settings(candidate.tuning.best_trial.settings) if candidate.tuning else spec
 
 
 def trained_spec(run: Run, dataset: Dataset) -> Spec:
@@ -180,15 +235,15 @@ def weights_inputs(run: Run, spec: Spec, dataset: Dataset) -> WeightsInputs:
         ignore=sorted(spec.ignore),
         model=without_queries(model) if backbone else model,
         source=sources,
-        train=_without_speed_settings(spec.train),
+        train=_deciding_settings(spec.train),
         revisions=revisions,
     )
 
 
-def _without_speed_settings(settings: Train) -> Train:
+def _deciding_settings(settings: Train) -> Train:
     """Returns the settings with those at their defaults that have no effect on the weights."""
     defaults = Train()
-    changes = {key: getattr(defaults, key) for key in _SPEED_SETTINGS}
+    changes = {key: getattr(defaults, key) for key in _WITHOUT_EFFECT}
     changes["input"] = settings.input.model_copy(update={"cache_mb": defaults.input.cache_mb})
     return settings.model_copy(update=changes)
 
@@ -197,51 +252,3 @@ def revisions_of(candidate: Candidate, workspace: Workspace) -> dict[str, int]:
     """Returns the revisions of the code that made the candidate."""
     manifest = Manifest.read(workspace / candidate.entry / MANIFEST)
     return manifest.inputs["revisions"] if manifest else {}
-
-
-def follow(run: Run, machine: Machine) -> bool:
-    """Does the work of a cluster's machine that is not the chief, and returns whether there was any.
-
-    The machine joins each of the chief's attempts at training, until the chief's run gives up its lease.
-    """
-    log.info("Machine %d of %d is waiting for the chief.", machine.rank, machine.size)
-    workspace = run.workspace
-    tried: set[str] = set()
-    failure: StepFailedError | None = None
-    seen, last_heard = lease.newest(workspace / lease.FOLDER), time.monotonic()
-    while time.monotonic() - last_heard < cluster.PATIENCE_SECONDS:
-        time.sleep(cluster.POLL_SECONDS)
-        number, holder = newest = lease.newest(workspace / lease.FOLDER)
-        # A running chief renews its lease, so one that does not change may be left from an earlier run.
-        if newest == seen or holder is None:
-            continue
-        if holder.released:
-            if failure:
-                raise failure
-            return bool(tried)
-        if (job := Job.posted(workspace)) and job.lease == number and job.token not in tried:
-            tried.add(job.token)
-            try:
-                _join(run, machine, job)
-                # This machine keeps waiting: should the chief fail to save the model, its retry needs all machines.
-                failure = None
-            except PrefectTensorFlowError as error:
-                job.call_off(machine, workspace)
-                if not isinstance(error, StepFailedError):
-                    raise
-                failure = error
-                log.warning("The attempt failed, so this machine waits for the next. %s", error)
-        seen, last_heard = newest, time.monotonic()
-    raise StepFailedError(f"No chief showed in {workspace.url}. All machines of a cluster must reach the same root.")
-
-
-def _join(run: Run, machine: Machine, job: Job) -> None:
-    """Takes part in one attempt at training, if this machine has the same spec and plug-ins as the chief."""
-    dataset = Dataset.stored_in(job.dataset, run.workspace)
-    spec = trained_spec(run, dataset) if dataset else run.spec
-    if dataset is None or weights_inputs(run, spec, dataset).fingerprint != job.fingerprint:
-        raise InvalidSpecError("This machine's spec or plug-ins are not the chief's. Give all machines the same.")
-    if not job.join(machine, run.workspace):
-        raise StepFailedError("This machine was restarted in the middle of it.")
-    assist = ChildFunction("prefect_tensorflow.models.fit:assist", heavy_half(run.spec).uses_gpu)
-    run.call(assist, spec=spec, dataset=dataset, workspace=run.workspace, job=job)

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from prefect.client.orchestration import get_client
@@ -12,10 +12,9 @@ from prefect.deployments import run_deployment
 from prefect.exceptions import ObjectNotFound
 from prefect.states import Cancelled, Cancelling
 
-from prefect_tensorflow.errors import InvalidSpecError, StepFailedError, error_named, quoted
+from prefect_tensorflow.errors import StepFailedError, error_named, quoted
 from prefect_tensorflow.execution.children import OUT_OF_TIME
-from prefect_tensorflow.preprocessing.dataset import Dataset
-from prefect_tensorflow.steps.runs import Run
+from prefect_tensorflow.steps.train import PlacementError, Training
 from prefect_tensorflow.tasks.outbox import best_effort
 
 _POLL_SECONDS = 2
@@ -27,16 +26,17 @@ _SLOT_LEASE_SECONDS = 60
 log = logging.getLogger(__name__)
 
 
-def place_training(run: Run, dataset: Dataset, train_here: Callable[[], None]) -> None:
+def place_training(training: Training) -> None:
     """Trains here or in the spec's deployment, once the spec's concurrency limit has a free slot."""
+    run = training.run
     settings = run.spec.steps.train
     limit = settings.concurrency_limit
     with _concurrency_slot(limit) if limit else contextlib.nullcontext():
         run.start_clock("train")  # Anew, so that the wait for a slot does not count towards the timeout.
         if settings.deployment:
-            _train_in_deployment(settings.deployment, run, dataset)
+            _train_in_deployment(settings.deployment, training)
         else:
-            train_here()
+            training.fit()
 
 
 @contextlib.contextmanager
@@ -47,26 +47,27 @@ def _concurrency_slot(limit: str) -> Iterator[None]:
             client.read_global_concurrency_limit_by_name(limit)
     except ObjectNotFound:
         problem = f"steps.train.concurrency_limit: Prefect has no limit {quoted(limit)}."
-        raise InvalidSpecError(f"{problem} Create it with `prefect gcl create NAME --limit 1`.") from None
+        raise PlacementError(f"{problem} Create it with `prefect gcl create NAME --limit 1`.") from None
     log.info("Waiting for a slot of %s.", quoted(limit))
     # A server that is away for a moment must not cost a training.
     with concurrency(limit, lease_duration=_SLOT_LEASE_SECONDS, raise_on_lease_renewal_failure=False):
         yield
 
 
-def _train_in_deployment(deployment: str, run: Run, dataset: Dataset) -> None:
+def _train_in_deployment(deployment: str, training: Training) -> None:
     """Starts a run of the deployment and waits for it. On a timeout or an interruption that run is cancelled."""
+    run = training.run
     parameters = {
         "spec": run.spec.model_dump(mode="json"),
-        "dataset": dataset.entry,
+        "dataset": training.dataset.entry,
         "lease": run.workspace.lease_number,
-        "afresh": run.starts_afresh("train"),
+        "fingerprint": training.weights.fingerprint,
     }
     try:
         started: Any = run_deployment(deployment, parameters=parameters, flow_run_name=run.name, timeout=0)
     except ObjectNotFound:
         advice = "Deploy prefect_tensorflow.flows.training_step:training_step_flow under that name."
-        raise InvalidSpecError(f"steps.train.deployment: Prefect has no {quoted(deployment)}. {advice}") from None
+        raise PlacementError(f"steps.train.deployment: Prefect has no {quoted(deployment)}. {advice}") from None
     log.info("Training in %s.", quoted(deployment))
     state = started.state
     try:

@@ -22,6 +22,7 @@ from prefect_tensorflow.registry.versions import Version
 from prefect_tensorflow.results import EvaluationResult, PredictionResult
 from prefect_tensorflow.spec import Spec, paths
 from prefect_tensorflow.spec.runtime import Attempts
+from prefect_tensorflow.steps import backtests as backtests_step
 from prefect_tensorflow.steps import evaluate as evaluate_step
 from prefect_tensorflow.steps import export as export_step
 from prefect_tensorflow.steps import file_scoring
@@ -81,21 +82,35 @@ def validate(spec: Spec, dataset: Dataset) -> ValidationResult:
 def train(spec: Spec, dataset: Dataset) -> Candidate:
     """Trains a model, from a checkpoint if there is one."""
     with _attempt("train", spec, preprocess=dataset) as run:
-        return train_step.train(run, dataset, functools.partial(place_training, run, dataset))
+        return train_step.train(run, dataset, place_training)
+
+
+@_step
+def backtests(spec: Spec, dataset: Dataset, candidate: Candidate) -> None:
+    """Trains the models of the backtests. In a flow without this task, `evaluate` does so."""
+    with _attempt("backtests", spec) as run:
+        backtests_step.backtests(run, dataset, candidate, place_training)
 
 
 @_step
 def evaluate(spec: Spec, dataset: Dataset, candidate: Candidate) -> Evaluation:
     """Scores the candidate and the current model on the test rows, and gives a verdict."""
     with _attempt("evaluate", spec, preprocess=dataset, train=candidate) as run:
-        return evaluate_step.evaluate(run, dataset, candidate)
+        return evaluate_step.evaluate(run, dataset, candidate, place_training)
+
+
+@_step
+def refit(spec: Spec, candidate: Candidate, evaluation: Evaluation) -> Evaluation:
+    """Trains a candidate that has passed again on all rows. In a flow without this task, `export` does so."""
+    with _attempt("refit", spec) as run:
+        return export_step.refit(run, candidate, evaluation, place_training)
 
 
 @_step
 def export(spec: Spec, candidate: Candidate, evaluation: Evaluation) -> Version:
-    """Publishes the candidate, or raises `RejectedError` if it did not pass."""
+    """Publishes the candidate, refitted if the spec asks for that, or raises `RejectedError` if it did not pass."""
     with _attempt("export", spec, train=candidate, evaluate=evaluation) as run:
-        return export_step.export(run, candidate, evaluation)
+        return export_step.export(run, candidate, evaluation, place_training)
 
 
 @_step

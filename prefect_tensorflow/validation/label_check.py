@@ -69,6 +69,9 @@ class _LabelScorer:
         """The model's skill on its own test rows, for each target of which it is known."""
         if len(self.parts) == 1:
             return {self.parts[0].target_name: self._current.skill or 0}
+        if judged := self._current.judged:  # A refitted model has learned from its test rows.
+            is_gone = first_damage(judged.files.values(), self._workspace)
+            return {} if is_gone else _LabelScorer(self._current.as_judged(), self._workspace).usual_skills()
         # The recorded skill is that of all targets together, in which one good target can stand in for a bad one.
         own = self._current.dataset(self._workspace)
         if not own or first_damage((shard.file for shard in own.shards["test"]), self._workspace):

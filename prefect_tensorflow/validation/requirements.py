@@ -20,6 +20,7 @@ def require_usable(
 ) -> tuple[JointObjective, list[str]]:
     """Raises if no model can be trained. Returns its objective, and warnings about the data."""
     require_room(spec.data, dataset)
+    require_time_for_backtests(spec, dataset)
     warnings = _check_sizes(spec, dataset)
     schema, training = dataset.schema, statistics["train"]
     objective = JointObjective.for_data(spec, schema, training)
@@ -31,6 +32,15 @@ def require_usable(
         objective.check_rule(spec.evaluate.baseline, schema, statistics["test"] if dataset.rows.test else training)
     _check_gates(spec, dataset, [*objective.metrics(spec.evaluate), *custom_metrics])
     return objective, [*warnings, *_mixed_columns(spec, dataset, training), *_unknown_tokens(spec, dataset, training)]
+
+
+def require_time_for_backtests(spec: Spec, dataset: Dataset) -> None:
+    """Raises `InvalidSpecError` if the spec asks for backtests of rows that are not split by time."""
+    if spec.evaluate.backtests and dataset.split.by != "time":
+        raise InvalidSpecError(
+            "evaluate.backtests: a backtest is tested on later rows than it learns from, and these rows are not split "
+            "by time. Name the column of their time in data.time, or leave backtests out."
+        )
 
 
 def _check_sizes(spec: Spec, dataset: Dataset) -> list[str]:

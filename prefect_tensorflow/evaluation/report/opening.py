@@ -7,7 +7,9 @@ from collections.abc import Sequence
 
 from prefect_tensorflow.evaluation.report import document as doc
 from prefect_tensorflow.evaluation.results import GateResult, Verdict
+from prefect_tensorflow.objectives.metrics import format_metric
 from prefect_tensorflow.registry.versions import Version
+from prefect_tensorflow.results import Refit
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.validation import advice
 from prefect_tensorflow.validation.results import Finding
@@ -29,6 +31,8 @@ def of_training(
         next_step = f"See below what failed. Correct the data or the settings, and run again. {verdict.advice}"
         lines.append(_nothing_published(current))
         banner = doc.Banner(headline="Rejected by a gate", tone="bad", lines=lines, next_step=next_step.strip())
+    if verdict.refit and verdict.refit.is_published:
+        banner, body = banner.replace(lines=[*banner.lines, verdict.refit.in_words]), _with_refit(body, verdict.refit)
     return _opened(body, banner, [*_changes(current, changes), *_checks(verdict.gates, findings)])
 
 
@@ -94,9 +98,32 @@ def _banner_of_pass(verdict: Verdict) -> doc.Banner:
     lines = verdict.reason.splitlines()
     if verdict.override:
         return doc.Banner(headline="Passed by override", tone="wary", lines=lines)
+    if verdict.refit and not verdict.refit.is_published:
+        return doc.Banner(headline="Passed, but not refitted", tone="wary", lines=lines)
     if verdict.unjudged:
         return doc.Banner(headline="Passed, but not fully judged", tone="wary", lines=lines)
     return doc.Banner(headline="Passed", tone="good", lines=lines)
+
+
+def _with_refit(body: doc.Report, refit: Refit) -> doc.Report:
+    """The body with a section on the refitted model before those on the judged one, whose main ones say so."""
+    checks = "It was checked against the judged model on the test rows."
+    blocks: list[doc.ReportBlock] = [doc.Paragraph(text=f"It learned from {refit.rows:,} rows. {checks}")]
+    if refit.metrics:
+        scores = ((name, format_metric(value)) for name, value in refit.metrics.items())
+        blocks.append(doc.ReportTable.of(["Metric", "On the files of data.test"], scores))
+    else:
+        blocks.append(doc.Paragraph(text="It has learned from those rows too, so it has no scores of its own."))
+    if refit.thresholds:
+        limits = ((label, f"{threshold:.3g}") for label, threshold in refit.thresholds.items())
+        blocks.append(doc.ReportTable.of(["Label", "Threshold"], limits))
+    blocks.append(doc.Paragraph(text="All that follows is about the judged model and its rows.", tone="muted"))
+    published = doc.ReportSection(title="Published model", subtitle="refitted on all rows", blocks=blocks, is_key=True)
+    judged = [
+        section.replace(subtitle=f"of the judged model {section.subtitle}".strip()) if section.is_key else section
+        for section in body.sections
+    ]
+    return body.replace(sections=[published, *judged])
 
 
 def _nothing_published(current: Version | None) -> str:
