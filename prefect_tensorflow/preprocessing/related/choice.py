@@ -81,7 +81,9 @@ def choose_features(rows: RowSample, tables: Sequence[TableSample], settled: Seq
     keys = {name for schema in schemas for member in schema.members for pair in member.join.items() for name in pair}
     signals = selection.signals_of(rows.targets, rows.times)
     choosers = [_Chooser(table, rows, keys) for table in tables]
-    useful = _without_duplicates(candidates.in_turns(chooser.useful(signals) for chooser in choosers))
+    if signals is not None:
+        _drop_noise(choosers, signals)
+    useful = _without_duplicates(candidates.in_turns(chooser.candidates for chooser in choosers))
     places = max(MOST_FEATURES - sum(len(plan.features) for plan in settled), _PLACES_FOR_A_TABLE * len(tables))
     chosen = {candidate.feature.name for candidate in useful[:places]}
     plans, notes = [], []
@@ -89,12 +91,30 @@ def choose_features(rows: RowSample, tables: Sequence[TableSample], settled: Seq
         kept = [feature for feature in chooser.features if feature.name in chosen]
         plans.append(TablePlan(table=chooser.schema, features=_with_unique_names([*chooser.asked_for, *kept])))
         notes += chooser.notes
-        if not plans[-1].features and not chooser.schema.holds_labels:
-            finding = "on the training rows, all were constant, duplicates or no better than noise"
-            notes.append(f"The related table {quoted(chooser.schema.name)} gives no features: {finding}.")
+        if not plans[-1].features:
+            notes.append(_note_on_useless(chooser.schema))
     if signals is None and tables:
         notes.append(f"The training rows are too few to tell which related features are useless. {_CHOOSE_ANEW}")
     return Choice(plans, notes)
+
+
+def _drop_noise(choosers: list["_Chooser"], signals: np.ndarray) -> None:
+    """Tries each table by itself, but the rows' own labels only on what the other tables leave unexplained.
+
+    A model that needlessly relies on earlier labels does badly wherever it scores rows without recent ones.
+    """
+    tried = [chooser for chooser in choosers if chooser.candidates]
+    trials = [chooser.drop_noise(signals) for chooser in tried if not chooser.schema.holds_labels]
+    for chooser in tried:
+        if chooser.schema.holds_labels:
+            chooser.drop_noise(selection.unexplained(signals, trials))
+
+
+def _note_on_useless(table: TableSchema) -> str:
+    if table.holds_labels:
+        return "An entity's earlier labels give no features, as they added nothing on the training rows."
+    finding = "on the training rows, all were constant, duplicates or no better than noise"
+    return f"The related table {quoted(table.name)} gives no features: {finding}."
 
 
 class _Chooser:
@@ -114,23 +134,21 @@ class _Chooser:
             offered = possible = self._of_facts(keys)
         self.features = _with_unique_names(offered[:_MOST_CANDIDATES])
         self.asked_for = [*self._aggregates(), *(feature for feature in possible if feature.name in table.named)]
+        found = map(_Candidate, self.features, map(selection.ranks_of, self._values(self.features)))
+        steady = [each for each in found if not (selection.is_constant(each.ranks) or self._counts_up(each))]
+        self.candidates = _without_duplicates(steady)
+        """Those of the `features` that are worth keeping, the best first."""
 
-    def useful(self, signals: np.ndarray | None) -> list[_Candidate]:
-        """Returns the candidates that are worth keeping, the best first. Without `signals`, none counts as noise."""
-        found = [
-            _Candidate(f, selection.ranks_of(v))
-            for f, v in zip(self.features, self._values(self.features), strict=True)
-        ]
-        varying = (candidate for candidate in found if not selection.is_constant(candidate.ranks))
-        found = _without_duplicates([candidate for candidate in varying if not self._counts_up(candidate)])
-        if signals is None or not found:
-            return found
+    def drop_noise(self, signals: np.ndarray) -> selection.Trial:
+        """Keeps only the candidates that help to predict the signals."""
+        found = self.candidates
         ranks = np.column_stack([candidate.ranks for candidate in found])
         is_category = [candidate.feature.type == "category" for candidate in found]
-        best = selection.useful_columns(ranks, is_category, signals, self._table.keys, self._rows.times)
+        trial = selection.try_columns(ranks, is_category, signals, self._table.keys, self._rows.times)
         # Counts and recency are what changes first when behaviour does, so a useful table always gives them.
-        basic = [n for n, each in enumerate(found) if best and each.feature.statistic in ("count", "since_latest")]
-        return [found[n] for n in dict.fromkeys([*basic, *best])]
+        basic = [n for n, each in enumerate(found) if each.feature.statistic in ("count", "since_latest")]
+        self.candidates = [found[n] for n in dict.fromkeys([*basic, *trial.useful])] if trial.useful else []
+        return trial
 
     def _counts_up(self, candidate: _Candidate) -> bool:
         """Whether a feature merely counts up with the calendar, as a total does if all entities start at once."""

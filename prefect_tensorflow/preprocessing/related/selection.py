@@ -4,6 +4,7 @@ Small boosted trees learn the targets from half of the entities, and a feature c
 answers for the other half. So a feature that only tells entities apart counts for nothing.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +22,7 @@ _MOST_SIGNALS = 3
 _MOST_CATEGORIES = 32
 _PERIODS = 8
 _LEAST_GROUPS = 40
-_FEATURE_ERRORS, _TABLE_ERRORS = 0.5, 2.0
+_FEATURE_ERRORS, _TABLE_ERRORS = 1.0, 2.0
 """By how many standard errors a feature, and a table as a whole, must improve the answers."""
 _CALENDAR_CORRELATION = 0.7
 """At this correlation, a row's time explains half of a feature's variance."""
@@ -76,33 +77,41 @@ def signals_of(targets: pa.Table, times: Times | None) -> _Floats | None:
     return signals.astype(np.float32)
 
 
-def useful_columns(
+class Trial(NamedTuple):
+    """How a table's candidates did on held-out rows."""
+
+    useful: list[int]
+    """The columns that are better than noise, the best first."""
+    answers: _Floats
+    """[rows, signals]: what trees that did not learn from a row answer for it."""
+
+
+def try_columns(
     ranks: _Floats, is_category: list[bool], signals: _Floats, keys: pa.Array, times: Times | None
-) -> list[int]:
-    """Returns the columns of `ranks` that are better than noise, the best first."""
+) -> Trial:
+    """Tries the columns of `ranks`, of shape [rows, candidates], on each half of the rows' `keys` in turn."""
     groups = _groups(keys, times)
     matrix = np.where(is_category, np.minimum(ranks, _MOST_CATEGORIES - 1), ranks)
-    gains = _Gains(np.zeros((groups.max() + 1, matrix.shape[1])), np.zeros(groups.max() + 1))
-    for signal in signals.T:
+    # For each group and column, by how much the squared error rises without that column's part of the answer.
+    gains, answers = np.zeros((groups.max() + 1, matrix.shape[1])), np.zeros_like(signals)
+    for signal, answer in zip(signals.T, answers.T, strict=True):
         for is_held_out in (groups % 2 == 0, groups % 2 == 1):
-            shares = _contributions(matrix, is_category, signal, is_held_out)
-            truth = signal[is_held_out]
-            errors = truth - shares.sum(axis=1)
-            np.add.at(gains.by_column, groups[is_held_out], (errors[:, None] + shares) ** 2 - errors[:, None] ** 2)
-            np.add.at(gains.of_table, groups[is_held_out], truth * shares.sum(axis=1))
-    if not _is_clearly_positive(gains.of_table, _TABLE_ERRORS):
-        return []
-    is_useful = _is_clearly_positive(gains.by_column, _FEATURE_ERRORS)
-    return [int(column) for column in np.argsort(-gains.by_column.sum(axis=0), kind="stable") if is_useful[column]]
+            parts = _contributions(matrix, is_category, signal, is_held_out)
+            answer[is_held_out] = parts.sum(axis=1)
+            errors = (signal - answer)[is_held_out, None]
+            np.add.at(gains, groups[is_held_out], (errors + parts) ** 2 - errors**2)
+    agreement = np.bincount(groups, (signals * answers).sum(axis=1))
+    is_useful = _is_clearly_positive(gains, _FEATURE_ERRORS) & _is_clearly_positive(agreement, _TABLE_ERRORS)
+    best_first = np.argsort(-gains.sum(axis=0), kind="stable")
+    return Trial(best_first[is_useful[best_first]].tolist(), answers)
 
 
-class _Gains(NamedTuple):
-    """Sums over each group of held-out rows."""
-
-    by_column: np.ndarray
-    """[groups, columns]: by how much the squared error rises without a column's part of the answer."""
-    of_table: np.ndarray
-    """[groups]: how well the answers agree with the truth, as their product."""
+def unexplained(signals: _Floats, trials: Sequence[Trial]) -> _Floats:
+    """Returns what is left of the signals after the best linear mix of these trials' answers."""
+    if not trials:
+        return signals
+    answers = np.hstack([trial.answers for trial in trials])
+    return signals - answers @ np.linalg.lstsq(answers, signals)[0]
 
 
 def _contributions(matrix: _Floats, is_category: list[bool], signal: _Floats, is_held_out: np.ndarray) -> _Floats:

@@ -233,3 +233,13 @@ def test_tables_without_a_match_give_nothing(world):
     facts = pd.DataFrame({"key": [1], "tier": ["gold"], "size": [1.5]})
     chosen = world.choose(world.table(columns=world.events[:0]), world.table("people", facts[:0]))
     assert [plan.features for plan in chosen.plans] == [[], []]
+
+
+def test_earlier_labels_are_kept_only_if_the_other_tables_do_not_say_as_much(world):
+    labels = world.table("earlier labels", world.rows, schema={"holds_labels": True, "delay": Duration("28d")})
+    assert "earlier labels: mean score, all time" in names(world.choose(labels))
+
+    levels = world.table("people", {"key": np.arange(ENTITIES), "level": world.levels})
+    chosen = world.choose(labels, levels)
+    assert not names(chosen)
+    assert chosen.notes == ["An entity's earlier labels give no features, as they added nothing on the training rows."]
