@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from prefect_tensorflow.errors import printable
+from prefect_tensorflow.preprocessing.related.tables.files import is_about_table
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.validation.results import Finding
 
@@ -27,11 +28,15 @@ def next_step(stops: Sequence[Finding], spec: Spec) -> str:
     accepting = "To go on with the data as it is, add this to the command:"
     if all(stop.check in _NOT_ABOUT_A_FILE for stop in stops):
         return accepting
+    if all(stop.check in _NOT_ABOUT_A_FILE or is_about_table(stop.message) for stop in stops):
+        return f"Correct the table. {accepting}"
     return f"{how_to_correct(spec)}. {accepting}"
 
 
 def how_to_correct(spec: Spec) -> str:
     """The start of a sentence on how to keep bad rows out."""
+    if spec.data.cutoffs:
+        return "Correct the related tables"
     if spec.data.query:
         return "Correct the rows or leave them out of data.query"
     return "Correct the file, or leave it out with data.exclude or its bad rows with data.where"

@@ -18,7 +18,7 @@ from prefect_tensorflow.validation.results import Drift, Finding, Remedy
 _ROLE_PLACES = ("data.split.column", "data.entity", "data.time")
 _LEAST_RETYPED_ROWS = 10
 """Fewer values that do not fit, among the rows that a file has gained, are only bad rows."""
-_INFER_ANEW = "To infer the columns anew, raise data.schema_revision."
+INFER_ANEW = "To infer the columns anew, raise data.schema_revision."
 
 
 class DataChecker:
@@ -70,7 +70,7 @@ class DataChecker:
                 if not has_stored_schema and self.spec.checks.missing_column == "stop":
                     correction = how_to_correct(self.spec)
                     raise InvalidDataError(f"{problem} {correction}, or add --set checks.missing_column=warn")
-                self.report("missing_column", f"{problem} {_INFER_ANEW}", self._remedy_of_ignoring(absent))
+                self.report("missing_column", f"{problem} {INFER_ANEW}", self._remedy_of_ignoring(absent))
             elif file.extra:
                 self.warn(
                     "new_column",
@@ -105,7 +105,7 @@ class DataChecker:
             # The rows stay rejected until the column is ignored, so their labels cannot be checked ahead of that.
             remedy = remedy.replace(relax=["suspect_labels"])
         problem = f"{file.name}, {file.unit} {example.line}: {example.without_value} ({how_many} are like it)."
-        self.report("retyped_column", f"{problem} {_INFER_ANEW}", remedy)
+        self.report("retyped_column", f"{problem} {INFER_ANEW}", remedy)
 
     def _older_files(self, current: Version | None) -> dict[str, list[int]]:
         """For each feature that the spec has added, the indices of the files that are too old to have it.

@@ -11,16 +11,43 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prefect_tensorflow.errors import quoted
+from prefect_tensorflow.preprocessing.related import keys
+from prefect_tensorflow.preprocessing.related.tables.stored import StoredTable
 from prefect_tensorflow.schema.arrays import Floats, Mask
+from prefect_tensorflow.schema.cells import Cells
+from prefect_tensorflow.schema.columns import Column, Schema
 from prefect_tensorflow.schema.related import KEY, TIME, TableSchema
 from prefect_tensorflow.spec.durations import Duration, Times
+from prefect_tensorflow.storage.workspace import Workspace
+from prefect_tensorflow.validation.leakage import MISSING, StoredRow, numbers_of
 
 LEAST_ENTITIES = 50
 _LEAST_RATIO = 4
 """How many times more error than the summary of all events the rival explanations must leave. A rate leaves twice."""
 _LEAST_ERROR = 1e-3
 """A number that the past explains so closely has no room for the future."""
-_MOST_COLUMNS = 20
+_MOST_COLUMNS, _MOST_ENTITIES = 20, 1000
+
+
+def knowing_features(
+    rows: list[StoredRow], features: list[Column], schema: Schema, table: StoredTable, workspace: Workspace
+) -> dict[str, str]:
+    """`knowing_columns` for a sample of records and one table. `features` are numbers or timestamps."""
+    if not (features and schema.time and table.timeline.counts and all(name in schema for name in table.schema.join)):
+        return {}
+    cells = {name: Cells.of(pa.array(row.get(name, [None])[0] for row in rows)) for name in table.schema.join}
+    of_rows = keys.of_rows(table.schema, cells)
+    order = np.random.default_rng(0).permutation(len(rows))
+    shuffled = of_rows.take(order)
+    chosen = order[pc.index_in(pc.unique(shuffled).drop_null()[:_MOST_ENTITIES], shuffled).to_numpy()]
+    if len(chosen) < LEAST_ENTITIES:
+        return {}
+    rows = [rows[index] for index in chosen]
+    requests = pa.table({KEY: of_rows.take(chosen), TIME: numbers_of(rows, schema[schema.time])})
+    numbers = {column.name: numbers_of(rows, column) for column in features}
+    columns = {name: np.where(values == MISSING, np.nan, values) for name, values in numbers.items()}
+    events = table.of_keys(workspace, of_rows.take(chosen))
+    return knowing_columns(columns, requests, table.schema, events, schema.label_horizon)
 
 
 def knowing_columns(
@@ -82,10 +109,10 @@ class _Histories:
         """Summaries of these events, with the later ones among them, by their descriptions."""
         count = self._sum(counted)
         yield "the number of all events", count
-        yield "the time of the last event", self._max(self.times, counted)
+        yield "the last time of all events", self._max(self.times, counted)
         if self.horizon:
             is_soon = ~self.is_past & (self.times < self.horizon.after(self.row_times)[self.rows])
-            yield "the number of events within the label's horizon", self._sum(counted & is_soon)
+            yield "the number of events in the label's horizon", self._sum(counted & is_soon)
         for name, values in self.numbers.items():
             total = self._sum(counted, values)
             yield f"the sum of {quoted(name)} over all events", total

@@ -28,7 +28,7 @@ _MOST_TOKENS, _MOST_ELEMENTS = 300, 64
 _WORDS_FOR_A_LABEL = 2
 """A text leaks if it names its label. If the label takes more words to tell, as praise does, it is a good feature."""
 _CLIPPED_SHARE = 0.05
-_MISSING = -1e300
+MISSING = -1e300
 """Stands for a missing number, far below all others."""
 _WORD, _NUMBER = re.compile(r"\w+"), re.compile(rb"-?\d+(\.\d+)?")
 
@@ -98,7 +98,7 @@ class _Target:
 def _forms_of(rows: list[StoredRow], target: Column) -> list[_Target]:
     """The forms in which the target is predicted."""
     if target.type == "number":
-        values = _numbers(rows, target)
+        values = numbers_of(rows, target)
         # Under a long tail a few outliers are nearly all of the error. They would hide a copy of the target, and
         # accuse any column with outliers in the same rows. So the extremes are clipped, and ranks are tried as well.
         clipped = _clipped(values)
@@ -114,17 +114,17 @@ def _predictors(rows: list[StoredRow], column: Column, target: Column) -> Iterat
     if not all(cells):
         yield _by_nearest(np.array([bool(cell) for cell in cells], float))
     if column.type == "number":
-        numbers = _numbers(rows, column)
+        numbers = numbers_of(rows, column)
         yield _by_nearest(numbers)
         if target.type == "number":  # In few rows the nearest value is too far away to show that a copy is exact.
             yield _by_line(np.searchsorted(np.sort(numbers), numbers)[:, None] / len(numbers))
     elif column.type == "timestamp":
-        seconds = _numbers(rows, column)
+        seconds = numbers_of(rows, column)
         # A series that changes slowly is well predicted by its neighbours in time, and that is no leak.
         yield _by_line(_centred(seconds)[:, None]) if target.type == "number" else _by_nearest(seconds)
     elif column.type == "vector":
         for index in range(min(column.length or 0, _MOST_ELEMENTS)):
-            yield _by_nearest(np.nan_to_num([cell[index] if cell else _MISSING for cell in cells], nan=_MISSING))
+            yield _by_nearest(np.nan_to_num([cell[index] if cell else MISSING for cell in cells], nan=MISSING))
     else:
         yield _by_nearest(_codes(cells))
     if column.type in ("text", "set", "sequence"):
@@ -133,7 +133,7 @@ def _predictors(rows: list[StoredRow], column: Column, target: Column) -> Iterat
         yield _by_line(has_tokens) if column.type == "set" else _by_telling_words(has_tokens)
     if column.type in ("text", "category") and target.type == "number":
         found = (_NUMBER.search(cell[0]) if cell else None for cell in cells)
-        yield _by_nearest(np.nan_to_num([float(match[0]) if match else _MISSING for match in found]))
+        yield _by_nearest(np.nan_to_num([float(match[0]) if match else MISSING for match in found]))
 
 
 def _by_nearest(values: np.ndarray) -> _Predictor:
@@ -177,12 +177,12 @@ def _by_telling_words(has_words: np.ndarray) -> _Predictor:
     return predict
 
 
-def _numbers(rows: list[StoredRow], column: Column) -> np.ndarray:
+def numbers_of(rows: list[StoredRow], column: Column) -> np.ndarray:
     """A column's numbers, or its timestamps as seconds. A missing value lies far below all others."""
     values = [row.get(column.name, [None])[0] for row in rows]
     if column.type == "timestamp":
         values = timestamps.to_seconds(pa.array(values, pa.string()).cast(timestamps.TYPE)).to_pylist()
-    return np.array([_MISSING if value is None else value for value in values], float)
+    return np.array([MISSING if value is None else value for value in values], float)
 
 
 def _clipped(values: np.ndarray) -> np.ndarray:
@@ -192,7 +192,7 @@ def _clipped(values: np.ndarray) -> np.ndarray:
 
 def _centred(values: np.ndarray) -> np.ndarray:
     """The clipped values in deviations from their mean, which also stands in for a missing one."""
-    is_present = values != _MISSING
+    is_present = values != MISSING
     centred = np.zeros(len(values))
     if is_present.any():
         present = _clipped(values[is_present])

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prefect_tensorflow.errors import quoted
+from prefect_tensorflow.features.plan import is_named_as_id
 from prefect_tensorflow.reading.summaries import summarise
-from prefect_tensorflow.schema.arrays import mask
 from prefect_tensorflow.schema.cells import Cells
 from prefect_tensorflow.schema.columns import Column
 from prefect_tensorflow.schema.related import KEY, TIME, TableSchema
@@ -20,7 +20,7 @@ from prefect_tensorflow.spec.evaluation import Checks
 from prefect_tensorflow.validation import drift
 from prefect_tensorflow.validation.new_rows import LEAST_CHECKED_ROWS
 
-_MOST_PERIODS = 12
+_MOST_PERIODS = 24
 _COUNTED_VALUES = 1000
 _THINNING = 5
 """New events are too few if the quietest earlier stretch had so many times more."""
@@ -33,6 +33,7 @@ class Problem(NamedTuple):
 
     check: str
     message: str
+    column: str | None = None
 
 
 class NewEvents:
@@ -47,8 +48,8 @@ class NewEvents:
         self._events = events.sort_by(TIME)
         self._old_count = int(np.searchsorted(self._events[TIME].to_numpy(), after, "right"))
         self.count = len(events) - self._old_count
-        size = max(min(self.count, self._old_count // 3), self._old_count // _MOST_PERIODS, LEAST_CHECKED_ROWS)
-        self._bounds = [*range(self._old_count % size, self._old_count + 1, size), len(events)]
+        size = max(min(self.count, self._old_count // 3), LEAST_CHECKED_ROWS)
+        self._bounds = [*range(self._old_count % size, self._old_count + 1, size)[-_MOST_PERIODS - 1 :], len(events)]
 
     def problems(self) -> Iterator[Problem]:
         yield from self._few_events()
@@ -59,7 +60,7 @@ class NewEvents:
         periods = [self._summary(columns, start, stop) for start, stop in itertools.pairwise(self._bounds) if columns]
         for column in columns:
             yield from self._missing_values(column.name, periods)
-            if column.type != "timestamp":
+            if column.type != "timestamp" and not is_named_as_id(column.name):
                 yield from self._drift(column, [period[column.name] for period in periods])
 
     def _summary(self, columns: list[Column], start: int, stop: int) -> Statistics:
@@ -74,7 +75,7 @@ class NewEvents:
         # Up to the middle one, since a last event with a mistyped year would make the stretch far too long.
         middle = times[self._old_count + self.count // 2]
         count = int(np.searchsorted(times, middle, "right")) - self._old_count
-        edges = self._after - (middle - self._after) * np.arange(2 * _MOST_PERIODS + 1)
+        edges = self._after - (middle - self._after) * np.arange(_MOST_PERIODS + 1)
         earlier = -np.diff(np.searchsorted(times, edges[edges >= times[0]], "right"))
         if len(earlier) >= 3 and earlier.min() >= max(_THINNING * count, LEAST_CHECKED_ROWS):
             problem = f"they come at {count / np.median(earlier):.0%} of the usual rate."
@@ -82,11 +83,9 @@ class NewEvents:
 
     def _unknown_keys(self) -> Iterator[Problem]:
         """Finds keys that are written in another way than before, so that rows no longer find their new events."""
-        keys = self._events[KEY].combine_chunks()
-        *earlier, now = (
-            float(mask(pc.is_in(keys[start:stop], keys[:start])).mean())
-            for start, stop in itertools.pairwise(self._bounds)
-        )
+        codes = pc.dictionary_encode(self._events[KEY].combine_chunks()).indices.to_numpy()
+        first_seen = np.unique(codes, return_index=True)[1][codes]
+        *earlier, now = (np.mean(first_seen[start:stop] < start) for start, stop in itertools.pairwise(self._bounds))
         before = float(np.median(earlier[1:] or earlier))
         if now < min(before - self._limits.max_missing_rise, before / 2):
             problem = f"{now:.0%} of them have a key that it had before, where {before:.0%} is usual"
@@ -96,7 +95,7 @@ class NewEvents:
         *earlier, now = (period.missing_share(name) for period in periods)
         if now - max(earlier) > self._limits.max_missing_rise + self.count**-0.5:
             problem = f"{now:.0%} of the values in {quoted(name)} are missing, against {earlier[-1]:.0%} before."
-            yield Problem("missing_values", problem)
+            yield Problem("missing_values", problem, name)
 
     def _drift(self, column: Column, periods: list[ColumnStatistics]) -> Iterator[Problem]:
         """Finds a column that is far from all earlier periods. In one that always moves, only another unit counts."""
@@ -114,7 +113,7 @@ class NewEvents:
         problem = f"{quoted(column.name)} has a drift of {distance:.2f} from each earlier period"
         # A factor, and not the medians, which may be the values of single rows.
         factor = f" (its values are about {_rounded(size / sizes[-1]):g} times as large)" if sizes and size else ""
-        yield Problem("drift", f"{problem}{factor}.")
+        yield Problem("drift", f"{problem}{factor}.", column.name)
 
 
 def _without_zeros(column: ColumnStatistics) -> ColumnStatistics:

@@ -1,7 +1,7 @@
 """Compares new rows with the data that the current model learned from: their drift, missing values and labels."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -17,7 +17,7 @@ from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.storage.records import Record
 from prefect_tensorflow.validation import drift
 from prefect_tensorflow.validation.checks import DataChecker
-from prefect_tensorflow.validation.new_rows import LEAST_CHECKED_ROWS, Delivery, Reference
+from prefect_tensorflow.validation.new_rows import LEAST_CHECKED_ROWS, Delivery, Reference, related_table_of
 from prefect_tensorflow.validation.results import Drift, Remedy
 
 _LEAST_ROWS_OF_A_LABEL = 5
@@ -102,6 +102,8 @@ class NewRowChecks:
         self._checker, self._deliveries, self._references, self._current = checker, deliveries, references, current
         self._dataset, self._limits = checker.dataset, checker.spec.checks
         self._reported: set[tuple[str, str, int]] = set()
+        self._held: dict[tuple[str, str, bool], list[tuple[str, Remedy]]] = defaultdict(list)
+        """A delivery's findings on related features, by their check, their table and whether they only warn."""
 
     def mappable_renamings(self, delivery: Delivery) -> dict[str, Renaming]:
         """The renamings that `labels` in `data.fields` can undo one for one."""
@@ -134,6 +136,7 @@ class NewRowChecks:
                 pair.now = _with_mapped_labels(pair.now, name, mappings[name])
             has_too_many_missing = self._check_missing_values(pair)
             self._check_drift(pair, has_too_many_missing, is_explained=name in unmapped)
+        self._report_held(delivery)
         for target, score in scores.items():
             if score.is_suspect and target not in unmapped:
                 self._report_suspect_labels(delivery, target, score)
@@ -164,7 +167,7 @@ class NewRowChecks:
             return False
         problem = f"{pair.place}: {later:.0%} of the values are missing, against {earlier:.0%} before."
         remedy = Remedy(max_missing_rise=min(math.floor(100 * (later - earlier) + 1) / 100, 1))
-        self._report("missing_values", pair.delivery, name, problem, remedy)
+        self._report_column("missing_values", pair, problem, remedy, only_warn=self._follows_events(pair.column))
         return True
 
     def _check_drift(self, pair: _ComparedColumn, has_too_many_missing: bool, is_explained: bool) -> None:
@@ -183,23 +186,57 @@ class NewRowChecks:
         change = _describe_missing(pair) if distance > of_values else _describe_values(pair, self._checker.spec)
         problem = f"{pair.place}: drift of {distance:.2f} from the data of version {self._current.number}{change}."
         only_warn = is_explained or of_values <= self._limits.max_drift or self._is_expected(pair)
-        self._report("drift", delivery, name, problem, Remedy(may_drift=[name]), only_warn)
+        self._report_column("drift", pair, problem, Remedy(may_drift=[name]), only_warn)
 
     def _is_expected(self, pair: _ComparedColumn) -> bool:
         """Whether the column's drift is allowed by the spec, or is that of time going by."""
         name = pair.column.name
-        if name in self._limits.may_drift:
+        if name in self._limits.may_drift or self._follows_events(pair.column) or self._is_age(pair.column):
             return True
-        earlier, later = pair.before[name], pair.now[name]
+        earlier, later, latest = pair.before[name], pair.now[name], self._references[name].latest
+        if latest and (latest.numbers or latest.counts) and drift.distance(latest, later) <= self._limits.max_drift:
+            return True
         has_collapsed = drift.has_collapsed(earlier, later, len(self._current.card.files))
         if pair.column.type == "timestamp":
             return not (has_collapsed and drift.lies_below(later, earlier))
         new_files = len({file for delivery in self._deliveries for file in delivery.files})
         return (
             (self._references[name].moves_with_files and not has_collapsed)
-            or drift.counts_on(earlier, later)
+            or any(drift.counts_on(before, later) for before in filter(None, [earlier, latest]))
             or drift.has_advanced(name, earlier, later, new_files)
         )
+
+    def _follows_events(self, column: Column) -> bool:
+        """Whether a column sums up events. It then grows or follows the seasons, and its table is checked instead."""
+        name = related_table_of(column, self._dataset.schema)
+        return any(plan.table.name == name and plan.table.time for plan in self._dataset.related)
+
+    def _is_age(self, column: Column) -> bool:
+        """Whether a column is the time since a date among facts."""
+        for plan in self._dataset.related:
+            dates = {source.name for source in plan.table.value_columns if source.type == "timestamp"}
+            if any(feature.name == column.name and feature.column in dates for feature in plan.features):
+                return True
+        return False
+
+    def _report_column(self, check: str, pair: _ComparedColumn, problem: str, remedy: Remedy, only_warn: bool) -> None:
+        """Adds a finding on a column, or holds it back if it is on a related feature. Those have common causes."""
+        if table := related_table_of(pair.column, self._dataset.schema):
+            self._held[check, table, only_warn].append((problem, remedy))
+        else:
+            self._report(check, pair.delivery, pair.column.name, problem, remedy, only_warn)
+
+    def _report_held(self, delivery: Delivery) -> None:
+        """Adds one finding for all those of one kind on the features of a table."""
+        for (check, table, only_warn), findings in self._held.items():
+            (problem, *others), remedies = zip(*findings, strict=True)
+            remedy = Remedy(
+                may_drift=[name for each in remedies for name in each.may_drift],
+                max_missing_rise=max(each.max_missing_rise for each in remedies),
+            )
+            more = f" {len(others):,} more of the features of {quoted(table)} are like it." if others else ""
+            self._report(check, delivery, table, problem + more, remedy, only_warn)
+        self._held.clear()
 
     def _report_suspect_labels(self, delivery: Delivery, target: str, score: LabelScore) -> None:
         schema = self._dataset.schema

@@ -3,6 +3,7 @@
 New rows are checked in deliveries: a whole file, or the rows that a file has gained or that have changed in it.
 """
 
+import contextlib
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
@@ -11,7 +12,8 @@ from prefect_tensorflow.preprocessing.dataset import Dataset, Shard
 from prefect_tensorflow.registry.card import STATISTICS, ModelCard
 from prefect_tensorflow.registry.versions import Version
 from prefect_tensorflow.schema.columns import Column, Schema
-from prefect_tensorflow.schema.statistics import Statistics, StatisticsMerger
+from prefect_tensorflow.schema.statistics import ColumnStatistics, Statistics, StatisticsMerger
+from prefect_tensorflow.storage.entries import DamagedFileError
 from prefect_tensorflow.storage.records import Record
 from prefect_tensorflow.storage.workspace import Workspace
 from prefect_tensorflow.validation import drift
@@ -92,6 +94,12 @@ def is_read_alike(one: Column, other: Column) -> bool:
     return forms[0] == forms[1] and one.is_defined_like(other)
 
 
+def related_table_of(column: Column, schema: Schema) -> str | None:
+    """The related table that a column is a feature of, or is derived from."""
+    sources = (schema[name] for name in (column.formula.sources if column.formula else ()) if name in schema)
+    return next(filter(None, (each.related for each in (column, *sources))), None)
+
+
 def deliveries_of(dataset: Dataset, files: list[int], matching: Matching, workspace: Workspace) -> list[Delivery]:
     """The deliveries of these new files. Those that are too small to be checked alone become one.
 
@@ -142,6 +150,8 @@ class Reference(NamedTuple):
     """The statistics, which hold the column under its present name."""
     moves_with_files: bool
     """Whether it differed from each file to the next, so that drift is to be expected."""
+    latest: ColumnStatistics | None = None
+    """With a split by time: the column in the latest old rows, which are nearer to new ones than the training rows."""
 
 
 def counterpart(column: Column, among: Iterable[Column]) -> Column | None:
@@ -163,6 +173,14 @@ def judged_targets(card: ModelCard, schema: Schema) -> dict[str, str]:
     return {name: column.name for name, column in found.items() if column}
 
 
+def _latest_rows(current: Version, workspace: Workspace) -> dict[str, ColumnStatistics]:
+    """The statistics of the current model's test rows, if those are its latest and are still stored."""
+    earlier = current.dataset(workspace) if current.card.split.by == "time" else None
+    with contextlib.suppress(DamagedFileError):
+        return earlier.load_statistics(workspace)["test"].columns if earlier else {}
+    return {}
+
+
 def references(
     dataset: Dataset, plan: FeaturePlan, current: Version, matching: Matching, max_drift: float, workspace: Workspace
 ) -> dict[str, Reference | None]:
@@ -175,10 +193,11 @@ def references(
     training = current.files[STATISTICS].load(workspace, Statistics)
     learned = [*card.learned_columns, *card.objective.targets]
     found: dict[str, Reference | None] = {}
+    latest = _latest_rows(current, workspace)
     for column in (column for column in schema.columns if not column.is_unused):
         if old := counterpart(column, learned):
             statistics = Statistics(rows=training.rows, columns={column.name: training[old.name]})
-            found[column.name] = Reference(statistics, old.name in current.moving_columns)
+            found[column.name] = Reference(statistics, old.name in current.moving_columns, latest.get(old.name))
     if lacking := [name for name in (*plan.columns, *schema.targets) if name not in found]:
         new = set(new_files(dataset, current))
         statistics_by_file = (file.load_statistics(workspace) for n, file in enumerate(dataset.files) if n not in new)

@@ -24,7 +24,15 @@ from prefect_tensorflow.schema.columns import Column
 from prefect_tensorflow.schema.statistics import Statistics, StatisticsMerger
 from prefect_tensorflow.storage.workspace import Workspace
 from prefect_tensorflow.validation import new_rows
-from prefect_tensorflow.validation.new_rows import Delivery, Matching, Rewriting, ShardRows, is_read_alike, shards_of
+from prefect_tensorflow.validation.new_rows import (
+    Delivery,
+    Matching,
+    Rewriting,
+    ShardRows,
+    is_read_alike,
+    related_table_of,
+    shards_of,
+)
 
 _MOST_SAMPLED_ROWS, _LEAST_SAMPLED_ROWS, _SAMPLED_CELLS = 20_000, 500, 500_000
 _MOST_REPEATED_SHARE = 0.25
@@ -90,9 +98,10 @@ def records_of(source: Shards, sample: list[ShardRows]) -> tf.data.Dataset:
 def _identifying_columns(dataset: Dataset, earlier: Dataset, current: Version) -> list[list[Column]]:
     """The columns of each hash: all that the model learned from, those without the targets, and the key if any.
 
-    Other columns are left out, since a row number or the time of the export would make every row a new one.
+    Other columns are left out, since a row number or the time of the export would make every row a new one. So are
+    related features, which a late event changes. The entity and the time together serve as a key.
     """
-    before = {column.name: column for column in earlier.schema.columns}
+    schema, before = dataset.schema, {column.name: column for column in earlier.schema.columns}
     shared = [
         column
         for column in dataset.schema.columns
@@ -100,8 +109,9 @@ def _identifying_columns(dataset: Dataset, earlier: Dataset, current: Version) -
     ]
     target_names = {target.name for target in current.card.objective.targets}
     targets = [column for column in shared if column.name in target_names]
-    features = [column for column in shared if column.name in current.card.plan.columns]
-    key = [column for column in shared if column.name == dataset.schema.key]
+    features = [c for c in shared if c.name in current.card.plan.columns and not related_table_of(c, schema)]
+    key_names = {schema.key, *((*schema.entity, schema.time) if schema.entity and schema.time else ())}
+    key = [column for column in shared if column.name in key_names]
     return [[*key, *features, *targets], [*key, *features], *([key] if key else [])]
 
 

@@ -1,9 +1,10 @@
 import argparse
 import sqlite3
 
+from shop_data import FROM_EVENTS, RELATED, write_shop
+from support import spec_file
+
 from prefect_tensorflow.cli.inspect import inspect
-from tests.shop_data import FROM_EVENTS, RELATED, write_shop
-from tests.support import spec_file
 
 
 def test_inspect_shows_each_related_table_and_needs_no_rows(tmp_path, monkeypatch):

@@ -1,11 +1,11 @@
 import re
 
 import pytest
+from shop_data import FROM_EVENTS, FROM_LABELS
+from support import settings_with
 
 from prefect_tensorflow.errors import InvalidSpecError
 from prefect_tensorflow.spec import Spec, loading
-from tests.shop_data import FROM_EVENTS, FROM_LABELS
-from tests.support import settings_with
 
 QUERY = "{database: 'sqlite:///shop.db', sql: select 1}"
 

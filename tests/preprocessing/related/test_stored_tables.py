@@ -2,6 +2,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from related_tables import LOCAL_DATES, rows_of, store_in
+from shop_data import RELATED, shop, write_shop
 
 from prefect_tensorflow.preprocessing.related import keys
 from prefect_tensorflow.preprocessing.related.tables import parts, storing
@@ -10,8 +12,6 @@ from prefect_tensorflow.preprocessing.related.tables.reading import read_table
 from prefect_tensorflow.preprocessing.related.tables.stored import digests_before
 from prefect_tensorflow.preprocessing.related.tables.summary import Timeline
 from prefect_tensorflow.schema.related import KEY, TIME
-from tests.related_tables import LOCAL_DATES, rows_of, store_in
-from tests.shop_data import RELATED, shop, write_shop
 
 INVOICES = {"name": "invoices", "files": "invoices.csv", "time": "time"}
 LINES_OF_INVOICES = {"name": "lines", "files": "lines.csv", "of": "invoices", "join": "invoice", "time": "time"}

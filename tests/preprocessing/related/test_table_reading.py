@@ -3,6 +3,8 @@ import sqlite3
 import pandas as pd
 import pyarrow as pa
 import pytest
+from related_tables import LOCAL_DATES, rows_of, store_in
+from support import spec_in
 
 from prefect_tensorflow.errors import InvalidDataError, InvalidInputError
 from prefect_tensorflow.preprocessing.related.tables.reading import read_table
@@ -12,8 +14,6 @@ from prefect_tensorflow.schema.related import KEY, TIME
 from prefect_tensorflow.steps.runs import Run
 from prefect_tensorflow.steps.sources import find_tables
 from prefect_tensorflow.storage.workspace import Workspace
-from tests.related_tables import LOCAL_DATES, rows_of, store_in
-from tests.support import spec_in
 
 FACTS = {"name": "customers", "files": "customers.csv"}
 EVENTS = {"name": "orders", "files": "orders.csv", "time": "at"}

@@ -38,6 +38,11 @@ def place_of(name: str) -> str:
     return f"data.related {quoted(name)}"
 
 
+def is_about_table(message: str) -> bool:
+    """Whether a message starts with the `place_of` a table."""
+    return message.startswith("data.related ")
+
+
 def in_terms_of_table(message: str) -> str:
     """A message about the rows' files, with a table's own keys in place of those under `data`."""
     return _TABLE_KEY.sub("", message)
@@ -49,7 +54,7 @@ def about_table(name: str) -> Iterator[None]:
     try:
         yield
     except PrefectTensorFlowError as error:
-        if str(error).startswith("data.related "):
+        if is_about_table(str(error)):
             raise
         raise type(error)(f"{place_of(name)}: {in_terms_of_table(str(error))}") from None
 

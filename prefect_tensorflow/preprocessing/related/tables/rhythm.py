@@ -16,8 +16,6 @@ _SEASON = 45 * _DAY
 _YEARS_COMPARED = 3
 _LOADING_LAG = 3 * _DAY
 """However dense its events are, a table may be this far behind, as after a weekend without a load."""
-_STRAY_SHARE = 0.001
-"""So few events may have mistyped times, and do not show that a table goes on."""
 _STARTING_SHARE = 0.02
 """The breaks among a table's first events tell nothing of its rhythm."""
 
@@ -33,8 +31,7 @@ def stoppage(table: TableSchema, timeline: Timeline, at: float) -> str | None:
     are_dates = table.time_column.type == "timestamp"
     known_by = float(table.delay.before(np.array([at]))[0]) if table.delay else at
     starts, ends, counts = (np.array(values) for values in (timeline.starts, timeline.ends, timeline.counts))
-    is_past = starts < known_by
-    if is_past.sum() < 2 or counts[~is_past].sum() > _STRAY_SHARE * counts.sum():
+    if len(starts) < 2 or timeline.latest >= known_by or (is_past := starts <= timeline.latest).sum() < 2:
         return None
     first = min(int(np.searchsorted(counts.cumsum(), _STARTING_SHARE * counts.sum())), is_past.sum() - 2)
     starts, ends = starts[is_past][first:], ends[is_past][first:]

@@ -173,10 +173,11 @@ class TableStore:
             for name, absent in summary.absent_columns.items():
                 if lacking := [column for column in absent if is_strict or column in essential]:
                     raise InvalidDataError(
-                        f"{name} lacks {listed(lacking)}. Add it, or list the file under data.exclude."
+                        f"{name} lacks {listed(lacking)}. Add it, ignore it, or list the file under data.exclude."
                     )
             excused = {name for name, columns in summary.retyped_columns.items() if essential.isdisjoint(columns)}
-            self._check_bad_rows(read, [name for name in summary.files if is_strict or name not in excused])
+            may_go_on = not is_strict and summary.reports.total.accepted
+            self._check_bad_rows(read, [name for name in summary.files if not (may_go_on and name in excused)])
             summary.reports.check_date_orders(table.columns)
         if not table.time:
             parts = _parts_of(read.written)

@@ -15,6 +15,8 @@ from prefect_tensorflow.spec.durations import Times
 from prefect_tensorflow.storage.records import Record
 
 _MAX_PERIODS = 2048
+_STRAY_SHARE, _STRAY_BREAKS = 0.001, 3
+"""So few events are strays, if they come after a break of so many times the longest among the others."""
 
 
 class Timeline(Record):
@@ -63,6 +65,16 @@ class Timeline(Record):
     @property
     def last(self) -> float | None:
         return self.ends[-1] if self.ends else None
+
+    @property
+    def latest(self) -> float:
+        """`last` without a few strays far beyond all other events, whose years are mistyped. It needs events."""
+        running = np.cumsum(self.counts)
+        strays = max(_STRAY_SHARE * running[-1], min(3, running[-1] // 10))
+        low, high = np.searchsorted(running, [strays + 1, running[-1] - strays])
+        breaks = np.subtract(self.starts[1:], self.ends[:-1])
+        far = np.flatnonzero(breaks[high:] > _STRAY_BREAKS * breaks[low:high].max(initial=0))
+        return self.ends[high + far[0]] if len(far) and low < high else self.ends[-1]
 
 
 class Matches(Record):
