@@ -65,7 +65,7 @@ def knowing_columns(
         (name, _ranks(of_all), _ranks(of_half))
         for (name, of_all), (_, of_half) in zip(history.later(everything), history.later(half), strict=True)
     ]
-    found = {}
+    found: dict[str, str] = {}
     for column, values in columns.items():
         is_present = ~np.isnan(values) & history.has_past
         if is_present.sum() < max(LEAST_ENTITIES, 3 * past.shape[1]) or np.ptp(values[is_present]) == 0:

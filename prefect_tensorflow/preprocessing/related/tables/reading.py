@@ -6,7 +6,8 @@ Such a table has `KEY`, for events `TIME`, and all of its schema's columns. `as_
 import contextlib
 import itertools
 from collections.abc import Callable, Generator, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -27,7 +28,7 @@ from prefect_tensorflow.schema.related import KEY, TIME, TableSchema
 from prefect_tensorflow.spec.reading import Reading
 from prefect_tensorflow.storage.locations import StorageOptions
 
-TableInput = TableFiles | pa.Table
+TableInput: TypeAlias = TableFiles | pa.Table
 """A table's files, or its rows in memory."""
 
 _TYPES = {"number": pa.float64(), "timestamp": timestamps.TYPE}
@@ -54,7 +55,7 @@ class LoadedTable:
     """A whole table in memory, with a summary for each table of the spec that went into it, its own first."""
 
     rows: pa.Table
-    summaries: list[TableSummary] = field(default_factory=list)
+    summaries: list[TableSummary]
 
     @property
     def notes(self) -> list[str]:
@@ -181,7 +182,8 @@ def _open_files(
         return
     for source in given.sources:
         with read(source, options, given.reading, wanted, table.decimal_marks) as file:
-            yield "its query" if source.is_snapshot else source.name, file
+            is_temporary = source.is_snapshot and not source.digest
+            yield "its query" if is_temporary else source.name, file
 
 
 def _places(
