@@ -180,9 +180,11 @@ class PredictionResult(BaseModel, frozen=True):
     """Of `rows`, those that have a reason in place of a prediction."""
     output: str
     inputs: list[str] = []
-    """The files that were scored. It is empty for a table from memory."""
+    """The files that were scored. It is empty for a table from memory, and without an input."""
+    active_at: str | None = None
+    """Without an input: the time at which the scored entities were active."""
     unknown: dict[str, int] = {}
-    """For each column that has any, the scored rows with a value that the model never saw."""
+    """For each column that has any, the scored rows with a value that the model never saw, or no table knows."""
     notes: list[str] = []
     """What was guessed in reading the files, and which values were unknown or far outside the training range."""
 

@@ -59,7 +59,7 @@ def _secrets(spec: Spec) -> dict[str, str]:
     from prefect_tensorflow.tasks.session import query_secrets
 
     startup.start_prefect()
-    return query_secrets(spec)
+    return query_secrets(spec.data)
 
 
 def _inspect_data(data: Data, secrets: dict[str, str], head_rows: int) -> inspection.Inspection:

@@ -31,6 +31,7 @@ from prefect_tensorflow.registry.card import (
     TrainingFile,
     namesakes_of,
 )
+from prefect_tensorflow.registry.subject import Subject
 from prefect_tensorflow.schema.columns import Derivation, input_names
 from prefect_tensorflow.schema.related import plans_giving
 from prefect_tensorflow.schema.statistics import Statistics
@@ -172,6 +173,7 @@ def _card(model: FittedModel, problem: Problem) -> ModelCard:
         split=dataset.split,
         disputed_dates=dataset.disputed_dates,
         related=plans_giving(sent, dataset.related),
+        subject=Subject.of(problem.spec.data, schema, dataset.related),
         last_period=max((int(part) for part in parts.difference(SPLITS)), default=None),
     )
 

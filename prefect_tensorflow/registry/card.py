@@ -10,6 +10,7 @@ from prefect_tensorflow.objectives import objective_named
 from prefect_tensorflow.objectives.joint import JointObjective
 from prefect_tensorflow.preprocessing.dataset import Dataset
 from prefect_tensorflow.preprocessing.splits import SplitRule
+from prefect_tensorflow.registry.subject import Subject
 from prefect_tensorflow.results import Tuning
 from prefect_tensorflow.schema.columns import Column, Derivation, Schema, folded_name, name_of_tasks
 from prefect_tensorflow.schema.related import TablePlan
@@ -76,6 +77,7 @@ class ModelCard(Document):
     """Other columns of its files, which differ from one of its own only in letter case and must not pass for it."""
     related: list[TablePlan] = []
     """The related tables from which some of its `columns` are computed, with only those features."""
+    subject: Subject = Subject()
 
     @property
     def derivation(self) -> Derivation:

@@ -18,7 +18,7 @@ from prefect_tensorflow.storage.entries import MANIFEST, NAMES, Manifest, in_par
 from prefect_tensorflow.storage.workspace import COPIES, Workspace
 
 PREDICTING = "predicting"
-"""The folder in which `predict` keeps the parts of an output, and removes them unless it is killed."""
+"""The folder in which `predict` and `evaluate` keep their work, which they remove unless they are killed."""
 _ENTRY = r"steps/(?P<kind>[a-z_]+)/[0-9a-f]{24}(/([a-z]+\d+-)?\d+)?"
 _ATTEMPT_FILE = re.compile(rf"{_ENTRY}/[0-9a-f]{{12}}/(?P<name>.+)")
 # What the product writes outside of attempts: manifests, logs, and files that a kill left half written.
@@ -30,7 +30,7 @@ _REMOVABLE = re.compile(
 _PREDICTION = rf"{PREDICTING}/[\dT]+-[0-9a-f]{{4}}"
 # These are written without the lease, so only their age shows that nobody is using them.
 _REMOVABLE_WHEN_OLD = re.compile(
-    rf"({frames.FOLDER}|{_PREDICTION})/\d{{5}}-[0-9a-f]{{24}}\.parquet|{_PREDICTION}/\d+\.(arrow|json)"
+    rf"({frames.FOLDER}|{_PREDICTION})/\d{{5}}-[0-9a-f]{{24}}\.parquet|{_PREDICTION}/(\d+\.(arrow|json)|tables/.+)"
 )
 _MIN_AGE = timedelta(days=7)
 _REMOTE_REMOVALS_PER_CHECK = 64

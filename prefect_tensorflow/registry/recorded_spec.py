@@ -26,6 +26,15 @@ class RecordedSpec(RootModel[dict[str, Any]]):
         return Reading(**{name: data[name] for name in Reading.model_fields if name in data})
 
     @property
+    def data(self) -> Data:
+        """All settings under `data`. Only a model with related tables needs them, to find those."""
+        return Data.model_validate(self._section("data"))
+
+    @property
+    def ignores_stale_tables(self) -> bool:
+        return self._section("checks").get("stale_table") == "ignore"
+
+    @property
     def split(self) -> Split:
         return Split(**self._section("data").get("split", {}))
 

@@ -14,6 +14,7 @@ from prefect_tensorflow.features.pretrained.configs import pinned
 from prefect_tensorflow.preprocessing import views
 from prefect_tensorflow.preprocessing.dataset import Dataset
 from prefect_tensorflow.registry.card import Candidate
+from prefect_tensorflow.registry.subject import Subject
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.spec.evaluation import Export
 from prefect_tensorflow.spec.features import FEATURE_CLASSES, Feature, Pretrained
@@ -65,6 +66,7 @@ class CandidateInputs(WeightsInputs):
     predictions: Predictions
     positive_label: str | None
     """`evaluate.positive_label`, if the model's outputs are adjusted for it."""
+    subject: Subject = Subject()
     tune: dict[str, Any] | None = None
     """The budget and the space of the search whose best trial is the candidate."""
     refit: str | None = None
@@ -116,6 +118,7 @@ class Training(StoredStep[Candidate]):
             export=spec.export.model_copy(update={"keep": Export().keep}),
             predictions=spec.predictions,
             positive_label=spec.evaluate.positive_label if spec.asks_for_postprocessing else None,
+            subject=Subject.of(spec.data, self.dataset.schema, self.dataset.related),
         )
 
     def produce(self, entry: Entry) -> None:

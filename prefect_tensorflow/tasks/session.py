@@ -8,6 +8,7 @@ from typing import Any
 from prefect_tensorflow.errors import InvalidSpecError, quoted
 from prefect_tensorflow.preprocessing.related.tables.files import place_of
 from prefect_tensorflow.spec import Spec, StepName
+from prefect_tensorflow.spec.data import Data
 from prefect_tensorflow.steps.runs import Run
 from prefect_tensorflow.storage.workspace import Workspace
 
@@ -41,9 +42,9 @@ def current_run() -> Run | None:
     return _current_run.get()
 
 
-def query_secrets(spec: Spec) -> dict[str, str]:
+def query_secrets(data: Data) -> dict[str, str]:
     """The password or URL in each `Secret` block that the spec's queries name, by the block's name."""
-    queries = {"data.query": spec.data.query} | {f"{place_of(t.name)}: query": t.query for t in spec.data.related}
+    queries = {"data.query": data.query} | {f"{place_of(t.name)}: query": t.query for t in data.related}
     return {query.block: _secret(query.block, place) for place, query in queries.items() if query and query.block}
 
 

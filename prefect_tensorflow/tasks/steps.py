@@ -68,7 +68,7 @@ def with_retries(step: Task[..., R], spec: Spec) -> Callable[..., R]:
 def preprocess(spec: Spec) -> Dataset:
     """Turns the source files into TFRecords and statistics."""
     with _attempt("preprocess", spec) as run:
-        return preprocess_step.preprocess(run, session.query_secrets(run.spec), task_run.id)
+        return preprocess_step.preprocess(run, session.query_secrets(run.spec.data), task_run.id)
 
 
 @_step

@@ -156,7 +156,7 @@ def _read_alone(
 ) -> tuple[pa.Table, TableSummary]:
     parts, reports, without_key = [empty(table)], {}, 0
     with about_table(table.name):
-        for name, file in _open_files(table, given, options):
+        for name, file in open_files(table, given, options):
             for batch in keyed_batches(file, table):
                 parts.append(batch.rows)
                 without_key += batch.without_key
@@ -172,7 +172,7 @@ def _read_alone(
     return rows, summary
 
 
-def _open_files(
+def open_files(
     table: TableSchema, given: TableInput, options: StorageOptions
 ) -> Generator[tuple[str, OpenFile], None, None]:
     """Each of the table's files with its name. It is open until the next is asked for."""
@@ -190,7 +190,7 @@ def _places(
     table: TableSchema, given: TableInput, options: StorageOptions, is_wanted: Callable[[pa.Table], pa.ChunkedArray]
 ) -> str:
     """Where the first of some rows are. The files are read again for it, which spares every run their lines."""
-    with contextlib.closing(_open_files(table, given, options)) as files:
+    with contextlib.closing(open_files(table, given, options)) as files:
         places = (
             f"{name}, {file.reader.unit} {line}"
             for name, file in files
