@@ -4,6 +4,7 @@ import typing
 
 from prefect_tensorflow.objectives import OBJECTIVES, objective_named
 from prefect_tensorflow.preprocessing.pieces import PieceInputs
+from prefect_tensorflow.preprocessing.related.history import History
 from prefect_tensorflow.reading.parsers import PARSERS
 from prefect_tensorflow.reading.readers import ALL_READERS
 from prefect_tensorflow.schema.columns import Formula
@@ -28,6 +29,7 @@ OWNERS = {
     **{f"family {family.model_fields['type'].default}": family for family in FAMILIES},
     "statistics": Statistics,
     "expressions": Formula,
+    "history": History,
     "postprocessing": Predictions,
     "pretrained networks": Pretrained,
 }

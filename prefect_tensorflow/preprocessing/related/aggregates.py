@@ -59,6 +59,9 @@ _USUAL = {
     "covar_pop": _Usual(reductions.covariance, columns=2, settings=(False,)),
     "corr": _Usual(reductions.correlation, columns=2),
     "regr_slope": _Usual(reductions.slope, columns=2),
+    "skewness": _Usual(reductions.skewness),
+    "kurtosis": _Usual(reductions.kurtosis),
+    "mode": _Usual(reductions.mode, _ALL, is_number=False),
     "median": _Usual(reductions.quantile, ("number", "timestamp"), settings=(0.5,), is_number=False),
     "quantile_cont": _Usual(reductions.quantile, ("number", "timestamp"), is_number=False),
     "quantile_disc": _Usual(reductions.discrete_quantile, _ALL, is_number=False),
@@ -114,6 +117,7 @@ class _Reduced:
         self.type: SqlType = "number" if usual.is_number else arguments[0].type
 
     def __call__(self, window: Window) -> pa.Array:
+        window = window.alone() if self._usual.reduction is reductions.mode else window
         numbers = window.reduce(self._usual.reduction, *self._arguments, *self._usual.settings)
         return number_array(numbers) if self._usual.is_number else self._arguments[0].decoded(numbers)
 
@@ -145,9 +149,8 @@ class _Listed:
         self.type = Values.of(result).type
 
     def __call__(self, window: Window) -> pa.Array:
-        spans, indices = np.unique(window.indices, return_inverse=True)
-        starts = window.spans.starts[spans]
-        counts = window.spans.stops[spans] - starts
+        window = window.alone()
+        starts, counts = window.spans.starts, window.spans.stops - window.spans.starts
         try:
             results = [
                 database.query(self._sql, lists=self._lists(starts[some], counts[some])).column(0).combine_chunks()
@@ -158,7 +161,7 @@ class _Listed:
             problem = f"fails on a row, since {self._call.name} cannot take the values of its events"
             raise InvalidDataError(f"{self._call.arguments[0].place} {problem}. Leave those out with where.") from None
         values = Values.of(pa.chunked_array(results, None if results else engine.ARROW_TYPES[self.type]))
-        return values.decoded(values.numbers[indices])
+        return values.decoded(values.numbers[window.indices])
 
     def _lists(self, starts: Indices, counts: Indices) -> pa.Table:
         """The values in each span, without the missing ones."""

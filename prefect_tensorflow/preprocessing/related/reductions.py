@@ -7,7 +7,9 @@ import numpy as np
 
 from prefect_tensorflow.preprocessing.related.spans import Groups, Spans, State, Summary
 from prefect_tensorflow.preprocessing.related.values import Values
-from prefect_tensorflow.schema.arrays import Floats, Indices
+from prefect_tensorflow.schema.arrays import Floats, Indices, slices_within
+
+_COUNTED_AT_ONCE = 250_000
 
 
 def events(spans: Spans) -> Floats:
@@ -82,6 +84,29 @@ def deviation(spans: Spans, values: Values, is_sample: bool) -> Floats:
 def correlation(spans: Spans, y: Values, x: Values) -> Floats:
     moments = _moments(spans, y, x)
     return np.clip(moments.xy / (np.sqrt(moments.xx) * np.sqrt(moments.yy)), -1, 1)
+
+
+def skewness(spans: Spans, values: Values) -> Floats:
+    """That of a sample, with the usual correction for its size."""
+    n, _, squares, cubes, _ = spans.merged(_Shape(values))
+    return np.where(n > 2, n * np.sqrt(n - 1) / (n - 2) * cubes / (squares * np.sqrt(squares)), np.nan)
+
+
+def kurtosis(spans: Spans, values: Values) -> Floats:
+    """The excess kurtosis of a sample, with the usual correction for its size."""
+    n, _, squares, _, fourths = spans.merged(_Shape(values))
+    excess = (n + 1) * n * fourths / (squares * squares) - 3 * (n - 1)
+    return np.where(n > 3, excess * (n - 1) / ((n - 2) * (n - 3)), np.nan)
+
+
+def mode(spans: Spans, values: Values) -> Floats:
+    """The commonest value, or the greatest of several. The time grows with the number of different values."""
+    ordered, matrix = values.ranks
+    best = np.zeros_like(spans.starts)
+    for some in slices_within(np.minimum(spans.stops - spans.starts, len(ordered)), _COUNTED_AT_ONCE):
+        owners, ranks, counts = matrix.counts(spans.starts[some], spans.stops[some])
+        np.maximum.at(best[some], owners, np.where(np.isnan(ordered[ranks]), 0, counts * len(ordered) + ranks))
+    return np.where(best >= len(ordered), ordered[best % len(ordered)], np.nan)
 
 
 def distinct(spans: Spans, values: Values) -> Floats:
@@ -198,18 +223,40 @@ class _Moments(Summary):
 
     def merge(self, state: State, groups: Groups) -> State:
         pieces = _MomentsState(*state)
-        pairs = groups.reduce(np.add, pieces.pairs)
-
-        def centred(means: Floats) -> tuple[Floats, Floats]:
-            """Each group's mean, and each piece's distance from it, which is exactly 0 if all means are equal."""
-            bases = groups.reduce(np.fmin, means)
-            distances = np.where(pieces.pairs > 0, means - groups.spread(bases), 0.0)
-            shifts = groups.reduce(np.add, pieces.pairs * distances) / np.maximum(pairs, 1)
-            return bases + shifts, distances - groups.spread(shifts)
-
-        (mean_x, x), (mean_y, y) = centred(pieces.mean_x), centred(pieces.mean_y)
+        pairs, mean_x, x = _centred(pieces.pairs, pieces.mean_x, groups)
+        _, mean_y, y = _centred(pieces.pairs, pieces.mean_y, groups)
         products = ((pieces.xx, x, x), (pieces.yy, y, y), (pieces.xy, x, y))
         return pairs, mean_x, mean_y, *(groups.reduce(np.add, own + pieces.pairs * a * b) for own, a, b in products)
+
+
+@dataclass(frozen=True)
+class _Shape(Summary):
+    """The count, the mean, and the sums of the second to fourth powers of the distances from the mean."""
+
+    values: Values
+    empty = (0.0, np.nan, 0.0, 0.0, 0.0)
+
+    def of_events(self, positions: Indices) -> State:
+        numbers = self.values.numbers[positions]
+        return (~np.isnan(numbers)).astype(np.float64), numbers, *np.zeros((3, len(positions)))
+
+    def merge(self, state: State, groups: Groups) -> State:
+        n, means, squares, cubes, fourths = state
+        counts, mean, d = _centred(n, means, groups)
+        powers = (
+            squares + n * d * d,
+            cubes + d * (3 * squares + n * d * d),
+            fourths + d * (4 * cubes + d * (6 * squares + n * d * d)),
+        )
+        return counts, mean, *(groups.reduce(np.add, power) for power in powers)
+
+
+def _centred(counts: Floats, means: Floats, groups: Groups) -> tuple[Floats, Floats, Floats]:
+    """Each group's count and mean, and each piece's distance from that mean, which is exactly 0 if all are equal."""
+    totals, bases = groups.reduce(np.add, counts), groups.reduce(np.fmin, means)
+    distances = np.where(counts > 0, means - groups.spread(bases), 0.0)
+    shifts = groups.reduce(np.add, counts * distances) / np.maximum(totals, 1)
+    return totals, bases + shifts, distances - groups.spread(shifts)
 
 
 def _moments(spans: Spans, y: Values, x: Values) -> _MomentsState:

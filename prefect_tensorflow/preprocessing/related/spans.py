@@ -97,6 +97,7 @@ class Spans:
         self.starts = starts
         self.stops = stops
         self._blocks = blocks
+        self._origins = origins
         self._results: dict[Hashable, Any] = {}
         firsts, counts = _cover(blocks.sizes, starts - origins, stops - origins)
         firsts += (blocks.offsets + origins[:, None] // blocks.sizes)[..., None]
@@ -112,6 +113,9 @@ class Spans:
         self._slots = pieces[self._block_pieces]
         pieces[self._block_pieces] = 0
         self._positions = pieces
+
+    def take(self, indices: Indices) -> "Spans":
+        return Spans(self._blocks, self._origins[indices], self.starts[indices], self.stops[indices])
 
     def merged(self, summary: Summary) -> State:
         """The summary of each span."""
@@ -142,6 +146,11 @@ class Window(NamedTuple):
     """Each request's span."""
     times: Times
     """Each request's time."""
+
+    def alone(self) -> "Window":
+        """The same window without the spans of the others, for work that grows with a span's length."""
+        own, indices = np.unique(self.indices, return_inverse=True)
+        return Window(self.spans.take(own), indices, self.times)
 
     def reduce(self, reduction: Callable[..., Floats], *arguments: Hashable) -> Floats:
         """What a function of `reductions` gives for each request."""

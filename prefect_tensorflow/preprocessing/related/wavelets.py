@@ -45,6 +45,15 @@ class WaveletMatrix:
             spans = np.where(is_set, ones, zeros)
         return numbers
 
+    def counts(self, starts: Indices, stops: Indices) -> tuple[Indices, Indices, Indices]:
+        """For each distinct number of each span: the span's index, the number, and how often the span has it."""
+        spans, owners, numbers = np.stack([starts, stops]), np.arange(len(starts)), np.zeros_like(starts)
+        for value, bits in self._rows:
+            spans = np.hstack(bits.divided(spans))
+            kept = np.flatnonzero(spans[1] > spans[0])
+            spans, owners, numbers = spans[:, kept], np.tile(owners, 2)[kept], np.append(numbers, numbers + value)[kept]
+        return owners, numbers, spans[1] - spans[0]
+
 
 class _Bits:
     """A row of bits in words of 32, with the number of ones before each word."""

@@ -49,7 +49,7 @@ def reference():
                 *("min_by(quantity, time)", "avg(distinct quantity)", "avg(amount) filter (where kind = 'web')"),
                 *("string_agg(kind, '|' order by time desc)", "avg(hour(time))", "wavg(amount, quantity + 1)"),
                 *("geomean(quantity + 1)", "first(quantity order by time desc)", "first(quantity order by kind, time)"),
-                "string_agg(distinct kind, '' order by kind)",
+                *("string_agg(distinct kind, '' order by kind)", "skewness(amount)", "entropy(kind)", "sem(amount)"),
             )
         ),
         ("sum(quantity * amount)", "coalesce(sum(quantity * amount), 0)"),
@@ -57,6 +57,8 @@ def reference():
         ("sum(distinct quantity)", "coalesce(sum(distinct quantity), 0)"),
         ("count_if(amount > 9)", "count(*) filter (amount > 9)"),
         ("bool_or(amount > 60)", "count(*) filter (amount > 60) > 0"),
+        ("mode(kind)", "mode(kind order by kind desc)"),
+        ("mode(round(amount))", "mode(round(amount) order by amount desc)"),
         ("last(kind)", "arg_max(kind, time)"),
         ("approx_count_distinct(amount)", "count(distinct amount)"),
         ("max(time)", f"(max(now) - epoch(max(time))) / {DAY}"),

@@ -38,7 +38,10 @@ def features_over(*windows):
 FEATURES = features_over(None, "7d", "1mo")
 OWN = [
     feature("custom", expression=expression, where="quantity > 0", window="2mo")
-    for expression in ("sum(amount * quantity)", "count(distinct kind)", "median(amount)", "skewness(amount)")
+    for expression in (
+        *("sum(amount * quantity)", "count(distinct kind)", "median(amount)"),
+        *("skewness(amount)", "mode(kind)", "sem(amount)"),
+    )
 ]
 
 
@@ -168,7 +171,7 @@ def test_times_that_are_numbers_keep_their_unit():
 def test_a_request_without_a_key_or_a_time_finds_nothing(events):
     pairs = [(None, START + 99 * DAY), ("c6", None), ("c6", math.nan), ("a", START + DAY), ("", START)]
     nothing = {one.name: by_loop(one, [], START) for one in FEATURES}
-    nothing |= dict(zip((one.name for one in OWN), [0, 0, None, None], strict=True))
+    nothing |= dict(zip((one.name for one in OWN), [0, 0, *[None] * 4], strict=True))
     assert computed(events, pairs, FEATURES + OWN) == [nothing] * len(pairs)
     assert computed(events, [], FEATURES + OWN) == []
 
