@@ -107,7 +107,9 @@ class Baseline:
 
     @property
     def name(self) -> str:
-        return f"version {self.version.number}"
+        version = self.version
+        is_before_refit = version.refit is not None and version.refit.is_published and version.judged is None
+        return f"version {version.number} before its refit" if is_before_refit else f"version {version.number}"
 
     def was_tested(self, prefix: str | None = None) -> bool:
         """Whether it had test rows for the candidate's target with this prefix or, if it lacks that, for any."""

@@ -96,7 +96,8 @@ def _verdict(spec: Spec, version: Version, evidence: Evidence, drifts: dict[str,
             f"evaluate.gates: version {version.number} has no metric {listed(absent)}. "
             f"Its metrics are {listed(evidence.metrics)}. Pass --set evaluate.gates=... to judge it."
         )
-    sentences = ["Compared with its scores when it was published."] if evidence.scores.change else []
+    recorded = "the scores that it had before its refit" if version.judged else "its scores when it was published"
+    sentences = [f"Compared with {recorded}."] if evidence.scores.change else []
     limit = min(spec.checks.warn_drift, spec.checks.max_drift)
     if drifted := [name for name, distance in drifts.items() if distance > limit]:
         sentences.insert(0, f"Drifted from the training rows: {listed(drifted)}.")

@@ -87,7 +87,9 @@ class _HeldOutRows:
                 choices.note(f"sample size/{self.prefix}", most_rows)
                 choices.note(f"labels/{self.prefix}", self._labels)
                 choices.note(f"scores/{self.prefix}", table["scores"])
-        elif (table := self._as_if_held_out(select)) is None:
+        elif stand_in := self._as_if_held_out(select):
+            table = stand_in
+        else:
             return None
         table = rows_where(table, table["weights"] > 0)
         return table | {"weights": table["weights"] / table["weights"].mean()} if len(table["weights"]) else None

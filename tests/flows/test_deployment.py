@@ -140,7 +140,7 @@ def test_training_queues_for_a_slot_and_runs_on_a_pool_of_its_own(prefect_server
 
     server, entrypoints = prefect_server, {"cpu": "training:training_flow", "gpu": "training_step:training_step_flow"}
     steps = {"train": {"deployment": "train-step/on-gpu", "concurrency_limit": "gpu"}}
-    spec = Spec.load(spec_file(folder, name="pools", steps=steps))
+    spec = Spec.load(spec_file(folder, name="pools", steps=steps, train__refit=True))
     deployments = []
     for pool, entrypoint in entrypoints.items():
         template = ProcessWorker.get_default_base_job_template()
@@ -169,9 +169,9 @@ def test_training_queues_for_a_slot_and_runs_on_a_pool_of_its_own(prefect_server
         server.api("v2/concurrency_limits/gpu", "PATCH", active_slots=0)
         (run,) = wait_for(lambda: ended(server, whole, "Published") or ended(server, whole, "Failed"), 240, pause=1)
     assert run["state_name"] == "Published", run["state"]["message"]
-    (training,) = server.runs_of(step["id"])
+    trainings = server.runs_of(step["id"])
     assert run["work_pool_name"] == "cpu"
-    assert training["work_pool_name"] == "gpu"
-    assert "epoch 1" in messages(training)
+    assert [training["work_pool_name"] for training in trainings] == ["gpu", "gpu"]  # The second is the refit.
+    assert all("epoch 1" in messages(training) for training in trainings)
     assert "epoch 1" not in messages(run)
     assert "evaluate: running" in messages(run)

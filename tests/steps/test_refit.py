@@ -84,6 +84,7 @@ def test_a_candidate_is_compared_with_the_judged_model(spec, tmp_path):
     outputs = chain(new_run(spec)).outputs
     scores = outputs.evaluate.scores
     assert outputs.export.number == 2
+    assert "Compared with version 1 before its refit on the same rows." in outputs.export.verdict
     assert scores.compared["auc"].rows == scores.rows  # The refitted model has learned from most of them.
     assert scores.current["auc"].value == pytest.approx(before.metrics["auc"], abs=0.06)
 

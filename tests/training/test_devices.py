@@ -65,16 +65,16 @@ def test_two_devices_match_one_at_the_same_batch(folder, family):
 
 @slow
 @pytest.mark.long
-@pytest.mark.parametrize("is_blend", [False, exhaustive(True)])
-def test_two_machines_match_one_although_one_is_lost_on_the_way(folder, is_blend):
+@pytest.mark.parametrize(("is_blend", "refits"), [(False, False), exhaustive(True, False), exhaustive(False, True)])
+def test_two_machines_match_one_although_one_is_lost_on_the_way(folder, is_blend, refits):
     isolated = ["unshare", "--map-root-user", "--net"]
     if not shutil.which("unshare") or subprocess.run([*isolated, "true"], capture_output=True).returncode:
         pytest.skip("this system grants no network namespace, which keeps TensorFlow's server on loopback")
-    train = {"max_steps": 300, "checkpoint_every_steps": 20, "weights": "latest", **SGD}
+    train = {"max_steps": 300, "checkpoint_every_steps": 20, "weights": "latest", "refit": refits, **SGD}
     layers = {"hidden_units": [8], "activation": "tanh"}
     spec = spec_file(folder, train=train, model={"folds": 2, "networks": layers} if is_blend else layers)
     with running([*isolated, sys.executable, REPOSITORY / "tests/two_machines.py", spec], folder / "log") as process:
-        one = families.trained_model(Spec.load(spec))
+        one = run_steps(Spec.load(spec)).model if refits else families.trained_model(Spec.load(spec))
         assert process.wait(400) == 0, "".join(log.read_text()[-3000:] for log in folder.glob("*log"))
     assert "Resuming from the checkpoint" in (folder / "0.log").read_text()
     assert "took part in the training" in (folder / "1.log").read_text()
