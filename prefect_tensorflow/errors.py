@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import json
+import math
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -93,3 +94,8 @@ def suggestion(name: str, valid: Iterable[str]) -> str:
     if nearest := difflib.get_close_matches(name.lower(), by_lower_case, n=1):
         return f"Did you mean {quoted(by_lower_case[nearest[0]])}?"
     return f"Choose from {listed(by_lower_case.values(), limit=25)}."
+
+
+def share_in_words(share: float) -> str:
+    """A share as a percentage. It is rounded down, so that 100% means all."""
+    return f"{math.floor(round(1000 * share, 6)) / 10:g}%"

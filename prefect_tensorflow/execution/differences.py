@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from prefect_tensorflow.errors import listed
+from prefect_tensorflow.errors import listed, quoted
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.spec.data import SPLITS
 from prefect_tensorflow.storage.records import without_defaults
@@ -54,6 +54,8 @@ def what_changed(step: str, before: Basis, after: Basis) -> str:
         if path[0] in file_lists:
             # If no file is new, changed or dropped, some have moved from one split to another.
             names += [] if phrases else ["the split of the files"]
+        elif path[0] == "tables":
+            names.append(f"the table {quoted(path[1])}")
         elif path[0] in _IDENTITIES and (len(path) == 1 or path[0] == "source"):
             names.append(_IDENTITIES[path[0]])
         elif path[0] != "revisions":

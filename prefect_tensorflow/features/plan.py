@@ -97,7 +97,7 @@ def is_named_as_id(name: str) -> bool:
 def _not_features(spec: Spec, schema: Schema) -> set[str | None]:
     """Returns the columns that the spec gives another role. An entity is a feature only if it is listed as one."""
     entity = set(schema.entity if spec.data.entity else ()).difference(feature.column for feature in spec.features)
-    return {*schema.targets, schema.key, schema.weight, *spec.ignore, *entity}
+    return {*schema.targets, schema.key, schema.weight, *spec.ignore, *entity, *spec.outcome_columns}
 
 
 def _is_index(column: Column, columns: list[Column], spec: Spec, statistics: Statistics) -> bool:

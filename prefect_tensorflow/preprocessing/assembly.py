@@ -6,6 +6,7 @@ import itertools
 import json
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from prefect_tensorflow.preprocessing import split_notes
@@ -16,10 +17,11 @@ from prefect_tensorflow.reading.inference.inferred import InferredSchema, Panel
 from prefect_tensorflow.reading.report import ReportsByFile
 from prefect_tensorflow.results import RowCounts
 from prefect_tensorflow.schema.columns import align
+from prefect_tensorflow.schema.related import TablePlan
 from prefect_tensorflow.schema.statistics import Statistics, StatisticsByPart, StatisticsMerger
 from prefect_tensorflow.spec.data import SPLITS, Data, SplitName
 from prefect_tensorflow.storage.entries import Entry
-from prefect_tensorflow.storage.records import fingerprint_of
+from prefect_tensorflow.storage.records import Record, fingerprint_of
 from prefect_tensorflow.storage.workspace import Workspace
 
 _EXAMPLES_OF_A_FILE = 5
@@ -38,6 +40,24 @@ class ProcessedPiece(NamedTuple):
     @property
     def parts(self) -> list[Part]:
         return [self.part_of(shard) for shard in self.result.shards]
+
+
+@dataclass(frozen=True)
+class RelatedOutcome:
+    """What a dataset records of its related tables and its cutoffs."""
+
+    plans: Sequence[TablePlan] = ()
+    tables: Record | None = None
+    uses: Sequence[str] = ()
+    """The paths of the entries that hold the tables, the rows' keys and the features."""
+    notes: Sequence[str] = ()
+    rejections: Sequence[tuple[str, int, str]] = ()
+    """The file, the line and the reason of each of the tables' bad rows."""
+    hop_matches: dict[str, float] = field(default_factory=dict)
+    incomplete_rows: int = 0
+    """Those of the cutoffs whose outcomes were not complete `as_of` then."""
+    as_of: float | None = None
+    expires: float | None = None
 
 
 class ProcessedPieces:
@@ -64,6 +84,7 @@ class ProcessedPieces:
         notes: list[str],
         files_processed: int,
         uses: list[str],
+        related: RelatedOutcome,
         panel: Panel | None = None,
     ) -> None:
         """Commits the `Dataset` to the entry. `uses` are the paths of further entries to keep for as long as it."""
@@ -80,6 +101,7 @@ class ProcessedPieces:
         digests = {split: [shard.digest for shard in of_split] for split, of_split in placed.items() if of_split}
         digests.pop("incomplete", None)
         form = fingerprint_of([config.schema, config.capacity, Statistics.revision])
+        has_bad_rows = self.reports.total.rejected or related.rejections
         dataset = Dataset(
             entry=entry.path,
             identity=fingerprint_of([form, config.split, digests]),
@@ -90,21 +112,25 @@ class ProcessedPieces:
             files=files,
             shards=shards,
             statistics=attempt.write("statistics.json", self.statistics),
-            rejects=attempt.write("rejects.csv", self._rejects_csv()) if self.reports.total.rejected else None,
-            notes=[*notes, *self.reports.notes(config.schema.file_columns)],
+            rejects=attempt.write("rejects.csv", self._rejects_csv(related.rejections)) if has_bad_rows else None,
+            notes=[*notes, *self.reports.notes(config.schema.file_columns), *related.notes],
             files_processed=files_processed,
             disputed_dates=self.reports.disputed_dates(),
             gap=placed["gap"],
             form=form,
-            as_of=self.timeline.as_of if placed["incomplete"] else None,
-            expires=self._expiry(placed["incomplete"]),
+            as_of=self.timeline.as_of if placed["incomplete"] else related.as_of,
+            expires=min(filter(None, [self._expiry(placed["incomplete"]), related.expires]), default=None),
+            related=list(related.plans),
+            tables=attempt.write("tables.json", related.tables) if related.tables else None,
+            hop_matches=related.hop_matches,
+            rows_of_incomplete_cutoffs=related.incomplete_rows,
             panel=panel,
         )
         dataset = dataset.replace(
             notes=[*split_notes.notes(data, dataset), *dataset.notes], warnings=[*split_notes.warnings(data, dataset)]
         )
         needs = [*(shard.file for shard in dataset.all_shards), *(done.result.statistics for done in self.pieces)]
-        uses = [*uses, *(done.entry.path for done in self.pieces)]
+        uses = [*uses, *related.uses, *(done.entry.path for done in self.pieces)]
         attempt.commit(dataset, needs=needs, outside=self.reports.total.images, uses=uses)
 
     def _placed(self, of_file: Sequence[ProcessedPiece]) -> list[tuple[Shard, Place]]:
@@ -120,7 +146,7 @@ class ProcessedPieces:
         ends = (self.timeline.completion(shard.times.first) for shard in incomplete if shard.times)
         return min((end for end in ends if end >= self.timeline.clock), default=None)
 
-    def _rejects_csv(self) -> bytes:
+    def _rejects_csv(self, of_tables: Sequence[tuple[str, int, str]]) -> bytes:
         """The list of all rejected rows. No cell of it can start a spreadsheet formula."""
         text = io.StringIO()
         writer = csv.writer(text)
@@ -128,6 +154,7 @@ class ProcessedPieces:
         for piece, _, result in self.pieces:
             rejections = json.loads(result.rejects.read(self._workspace)) if result.rejects else []
             writer.writerows([piece.source.name, line, reason] for line, reason in rejections)
+        writer.writerows(of_tables)
         return text.getvalue().encode()
 
     def _source_file(self, of_file: list[ProcessedPiece], inferred: InferredSchema) -> SourceFile:
@@ -139,7 +166,8 @@ class ProcessedPieces:
         placed = self._placed(of_file)
         for shard, place in placed:
             counts[place] += shard.rows
-        absent = [c.name for c in self.config.schema.file_columns if c.is_required and c.name not in report.columns]
+        required = (c.name for c in self.config.schema.file_columns if c.is_required and not c.related)
+        absent = [name for name in required if name not in report.columns]
         extra = [name for name in align(report.columns, inferred.names) if name not in inferred.names]
         # A file is new also if an image that it names is.
         images = [result.report.images for result in results if result.report.images]

@@ -45,6 +45,8 @@ class Shard(Record):
     """For a piece that was cut at `Deadlines`: how many of them its labels miss."""
     times: TimeRange | None = None
     """Those of all rows of the piece that have its `label`."""
+    matched: dict[str, int] = {}
+    """For each related table, how many of its rows have found a fact, or an event before their time."""
 
     @property
     def label(self) -> str:
@@ -104,7 +106,13 @@ class Dataset(Record):
     disputed_dates: list[str] = []
     """The columns that have the day first in some of the files, and the month first in others."""
     related: list[TablePlan] = []
-    """The tables whose features the records hold."""
+    """The tables whose features the records hold. A table that gives none has a plan too."""
+    tables: StoredFile | None = None
+    """Their `StoredTables`."""
+    hop_matches: dict[str, float] = {}
+    """The share of matches in the join of each table that is `of` another."""
+    rows_of_incomplete_cutoffs: int = 0
+    """They are in no file, since their outcomes are not known yet."""
     gap: list[Shard] = []
     """The shards that have complete labels and are in no split."""
     form: str = ""
@@ -126,7 +134,16 @@ class Dataset(Record):
 
     @property
     def rows(self) -> RowCounts:
-        return RowCounts.total(file.rows for file in self.files)
+        unmade = RowCounts(read=self.rows_of_incomplete_cutoffs, incomplete=self.rows_of_incomplete_cutoffs)
+        return RowCounts.total([*(file.rows for file in self.files), unmade])
+
+    @property
+    def matches(self) -> dict[str, float]:
+        """For each related table, the share of the rows that have found a match in it."""
+        shards = self.all_shards
+        rows = max(sum(shard.rows for shard in shards), 1)
+        names = (plan.table.name for plan in self.related)
+        return self.hop_matches | {name: sum(shard.matched.get(name, 0) for shard in shards) / rows for name in names}
 
     @property
     def all_shards(self) -> list[Shard]:

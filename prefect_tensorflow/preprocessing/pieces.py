@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from prefect_tensorflow.objectives import objective_named
 from prefect_tensorflow.preprocessing.dataset import Shard, label_of
 from prefect_tensorflow.preprocessing.splits import SplitRule, as_numbers
+from prefect_tensorflow.preprocessing.stored_features import StoredFeatures, matched_column
 from prefect_tensorflow.preprocessing.tfrecord.writer import ShardWriter
 from prefect_tensorflow.preprocessing.timeline import Deadlines, LatestTimes, TimeRange
 from prefect_tensorflow.reading.conversion import ConvertedRows, Converter, DecimalMarks
@@ -19,6 +20,7 @@ from prefect_tensorflow.reading.readers import explaining_errors, open_reader, r
 from prefect_tensorflow.reading.readers.base import Rejection, Span
 from prefect_tensorflow.reading.readers.compression import suffix_of
 from prefect_tensorflow.reading.report import ReadReport
+from prefect_tensorflow.schema.arrays import mask
 from prefect_tensorflow.schema.cells import Cells
 from prefect_tensorflow.schema.columns import Column, Derivation, Formula, Schema
 from prefect_tensorflow.schema.statistics import Statistics, StatisticsByPart
@@ -31,6 +33,8 @@ from prefect_tensorflow.storage.sources import Source
 from prefect_tensorflow.storage.workspace import Workspace
 
 PIECE_BYTES = 32 << 20
+JOINED_PIECE_BYTES = 4 << 20
+"""The same for rows that related tables will make many times as wide."""
 MAX_LISTED_REJECTIONS = 100_000
 """How many of a piece's bad rows are stored with their reasons. A small compressed file can hold many millions."""
 
@@ -55,7 +59,8 @@ class PieceConfig(Record):
     @property
     def wanted(self) -> list[str]:
         """The names of the columns that are read, for the records or for the split."""
-        return [column.name for column in (*self.schema.file_columns, *self.split.columns) if not column.formula]
+        columns = (*self.schema.file_columns, *self.split.columns)
+        return [column.name for column in columns if not (column.formula or column.related)]
 
 
 class Piece(Record):
@@ -66,6 +71,14 @@ class Piece(Record):
     span: Span
     deadlines: Deadlines | None = None
     """For a piece that is processed again, because a gap begins in the midst of one of its parts."""
+    features: StoredFeatures | None = None
+    """What related tables give its rows."""
+
+    @property
+    def size(self) -> int:
+        """About how many bytes of its file it has, if that was divided for joins."""
+        size = self.source.size or 0
+        return size if self.span == Span() else min(size, JOINED_PIECE_BYTES)
 
 
 class PieceResult(Record):
@@ -107,6 +120,7 @@ class SpansInputs(Inputs):
 
     file: FileIdentity
     reading: Reading
+    size: int | None = None
 
 
 class PieceInputs(Inputs):
@@ -119,27 +133,33 @@ class PieceInputs(Inputs):
     role: SplitName
     span: Span
     deadlines: Deadlines | None = None
+    features: str | None = None
+    """The fingerprint of its `StoredFeatures`."""
     config: str
     """The fingerprint of the `PieceConfig`."""
     image_base: str | None
     """The file's name, if its rows name images by paths that are relative to it."""
 
 
-def divide(source: Source, reading: Reading, wanted: list[str], workspace: Workspace) -> list[Span]:
-    """The spans of a file. They do not depend on the number of workers."""
+def divide(
+    source: Source, reading: Reading, wanted: list[str], workspace: Workspace, size: int | None = None
+) -> list[Span]:
+    """The spans of a file, of `size` or else `PIECE_BYTES`. They do not depend on the number of workers."""
     if _is_small(source):
         return [Span()]
     with open_reader(source, workspace.options, reading, wanted) as reader, explaining_errors(source):
-        return reader.spans(PIECE_BYTES)
+        return reader.spans(size or PIECE_BYTES)
 
 
-def spans_of(source: Source, reading: Reading, wanted: list[str], workspace: Workspace) -> tuple[list[Span], list[str]]:
+def spans_of(
+    source: Source, reading: Reading, wanted: list[str], workspace: Workspace, size: int | None = None
+) -> tuple[list[Span], list[str]]:
     """`divide` with a stored result, since it reads the whole file. Also returns the paths of the entries in use."""
     if _is_small(source):
         return [Span()], []
-    inputs = SpansInputs(file=FileIdentity.of(source), reading=reading, revisions=reader_revisions())
+    inputs = SpansInputs(file=FileIdentity.of(source), reading=reading, size=size, revisions=reader_revisions())
     entry = inputs.entry(workspace, "spans")
-    stored = entry.load(Spans) or entry.attempt().commit(Spans(spans=divide(source, reading, wanted, workspace)))
+    stored = entry.load(Spans) or entry.attempt().commit(Spans(spans=divide(source, reading, wanted, workspace, size)))
     return stored.spans, [entry.path]
 
 
@@ -157,6 +177,7 @@ def entry_of(piece: Piece, config: PieceConfig, workspace: Workspace) -> Entry:
         role=piece.role,
         span=piece.span,
         deadlines=piece.deadlines,
+        features=piece.features.fingerprint if piece.features else None,
         config=config.fingerprint,
         image_base=piece.source.name if has_images else None,
         revisions={**reader_revisions(), **parsers, "statistics": Statistics.revision, "expressions": Formula.revision},
@@ -173,22 +194,21 @@ def process(piece: Piece, config: PieceConfig, workspace: Workspace) -> None:
     writer = ShardWriter(attempt, config.schema.columns, config.compression, config.capacity)
     rejections: list[Rejection] = []
     unlabelled, latest = 0, LatestTimes()
+    joiner, tables = (piece.features.joiner(workspace), piece.features.tables) if piece.features else (None, [])
     with read(piece.source, workspace.options, config.reading, config.wanted, config.decimal_marks) as file:
-        for rows in file.batches(Derivation.of(config.schema), piece.span):
+        for rows in file.batches(Derivation.of(config.schema), piece.span, joiner):
             reject_unusable(rows, config.schema)
-            if config.split.by == "time" and piece.role == "train":
-                time = config.split.columns[0].name
-                rows.reject(rows.cells[time].missing(), time, "is missing, so the row has no place in a split by time")
+            reject_undated(rows, piece.role, config.split)
             has_label = labelled(rows, config.schema)
             unlabelled += int((~has_label & ~rows.rejected).sum())
             rejections += sorted(rows.rejections)[: MAX_LISTED_REJECTIONS + 1 - len(rejections)]
             kept = np.flatnonzero(has_label & ~rows.rejected)
-            parts = _parts(rows, kept, piece.role, config, file.converter)
+            parts = parts_of(rows, kept, piece.role, config.split, config.schema, file.converter)
             if config.schema.time:
                 times = times_of(rows.cells[config.schema.time])
                 latest = LatestTimes.merge([latest, LatestTimes.of(times[~rows.rejected])])
                 parts = _cut(parts, piece.deadlines.missed(times)) if piece.deadlines else parts
-            writer.add(rows.cells, parts)
+            writer.add(rows.cells, parts, {table: mask(rows.raw[matched_column(table)].to_arrow()) for table in tables})
     writer.flush()
     report = file.report()
     if (unlisted := report.rejected - MAX_LISTED_REJECTIONS) > 1:
@@ -230,18 +250,24 @@ def reject_unusable(rows: ConvertedRows, schema: Schema) -> None:
         rows.reject(~(weights >= 0), weight, "is no weight, which is a number of at least 0")
 
 
-def _parts(
-    rows: ConvertedRows, kept: np.ndarray, role: SplitName, config: PieceConfig, converter: Converter
+def reject_undated(rows: ConvertedRows, role: SplitName, rule: SplitRule) -> None:
+    """Rejects the rows of a training file that a split by time cannot place."""
+    if rule.by == "time" and role == "train":
+        time = rule.columns[0].name
+        rows.reject(rows.cells[time].missing(), time, "is missing, so the row has no place in a split by time")
+
+
+def parts_of(
+    rows: ConvertedRows, kept: np.ndarray, role: SplitName, rule: SplitRule, schema: Schema, converter: Converter
 ) -> list[tuple[str, np.ndarray]]:
     """The indices of the kept rows by their split or period."""
-    rule = config.split
     if not len(kept):
         return []
     if rule.by == "hash" and (role != "train" or not (rule.validation or rule.test)):
         return [(role, kept)]
 
     def cells_of(column: Column) -> Cells:
-        if column.name in config.schema and config.schema[column.name] == column:
+        if column.name in schema and schema[column.name] == column:
             return rows.cells[column.name]
         if column.formula:
             computed = rows.computed[column.name]

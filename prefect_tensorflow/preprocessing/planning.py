@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from prefect_tensorflow.features.plan import left_out_of
-from prefect_tensorflow.preprocessing.assembly import ProcessedPiece, ProcessedPieces
+from prefect_tensorflow.preprocessing.assembly import ProcessedPieces
 from prefect_tensorflow.preprocessing.pieces import PieceConfig
 from prefect_tensorflow.preprocessing.splits import SplitRule, as_numbers, hash_rows, period_for, split_by
-from prefect_tensorflow.preprocessing.timeline import LatestTimes, Timeline
+from prefect_tensorflow.preprocessing.timeline import LatestTimes, Part, Timeline
 from prefect_tensorflow.reading.inference import resolution
 from prefect_tensorflow.reading.inference.inference import MAX_NUMBERED_CLASSES
 from prefect_tensorflow.reading.inference.inferred import InferredSchema
@@ -19,6 +19,7 @@ from prefect_tensorflow.reading.summaries import summarise
 from prefect_tensorflow.schema.columns import Column, Derivation, Schema, align
 from prefect_tensorflow.schema.statistics import Statistics
 from prefect_tensorflow.spec import Spec
+from prefect_tensorflow.spec.related_features import table_of_feature
 from prefect_tensorflow.storage.locations import StorageOptions
 from prefect_tensorflow.storage.records import fingerprint_of
 from prefect_tensorflow.storage.sources import Source
@@ -33,7 +34,7 @@ def infer_schema(
     """
     named = resolution.named_columns(spec)
     inferred = known or InferredSchema()
-    in_files = list(resolution.named_file_columns(spec))
+    in_files = [name for name in resolution.named_file_columns(spec) if not table_of_feature(name, spec.data)]
     lacking = [name for name in in_files if name not in align(inferred.names, named)]
     if inferred.identifying is not None and not lacking and _is_complete(spec, inferred):
         return inferred
@@ -50,7 +51,7 @@ def infer_schema(
         columns = _identifying_columns(spec, schema, sampler, ids)
         inferred = inferred.replace(identifying=columns, has_few_distinct_rows=_has_few_distinct_rows(sampler, columns))
     if schema.time and (key := _period_key(schema.time, schema)) not in inferred.periods:
-        period = _period(sampler, schema[schema.time], Derivation.of(schema))
+        period = _period(sampler, schema[schema.time], Derivation.of(schema).before_joins)
         inferred = inferred.replace(periods={**inferred.periods, key: period})
     return inferred
 
@@ -67,11 +68,12 @@ def _seen_by_model(spec: Spec, schema: Schema) -> list[Column]:
     """The columns of the files that may be features or sources of them. So no expression changes the split."""
     definitions, listed = spec.definitions, {feature.column for feature in spec.features}
     unseen = {*schema.targets, schema.weight, *spec.ignore, *definitions.giveaways(schema.targets).keys() - listed}
+    unseen.update(spec.outcome_columns)
     sources = definitions.with_sources(spec.derived_features)
     return [
         column.replace(is_replaced=False)
         for column in schema.file_columns
-        if column.stored_name in sources or not (column.is_replaced or column.name in unseen)
+        if not column.related and (column.stored_name in sources or not (column.is_replaced or column.name in unseen))
     ]
 
 
@@ -134,14 +136,13 @@ def resolve_split(spec: Spec, inferred: InferredSchema, schema: Schema) -> Split
 
 
 def timeline_of(
-    spec: Spec, config: PieceConfig, pieces: list[ProcessedPiece], events: Sequence[LatestTimes] = ()
+    spec: Spec, config: PieceConfig, parts: list[Part], rows: Sequence[LatestTimes], events: Sequence[LatestTimes]
 ) -> Timeline:
-    """The times that place these pieces' rows in the splits. `events` has the latest times of each related table."""
-    latest = LatestTimes.merge([done.result.latest for done in pieces])
-    timeline = Timeline.of(config.schema, spec.data, [latest, *events])
+    """The times that place these parts in the splits, given the latest times of each piece and each related table."""
+    timeline = Timeline.of(config.schema, spec.data, [LatestTimes.merge(rows), *events])
     # `split: {by: time}` alone says how the training files are split, and takes named files as they are.
     orders_named_files = bool(spec.data.time or config.schema.label_horizon)
-    return timeline.split([part for done in pieces for part in done.parts], config.split, orders_named_files)
+    return timeline.split(parts, config.split, orders_named_files)
 
 
 def _period_key(name: str, schema: Schema) -> str:

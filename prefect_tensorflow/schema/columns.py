@@ -252,6 +252,14 @@ class Derivation:
         """The stored names of the columns from which others are computed."""
         return {source for formula in self.formulas.values() for source in formula.sources}
 
+    @property
+    def before_joins(self) -> Self:
+        """The part of this derivation that needs no related feature."""
+        joined = {column.name for column in self.inputs if column.related}
+        derived = [column for column in self.derived if column.formula and joined.isdisjoint(column.formula.sources)]
+        where = self.where if self.where and joined.isdisjoint(self.where.sources) else None
+        return type(self)([column for column in self.inputs if not column.related], derived, where)
+
     def giving(self, names: Iterable[str]) -> Self:
         """The part of this derivation that the columns with these stored names need, without the condition on rows."""
         needed = set(names)

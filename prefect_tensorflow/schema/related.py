@@ -6,7 +6,7 @@ A table in memory is an Arrow table with the columns `KEY` and, for events, `TIM
 from collections.abc import Container
 from typing import Literal
 
-from prefect_tensorflow.schema.columns import Column
+from prefect_tensorflow.schema.columns import Column, Schema
 from prefect_tensorflow.spec.durations import Duration
 from prefect_tensorflow.spec.reading import ColumnType, DecimalMark
 from prefect_tensorflow.storage.records import Record
@@ -47,6 +47,8 @@ class TableSchema(Record):
     """An event counts for a row if its time plus the delay is before the row's time."""
     holds_labels: bool = False
     """Whether its events are the rows' own labels. Such a label counts from the moment at which `delay` has passed."""
+    rows: Schema | None = None
+    """If it `holds_labels`: how the rows' files give them."""
     facts: list["TableSchema"] = []
     """The tables of facts that are `of` this one."""
     parent: "TableSchema | None" = None

@@ -12,7 +12,7 @@ from pydantic import PrivateAttr, ValidationError, field_validator, model_valida
 from prefect_tensorflow.errors import InvalidSpecError, quoted
 from prefect_tensorflow.spec import loading, paths
 from prefect_tensorflow.spec.data import SPLITS, Data
-from prefect_tensorflow.spec.definitions import Definitions
+from prefect_tensorflow.spec.definitions import REPLACED, Definitions
 from prefect_tensorflow.spec.evaluation import Checks, Evaluate, Export
 from prefect_tensorflow.spec.features import Feature, Pretrained, SequenceFeature
 from prefect_tensorflow.spec.models import AutoModel, DnnModel, Model
@@ -176,13 +176,21 @@ class Spec(Section):
         return Definitions.of(self.data)
 
     @property
+    def outcome_columns(self) -> set[str]:
+        """The columns of `data.outcomes`, and those that are derived from them. No row knows them at its time."""
+        outcomes = {outcome.column for outcome in self.data.outcomes}
+        stored = outcomes | {name + REPLACED for name in outcomes}
+        derived = self.definitions.derived.items() if outcomes else ()
+        return outcomes | {name for name, definition in derived if not stored.isdisjoint(definition.sources)}
+
+    @property
     def derived_features(self) -> list[str]:
         """The derived columns that are features, unless their values leave them out."""
         if self.model.traits.learns_from_one_column:
             return []
         definitions = self.definitions
         others = {*self.targets, *definitions.giveaways(self.targets), self.train.weight_column, *self.ignore}
-        others.update([*self.data.entity_columns, self.data.group_column])
+        others.update([*self.data.entity_columns, self.data.group_column, *self.outcome_columns])
         listed = {feature.column for feature in self.features}
         return [name for name in definitions.derived if name in listed or name not in others]
 
@@ -317,6 +325,8 @@ class Spec(Section):
             self.definitions.check_features(self.derived_features, self.targets)
         except InvalidSpecError as error:
             raise ValueError(str(error)) from None
+        if outcome := next((f.column for f in self.features if f.column in self.outcome_columns), None):
+            raise ValueError(f"features: {quoted(outcome)} comes from data.outcomes, which lie after a row's time.")
         if self.key in self.definitions.derived:
             raise ValueError(f"key: {quoted(self.key)} is derived, and a key is passed through as callers send it.")
         return self

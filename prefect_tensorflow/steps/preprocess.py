@@ -9,7 +9,13 @@ from prefect_tensorflow.execution.children import ChildFunction
 from prefect_tensorflow.execution.plugins import inspect_plugins
 from prefect_tensorflow.features.pretrained.configs import pinned
 from prefect_tensorflow.preprocessing.dataset import Dataset, SourceFile, retyped_columns
-from prefect_tensorflow.preprocessing.pieces import PieceInputs
+from prefect_tensorflow.preprocessing.pieces import FileIdentity, PieceInputs
+from prefect_tensorflow.preprocessing.related.cutoffs import CutoffInputs
+from prefect_tensorflow.preprocessing.related.history import History
+from prefect_tensorflow.preprocessing.related.join_features import JoinInputs
+from prefect_tensorflow.preprocessing.related.join_keys import KeysInputs
+from prefect_tensorflow.preprocessing.related.tables.files import TableFiles
+from prefect_tensorflow.preprocessing.related.tables.pieces import TableInputs
 from prefect_tensorflow.preprocessing.timeline import as_time
 from prefect_tensorflow.reading.inference import resolution
 from prefect_tensorflow.reading.inference.inferred import InferredSchema
@@ -23,8 +29,9 @@ from prefect_tensorflow.schema.statistics import Statistics
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.spec.data import SPLITS, Data, SplitName
 from prefect_tensorflow.spec.reading import ColumnType
+from prefect_tensorflow.spec.related_features import without_sources
 from prefect_tensorflow.steps.runs import Run, StoredStep
-from prefect_tensorflow.steps.sources import take_snapshot
+from prefect_tensorflow.steps.sources import find_tables, take_snapshot
 from prefect_tensorflow.storage import sources
 from prefect_tensorflow.storage.entries import Entry, Inputs
 from prefect_tensorflow.storage.records import fingerprint_of
@@ -46,6 +53,8 @@ class PreprocessInputs(Inputs):
     train: _Digests
     validation: _Digests
     test: _Digests
+    tables: dict[str, str] = {}
+    """A fingerprint of each related table's content, and of its reader's code."""
     data: Data
     """Without the keys that name files: only the rows count, and not how the spec names them."""
     types: dict[str, ColumnType]
@@ -78,9 +87,10 @@ def preprocess(run: Run, secrets: Mapping[str, str] | None = None, task_id: str 
     if query := spec.data.query:
         login = Login.of(query, (secrets or {}).get(query.block or ""))
         files = {"train": take_snapshot(run, query, login, task_id or run.id), **files}
+    tables = find_tables(run, secrets or {}, task_id or run.id)
     stored_schema = _stored_schema(spec, workspace)
     vocabularies = resolution.read_vocabularies(spec, workspace.options)
-    dataset = run.reuse_or_run(_Preprocessing(run, files, stored_schema, reader_source, vocabularies))
+    dataset = run.reuse_or_run(_Preprocessing(run, files, tables, stored_schema, reader_source, vocabularies))
     run.outputs.preprocess = dataset
     _check_bad_rows(dataset, spec, workspace, has_stored_schema=stored_schema is not None)
     _check_filter(dataset)
@@ -94,6 +104,7 @@ class _Preprocessing(StoredStep[Dataset]):
 
     run: Run
     files: dict[SplitName, list[Source]]
+    tables: dict[str, TableFiles]
     stored_schema: InferredSchema | None
     reader_source: str | None
     vocabularies: resolution.VocabularyFiles
@@ -105,7 +116,8 @@ class _Preprocessing(StoredStep[Dataset]):
             train=_digests_by_name(self.files.get("train", [])),
             validation=_digests_by_name(self.files.get("validation", [])),
             test=_digests_by_name(self.files.get("test", [])),
-            data=spec.data.model_copy(update=_WITHOUT_SOURCES),
+            tables={name: _content_of(table) for name, table in self.tables.items()},
+            data=spec.data.model_copy(update=_WITHOUT_SOURCES | {"related": without_sources(spec.data.related)}),
             types={name: column_type for name, column_type in declared.items() if column_type},
             separators={f.column: f.separator for f in spec.features if f.type == "set" and f.separator},
             target=spec.target,
@@ -122,6 +134,7 @@ class _Preprocessing(StoredStep[Dataset]):
                 **parser_revisions(),
                 "statistics": Statistics.revision,
                 "expressions": Formula.revision,
+                **(_related_revisions() if self.tables else {}),
             },
         )
 
@@ -131,6 +144,7 @@ class _Preprocessing(StoredStep[Dataset]):
             spec=self.run.spec,
             entry=entry,
             sources=self.files,
+            tables=self.tables,
             stored_schema=self.stored_schema,
             reader_source=self.reader_source,
             vocabularies=self.vocabularies,
@@ -192,6 +206,16 @@ def _stored_schema(spec: Spec, workspace: Workspace) -> InferredSchema | None:
     return InferredSchema.stored(spec, workspace, must_exist=True) if was_stored else None
 
 
+def _content_of(table: TableFiles) -> str:
+    """Returns a fingerprint of a related table's files, wherever they lie."""
+    return fingerprint_of([[FileIdentity.of(source) for source in table.sources], table.reader_source])
+
+
+def _related_revisions() -> dict[str, int]:
+    parts = (TableInputs, CutoffInputs, KeysInputs, JoinInputs)
+    return {"history": History.revision} | {inputs.part: inputs.revision for inputs in parts}
+
+
 def _sequence_inputs(spec: Spec, vocabularies: resolution.VocabularyFiles) -> dict[str, object]:
     """Returns the settings that decide the records of sequence columns, for the step's fingerprint."""
     return {
@@ -208,10 +232,13 @@ def _digests_by_name(files: list[Source]) -> dict[str, list[str]]:
 
 
 def _schemas_agree(one: InferredSchema, other: InferredSchema, spec: Spec) -> bool:
-    """Whether the two split rows alike and have the same columns, apart from any that only one has at its end."""
+    """Whether the two split and join rows alike, and have the same columns but for any at the end of one."""
     shared = min(len(one.columns), len(other.columns))
     split_alike = one.identifying == other.identifying and one.panel_for(spec) == other.panel_for(spec)
-    return split_alike and one.columns[:shared] == other.columns[:shared]
+    # A plan only ever gains features, at its end.
+    plans = ((plan.features, other.related[key].features) for key, plan in one.related.items() if key in other.related)
+    join_alike = all(first == second for ours, theirs in plans for first, second in zip(ours, theirs, strict=False))
+    return split_alike and join_alike and one.columns[:shared] == other.columns[:shared]
 
 
 def _check_filter(dataset: Dataset) -> None:

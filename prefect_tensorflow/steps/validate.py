@@ -185,10 +185,11 @@ def _as_of(current: Version | None, validation: ValidationResult) -> ValidationR
 
 
 def _has_grown(now: InferredSchema, before: InferredSchema) -> bool:
-    """Whether this run has inferred further columns or separators, or the period of a further split by time."""
+    """Whether this run has inferred further columns, features, separators or periods."""
 
     def size(schema: InferredSchema) -> int:
-        return len(schema.names) + len(schema.derived) + len(schema.separators) + len(schema.periods)
+        features = sum(1 + len(plan.features) for plan in schema.related.values())
+        return features + len(schema.names) + len(schema.derived) + len(schema.separators) + len(schema.periods)
 
     return size(now) > size(before)
 

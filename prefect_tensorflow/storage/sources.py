@@ -57,7 +57,7 @@ class Source(Record):
     written: int | None = None
     """For a file of a Delta table, whose name is random: when it was written, which gives it its place in the order."""
     is_snapshot: bool = False
-    """Whether it holds the rows of `data.query`. It is then JSON Lines, whatever the spec says of formats."""
+    """Whether a run wrote it, from a query or for a cutoff. What the spec says of formats does not apply to it."""
 
     @property
     def name(self) -> str:

@@ -1,5 +1,8 @@
 """The sections on what a run read and tried. The steps' artifacts in Prefect show them too."""
 
+from collections import Counter
+
+from prefect_tensorflow.errors import share_in_words
 from prefect_tensorflow.evaluation.report import document as doc
 from prefect_tensorflow.preprocessing.dataset import Dataset
 from prefect_tensorflow.results import RowCounts, Tuning
@@ -20,6 +23,10 @@ def files_section(dataset: Dataset) -> doc.ReportSection:
     blocks: list[doc.ReportBlock] = [doc.ReportTable.of(header, rows)]
     if dataset.schema.where:
         blocks.append(doc.Paragraph(text=f"The filter is: {dataset.schema.where.text}", tone="muted"))
+    if dataset.related:
+        features = Counter(column.related for column in dataset.schema.columns)
+        matches = ([name, share_in_words(share), str(features[name] or "")] for name, share in dataset.matches.items())
+        blocks.append(doc.ReportTable.of(["Related table", "Rows with a match", "Features"], matches))
     blocks += [doc.Paragraph(text=note, tone="muted") for note in dataset.notes]
     return doc.ReportSection(title="Files", subtitle=_last_of(len(dataset.files)), blocks=blocks)
 

@@ -2,13 +2,18 @@
 
 import functools
 import logging
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from prefect_tensorflow.errors import StepFailedError, listed, quoted
 from prefect_tensorflow.preprocessing import pieces, planning
-from prefect_tensorflow.preprocessing.assembly import ProcessedPiece, ProcessedPieces
+from prefect_tensorflow.preprocessing.assembly import ProcessedPiece, ProcessedPieces, RelatedOutcome
 from prefect_tensorflow.preprocessing.beam import local_workers
 from prefect_tensorflow.preprocessing.beam.runners import run_pipeline
 from prefect_tensorflow.preprocessing.pieces import Piece, PieceConfig, PieceResult
+from prefect_tensorflow.preprocessing.related.join_step import Joining
+from prefect_tensorflow.preprocessing.related.tables.files import TableFiles
+from prefect_tensorflow.preprocessing.workers import Workers
 from prefect_tensorflow.reading.inference.inferred import InferredSchema
 from prefect_tensorflow.reading.inference.resolution import VocabularyFiles, resolve_schema, with_vocabularies
 from prefect_tensorflow.reading.query import parts as snapshot_parts
@@ -16,10 +21,12 @@ from prefect_tensorflow.reading.summaries import counting_capacity
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.spec.data import SplitName
 from prefect_tensorflow.spec.definitions import REPLACED
+from prefect_tensorflow.spec.related_features import before_joins
 from prefect_tensorflow.storage.entries import Entry, in_parallel
 from prefect_tensorflow.storage.sources import Source
 from prefect_tensorflow.storage.workspace import Workspace
 
+T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
@@ -27,6 +34,7 @@ def preprocess(
     spec: Spec,
     entry: Entry,
     sources: dict[SplitName, list[Source]],
+    tables: dict[str, TableFiles],
     stored_schema: InferredSchema | None,
     reader_source: str | None,
     vocabularies: VocabularyFiles,
@@ -39,15 +47,23 @@ def preprocess(
     the whole data contradicts a type, or shows that the split depends on an id. `afresh` discards the stored pieces.
     """
     if may_fork:
-        local_workers.fork_ahead(spec.beam, sum(source.size or 0 for files in sources.values() for source in files))
-    workspace, training_files = entry.workspace, sources["train"]
-    inferred = planning.infer_schema(spec, training_files, workspace.options, stored_schema)
+        all_files = [*sources.values(), *(table.sources for table in tables.values())]
+        local_workers.fork_ahead(spec.beam, sum(source.size or 0 for files in all_files for source in files))
+    workspace = entry.workspace
+    workers = Workers(workspace, functools.partial(_on_beam, spec, workspace), afresh)
+    joining = Joining(spec, tables, stored_schema, workers) if tables else None
+    if joining and joining.cutoffs:
+        sources = {"train": joining.cutoffs.sources, **sources}
+    # The rows' keys must be read before the features are known, which the spec's expressions may name.
+    unjoined, training_files = before_joins(spec) if joining else spec, sources["train"]
+    inferred = planning.infer_schema(unjoined, training_files, workspace.options, stored_schema)
     notes: list[str] = []
     processed_urls: set[str] = set()
     ids: set[str] = set()
-    while True:
+
+    def config_of(spec: Spec, inferred: InferredSchema) -> PieceConfig:
         schema = resolve_schema(spec, inferred)
-        config = PieceConfig(
+        return PieceConfig(
             schema=with_vocabularies(schema, spec, vocabularies),
             split=planning.resolve_split(spec, inferred, schema),
             reading=spec.data.reading,
@@ -56,27 +72,54 @@ def preprocess(
             reader_source=reader_source,
             capacity=counting_capacity(spec),
         )
-        planned, uses = _plan_pieces(config, sources, workspace)
+
+    while True:
+        config, timeline = config_of(unjoined, inferred), None
+        planned, uses = _plan_pieces(config, sources, workspace, pieces.JOINED_PIECE_BYTES if joining else None)
+        if joined := joining and joining.join(planned, config):
+            planned, plans, timeline = joined
+            inferred = inferred.replace(related=inferred.related | plans)
+            inferred = planning.infer_schema(spec, training_files, workspace.options, inferred, ids)
+            config = config_of(spec, inferred)
         processed = _process_pieces(spec, config, planned, workspace, afresh, processed_urls)
-        done = ProcessedPieces(config, processed, workspace, planning.timeline_of(spec, config, processed))
+        parts, latest = [part for each in processed for part in each.parts], [each.result.latest for each in processed]
+        timeline = timeline or planning.timeline_of(
+            spec, config, parts, latest, joining.latest_events if joining else []
+        )
+        done = ProcessedPieces(config, processed, workspace, timeline)
         contradicted = planning.contradicted_types(spec, done, stored_schema)
         new_ids = set() if stored_schema or contradicted else planning.ids_in_split(spec, done)
         if not contradicted and not new_ids:
             break
         ids |= new_ids
-        wider = planning.with_wider_types(spec, inferred, schema, set(contradicted), training_files, workspace.options)
+        wider = planning.with_wider_types(
+            spec, inferred, config.schema, set(contradicted), training_files, workspace.options
+        )
         reasons = [f"Column {quoted(name)} {why}, so {_outcome(name, wider)}." for name, why in contradicted.items()]
         notes += reasons
         log.info("%s Reading the files again.", " ".join(reasons) or f"The split must not depend on {listed(new_ids)}.")
-        inferred = planning.infer_schema(spec, training_files, workspace.options, wider, ids)
+        inferred = planning.infer_schema(unjoined, training_files, workspace.options, wider, ids)
     # A gap mostly begins in the midst of a period. The pieces with such a period are cut there, to lose no other row.
-    cut = [whole.piece.replace(deadlines=done.timeline.deadlines_in(whole.parts)) for whole in processed]
+    cut = [
+        whole.piece.replace(deadlines=whole.piece.deadlines or timeline.deadlines_in(whole.parts))
+        for whole in processed
+    ]
     if cut != planned:
         uses += [whole.entry.path for whole in processed]
         processed = _process_pieces(spec, config, cut, workspace, afresh, processed_urls)
-        done = ProcessedPieces(config, processed, workspace, done.timeline)
+        done = ProcessedPieces(config, processed, workspace, timeline)
     uses += [snapshot_parts.entry_of(s.digest, workspace).path for s in training_files if s.is_snapshot]
-    done.commit(entry, spec.data, inferred, notes, len(processed_urls), uses)
+    done.commit(
+        entry, spec.data, inferred, notes, len(processed_urls), uses, joining.outcome if joining else RelatedOutcome()
+    )
+
+
+def _on_beam(
+    spec: Spec, workspace: Workspace, name: str, work: Callable[[T], None], units: Sequence[T], size: int
+) -> None:
+    """Does the work on Beam's workers, which get the spec's custom readers."""
+    readers = [spec.data.reader, *(table.reader for table in spec.data.related)]
+    run_pipeline(name, work, units, spec.beam, size, workspace, *filter(None, readers))
 
 
 def _outcome(name: str, wider: InferredSchema) -> str:
@@ -87,13 +130,13 @@ def _outcome(name: str, wider: InferredSchema) -> str:
 
 
 def _plan_pieces(
-    config: PieceConfig, sources: dict[SplitName, list[Source]], workspace: Workspace
+    config: PieceConfig, sources: dict[SplitName, list[Source]], workspace: Workspace, size: int | None
 ) -> tuple[list[Piece], list[str]]:
     """Returns the pieces of all files, and the paths of the entries that hold the files' spans."""
     planned, uses = [], []
     for role, files in sources.items():
         for source in files:
-            spans, span_entries = pieces.spans_of(source, config.reading, config.wanted, workspace)
+            spans, span_entries = pieces.spans_of(source, config.reading, config.wanted, workspace, size)
             planned += [Piece(source=source.part(span.start, span.stop), role=role, span=span) for span in spans]
             uses += span_entries
     return planned, uses
@@ -119,8 +162,9 @@ def _process_pieces(
     processed_urls.update(piece.source.url for piece, result in zip(planned, results, strict=True) if result is None)
     if pending:
         size = sum(source.size or 0 for source in {p.source.url: p.source for p in pending.values()}.values())
+        size += sum(piece.features.size for piece in pending.values() if piece.features)
         work = functools.partial(pieces.process, config=config, workspace=workspace)
-        run_pipeline("Preprocess", work, list(pending.values()), spec.beam, size, workspace, spec.data.reader)
+        _on_beam(spec, workspace, "Preprocess", work, list(pending.values()), size)
     results = in_parallel(workspace.folder, lambda index: results[index] or load(entries[index]), range(len(entries)))
     done = [
         ProcessedPiece(piece, entry, result)

@@ -88,12 +88,12 @@ def run_pipeline(
     settings: Beam,
     size: int,
     workspace: Workspace,
-    reader: Custom | None = None,
+    *readers: Custom | None,
 ) -> None:
     """Calls `function` with each element on Beam's workers, and raises the error of any that fails.
 
-    `size` is the elements' bytes, by which the local runner chooses its number of workers. `reader` is the plug-in
-    that the function needs.
+    `size` is the elements' bytes, by which the local runner chooses its number of workers. `readers` are the
+    plug-ins that the function needs.
     """
 
     def start(runner: Any, options: dict[str, Any], apply: Callable[[bytes], None]) -> Any:
@@ -112,7 +112,7 @@ def run_pipeline(
             with tempfile.TemporaryDirectory() as folder, _with_marker(workspace, function) as checked:
                 wheel = build_wheel(Path(folder))
                 with _cluster_runner(settings, wheel) as (runner, options):
-                    state = _outcome_of(start(runner, options, with_code(Apply(checked), wheel, reader)))
+                    state = _outcome_of(start(runner, options, with_code(Apply(checked), wheel, *readers)))
     except Exception as error:
         if encoded := _ENCODED_ERROR.search(str(error)):
             raise error_named(*json.loads(bytes.fromhex(encoded[1]))) from error

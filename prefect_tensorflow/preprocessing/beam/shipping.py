@@ -41,11 +41,11 @@ def build_wheel(folder: Path) -> Path:
         return Path(wheel.build({"purelib": contents}, tags={"pyver": ["py3"]}))
 
 
-def with_code(function: Callable[[bytes], None], wheel: Path, reader: Custom | None) -> Callable[[bytes], None]:
-    """The function in a form that a worker can load without having the package or the reader's files."""
+def with_code(function: Callable[[bytes], None], wheel: Path, *readers: Custom | None) -> Callable[[bytes], None]:
+    """The function in a form that a worker can load without having the package or the readers' files."""
     buffer = io.BytesIO(wheel.read_bytes())
     with zipfile.ZipFile(buffer, "a") as contents:
-        for file in plugins.files_of(reader) if reader else ():
+        for file in dict.fromkeys(file for reader in filter(None, readers) for file in plugins.files_of(reader)):
             contents.writestr(f"plugins{file}", Path(file).read_bytes())
         digest = fingerprint_of(sorted((member.filename, member.CRC) for member in contents.infolist()))
     archive, pickled = buffer.getvalue(), pickle.dumps(function)

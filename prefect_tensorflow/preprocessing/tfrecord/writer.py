@@ -1,7 +1,8 @@
 """Writes batches of rows as shards, and gathers their statistics."""
 
 import hashlib
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 from typing import Literal
 
 import numpy as np
@@ -10,6 +11,7 @@ from isal import isal_zlib
 from prefect_tensorflow.preprocessing.dataset import Shard
 from prefect_tensorflow.preprocessing.tfrecord.encoding import Encoded
 from prefect_tensorflow.reading.summaries import summarise
+from prefect_tensorflow.schema.arrays import Mask
 from prefect_tensorflow.schema.cells import Cells
 from prefect_tensorflow.schema.columns import Column
 from prefect_tensorflow.schema.statistics import StatisticsMerger
@@ -28,6 +30,7 @@ class _OpenShard:
         self.compressor = isal_zlib.compressobj(1, wbits=_GZIP_WINDOW) if is_compressed else None
         self.chunks: list[bytes] = []
         self.rows = self.unpacked_bytes = 0
+        self.matched: Counter[str] = Counter()
         self.checksums = hashlib.sha256()
         """Of the records' own checksums, so that their bytes need no second pass."""
 
@@ -44,19 +47,23 @@ class ShardWriter:
         self._open: dict[str, _OpenShard] = {}
         self._buffered = 0
 
-    def add(self, columns: dict[str, Cells], parts: list[tuple[str, np.ndarray]]) -> None:
-        """Adds a batch. `parts` gives the indices of the rows that go to each split or period."""
+    def add(self, columns: dict[str, Cells], parts: list[tuple[str, np.ndarray]], matched: Mapping[str, Mask]) -> None:
+        """Adds a batch. `parts` gives the indices of the rows that go to each split or period.
+
+        `matched` says which rows have found a match, for each related table.
+        """
         encoded = Encoded(columns)
         for label, members in parts:
             own = {name: cells.take(members) for name, cells in columns.items()}
             self.statistics[label].add(summarise(self._columns, own, self._capacity))
-            self._append(label, encoded, members)
+            self._append(label, encoded, members, matched)
 
-    def _append(self, label: str, encoded: Encoded, rows: np.ndarray) -> None:
+    def _append(self, label: str, encoded: Encoded, rows: np.ndarray, matched: Mapping[str, Mask]) -> None:
         if label not in self._open:
             self._open[label] = _OpenShard(self._compression == "gzip")
         shard = self._open[label]
         shard.rows += len(rows)
+        shard.matched.update({table: int(has_match[rows].sum()) for table, has_match in matched.items()})
         for data in encoded.records(rows, shard.checksums.update):
             shard.chunks.append(shard.compressor.compress(data) if shard.compressor else data.tobytes())
             shard.unpacked_bytes += len(data)
@@ -73,6 +80,13 @@ class ShardWriter:
             file = self._attempt.write(f"{name}.gz" if shard.compressor else name, data)
             digest = shard.checksums.hexdigest()
             self.shards.append(
-                Shard(file=file, part=label, digest=digest, rows=shard.rows, unpacked_bytes=shard.unpacked_bytes)
+                Shard(
+                    file=file,
+                    part=label,
+                    digest=digest,
+                    rows=shard.rows,
+                    unpacked_bytes=shard.unpacked_bytes,
+                    matched=shard.matched,
+                )
             )
         self._open, self._buffered = {}, 0

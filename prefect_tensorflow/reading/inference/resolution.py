@@ -8,6 +8,7 @@ from prefect_tensorflow.errors import InvalidSpecError, listed, quoted
 from prefect_tensorflow.objectives import declared_objective, infer_task
 from prefect_tensorflow.reading.inference import formulas
 from prefect_tensorflow.reading.inference.inferred import InferredSchema
+from prefect_tensorflow.reading.inference.joined_columns import with_joined_columns
 from prefect_tensorflow.reading.inference.roles import Roles, check_time
 from prefect_tensorflow.schema.columns import Column, Schema, Task, align, exact_key
 from prefect_tensorflow.spec import Spec
@@ -15,6 +16,7 @@ from prefect_tensorflow.spec.data import Data
 from prefect_tensorflow.spec.definitions import REPLACED, Definitions
 from prefect_tensorflow.spec.features import ImageFeature
 from prefect_tensorflow.spec.reading import ColumnType, DataField
+from prefect_tensorflow.spec.related_features import OWN_LABELS, join_columns
 from prefect_tensorflow.storage import sources
 from prefect_tensorflow.storage.locations import StorageOptions
 
@@ -28,13 +30,14 @@ VocabularyFiles = dict[str, list[str]]
 def named_columns(spec: Spec) -> dict[str, str]:
     """Every column that the spec names, with the key that names it."""
     places: dict[str, Sequence[str | None]] = {
-        "ignore": spec.ignore,
+        "ignore": [name for name in spec.ignore if name != OWN_LABELS or not spec.data.related],
         "data.derive": [entry.column for entry in spec.data.derive],
         "an expression": list(spec.definitions.file_columns),
         "data.fields": [name for f in spec.data.fields for name in (f.column, f.height_column, f.width_column)],
         "checks.may_drift": spec.checks.may_drift,
         "evaluate": spec.evaluate.columns,
         "features": [feature.column for feature in spec.features],
+        "the join of a related table": join_columns(spec.data),
         "data.split.column": [spec.data.split.column],
         "data.entity": spec.data.entity_columns if spec.data.entity else [],
         "data.time": [spec.data.time_column] if spec.data.time or spec.data.cutoffs else [],
@@ -60,7 +63,7 @@ def with_declarations(column: Column, data: Data) -> Column:
         return column
     field = field_of(column.in_file.name, data)
     column = column.replace(
-        missing=[*data.missing, *field.missing],
+        missing=[*(() if column.related else data.missing), *field.missing],
         date_order=data.date_order or column.date_order,
         date_format=field.date_format,
         first_year=field.first_year or column.first_year,
@@ -111,10 +114,12 @@ def declared_type(name: str, spec: Spec) -> ColumnType | None:
 def resolve_schema(spec: Spec, inferred: InferredSchema) -> Schema:
     """The columns that the records hold, and the task. Raises if the spec names a column that the data lacks."""
     named, definitions = named_columns(spec), spec.definitions
+    inferred = with_joined_columns(spec, inferred)
     names = align(inferred.names, named)
     roles = Roles.of(spec, inferred, names)
     _check_named_columns(spec, names, unusable=names[len(inferred.columns) :])
     needed = {spec.key, spec.train.weight_column, *roles.columns, *spec.evaluate.columns}
+    needed.update(join_columns(spec.data))
     kept = (name for name in definitions.derived if name not in spec.ignore or name in needed)
     in_expressions = definitions.needed_for(kept)
     needed |= in_expressions
@@ -142,6 +147,9 @@ def resolve_schema(spec: Spec, inferred: InferredSchema) -> Schema:
         if column.name in spec.ignore and column.name not in (*needed, *definitions.derived)
     )
     columns += [column.replace(is_unused=True) for column in ignored_split_columns if column.type != "image"]
+    # An ignored feature is computed all the same, and the current model may need it.
+    ignored_features = (c for c in stored if c.related and c.name in spec.ignore and c.name not in needed)
+    columns += [_resolve_column(column, spec, False).replace(is_unused=True) for column in ignored_features]
     for column in columns:
         if column.type == "number" and exact_key(column.name) in names:
             raise InvalidSpecError(f"The column name {quoted(exact_key(column.name))} is reserved. Rename the column.")

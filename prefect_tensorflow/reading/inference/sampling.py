@@ -90,10 +90,13 @@ class Sampler:
 
     def add_derived(self, known: InferredSchema, derivation: Derivation) -> InferredSchema:
         """`known` with the derived columns that it lacks."""
+        sampled = derivation.before_joins
         for name, formula in derivation.formulas.items():
             if formula.lineage not in known.derived:
-                batches = (_derived(name, derivation, converter, rows) for converter, rows in self.samples)
-                sample = pa.concat_arrays([rows.computed[name].to_arrow()[:_ROWS_PER_FILE] for rows in batches])
+                sample = pa.nulls(0)
+                if name in sampled.formulas:
+                    batches = (_derived(name, sampled, converter, rows) for converter, rows in self.samples)
+                    sample = pa.concat_arrays([rows.computed[name].to_arrow()[:_ROWS_PER_FILE] for rows in batches])
                 column = infer_derived(formulas.default_column(formula).replace(name=name), sample)
                 spaced = [*known.spaced, formula.lineage] if has_spaces(sample) else known.spaced
                 known = known.replace(derived={**known.derived, formula.lineage: column}, spaced=spaced)

@@ -61,7 +61,7 @@ def open_reader(
             yield ParallelReader(first, second)  # type: ignore[arg-type]
         return
     if source.is_snapshot:
-        reading = reading.model_copy(update={"format": "jsonl", "reader": None, "encoding": "utf-8"})
+        reading = reading.model_copy(update={"format": None, "reader": None, "encoding": "utf-8"})
     with open_source(source, options) as file:
         with explaining_errors(source):
             content, suffix = compression.unpack(file, source.name)

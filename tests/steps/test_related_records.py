@@ -1,0 +1,237 @@
+"""The step `preprocess` with related tables: the records, what they do not depend on, and what is reused."""
+
+import io
+import logging
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from isal import igzip
+from shop_data import FROM_EVENTS, FROM_LABELS, RELATED, shop, write_shop
+from support import SHARED, chain, derive, needs_shared, new_run, output_of, run_steps, spec_in
+
+from prefect_tensorflow import InvalidDataError, InvalidSpecError
+from prefect_tensorflow.preprocessing import stored_features
+from prefect_tensorflow.preprocessing.related import join_features, join_keys
+from prefect_tensorflow.preprocessing.related.tables import stored
+from prefect_tensorflow.reading.readers import tfrecord
+from prefect_tensorflow.registry.cleaning import clean
+from prefect_tensorflow.storage.workspace import Workspace
+
+BOUGHT = {"column": "bought", "expression": "count(*)", "where": "cancellation = 0", "within": "30d"}
+INVOICES = {**RELATED[1], "aggregates": [BOUGHT]}
+JUNE = pd.Timestamp("2023-06-01")
+
+
+def spec_of(folder, data=FROM_LABELS, related=(INVOICES,), **settings):
+    return spec_in(folder, data={**data, "related": list(related)}, **{"target": "buys", **settings})
+
+
+def records_of(spec, dataset=None):
+    """All stored rows, by their entity and time."""
+    dataset, rows = dataset or output_of("preprocess", spec), []
+    for shard in dataset.all_shards:
+        content = io.BufferedReader(igzip.open(io.BytesIO(shard.file.read(Workspace.of(spec)))))
+        rows += [tfrecord.decode(record) for record in tfrecord.records_in(content)]
+    frame = pd.DataFrame([{name: values[0] for name, values in row.items()} for row in rows])
+    frame = frame.assign(
+        who=frame[dataset.schema.entity[0]].astype(int),
+        when=pd.to_datetime(frame[dataset.schema.time].str.decode("ascii")),
+    )
+    return frame.set_index(["who", "when"]).sort_index().sort_index(axis=1)
+
+
+def bought(invoices, who, when):
+    is_recent = invoices.time.between(when - pd.Timedelta(days=30), when, "left")
+    return (is_recent & (invoices.customer == who) & (invoices.cancellation == 0)).sum()
+
+
+def joined_rows(caplog, table="invoices"):
+    """How many rows the last run joined, and for how many it reused the features."""
+    return [int(n.replace(",", "")) for n in re.findall(rf"{table}: joined ([\d,]+) .* of ([\d,]+)", caplog.text)[-1]]
+
+
+@pytest.fixture(autouse=True)
+def _logged(caplog):
+    caplog.set_level(logging.INFO, "prefect_tensorflow")
+
+
+def test_each_row_gets_its_own_features_whatever_the_buckets_and_chunks(tmp_path, monkeypatch):
+    tables = shop(customers=60)
+    write_shop(tmp_path, tables | {"labels": tables["labels"].sample(frac=1, random_state=0)})
+    whole = records_of(spec := spec_of(tmp_path, related=[INVOICES, RELATED[0]]))
+    assert list(whole.bought) == [bought(tables["invoices"], *row) for row in whole.index]
+
+    chain(new_run(spec), "validate")
+    monkeypatch.setattr(stored, "BUCKET_ROWS", 150)
+    for module in (stored_features, join_keys, join_features):
+        monkeypatch.setattr(module, "CHUNK_ROWS", 100)
+    monkeypatch.setattr("prefect_tensorflow.reading.loop._JOINED_CELLS_AT_ONCE", 2500)
+    divided = chain(new_run(spec, "preprocess"), "preprocess").outputs.preprocess
+    pd.testing.assert_frame_equal(records_of(spec, divided), whole)
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_events_at_or_after_a_rows_time_change_none_of_its_features(tmp_path, seed):
+    tables, random = write_shop(tmp_path, customers=60, seed=seed), np.random.default_rng(seed)
+    spec = spec_of(tmp_path, related=[INVOICES, *RELATED[2:]], data__as_of="2024-01-01T00:00:00")
+    before = records_of(spec, chain(new_run(spec), "validate").outputs.preprocess)
+
+    for name, column in (("invoices", "cancellation"), ("lines", "price")):
+        early, late = (tables[name][(tables[name].time < JUNE) == is_early] for is_early in (True, False))
+        changed = late.sample(frac=0.7, random_state=seed)
+        changed[column] = random.permutation(changed[column])
+        tables[name] = pd.concat([early, changed, late.assign(time=JUNE)]).sample(frac=1, random_state=seed)
+    labels = tables["labels"]
+    labels.loc[labels.date > JUNE - pd.Timedelta(days=28), "buys"] ^= 1
+    write_shop(tmp_path, tables)
+    # Forced, since stored features would be equal whatever the joins do.
+    after = records_of(spec, chain(new_run(spec, "preprocess"), "preprocess").outputs.preprocess)
+
+    is_early = before.index.get_level_values("when") <= JUNE
+    before, after = before.drop(columns="buys"), after.drop(columns="buys")
+    assert any(name.startswith("earlier labels: ") for name in before)
+    pd.testing.assert_frame_equal(after[is_early].dropna(axis=1, how="all"), before[is_early].dropna(axis=1, how="all"))
+    assert (after.bought != before.bought)[~is_early].any()
+
+
+def test_a_new_month_joins_only_its_rows_and_a_late_event_only_those_it_touches(tmp_path, caplog, monkeypatch):
+    old = write_shop(tmp_path, months=8, customers=60)["labels"]
+    run = chain(new_run(spec := spec_of(tmp_path)), "validate")
+    assert joined_rows(caplog) == [len(old), 0]
+    assert not [path for path in clean(run, dry_run=False) if "/joins/" in path]
+
+    monkeypatch.setattr(stored, "BUCKET_ROWS", 300)
+    tables = write_shop(tmp_path, months=9, customers=60)
+    output_of("preprocess", spec)
+    labels, invoices = tables["labels"], tables["invoices"]
+    assert joined_rows(caplog) == [len(labels) - len(old), len(old)]
+    assert joined_rows(caplog, "earlier labels") == [len(labels) - len(old), len(old)]
+
+    late = invoices[:1].assign(customer=labels.customer.iloc[-1], time=JUNE, cancellation=0)
+    write_shop(tmp_path, {"invoices": (invoices := pd.concat([invoices, late]))})
+    records = records_of(spec)
+    touched = ((labels.customer == late.customer.iloc[0]) & (labels.date > JUNE)).sum()
+    assert joined_rows(caplog) == [touched, len(labels) - touched]
+    assert list(records.bought) == [bought(invoices, *row) for row in records.index]
+
+
+def test_a_moved_table_costs_nothing_and_damaged_features_only_their_work(tmp_path, caplog):
+    invoices = write_shop(tmp_path, customers=40)["invoices"]
+    first = output_of("preprocess", spec_of(tmp_path))
+    (tmp_path / "invoices.csv").rename(tmp_path / "moved.csv")
+    moved = spec_of(tmp_path, related=[{**INVOICES, "files": "moved.csv"}])
+    assert run_steps(moved, "preprocess").steps["preprocess"] == "reused"
+
+    write_shop(tmp_path, {"moved": invoices[::-1]})
+    for file in tmp_path.glob("runs/model/steps/joins/*/*/blocks.arrows"):
+        file.write_bytes(file.read_bytes()[::-1])
+    again = output_of("preprocess", moved)
+    assert "is damaged" in caplog.text
+    assert again.identity == first.identity
+    assert again.files_processed == 0
+
+
+def test_cutoffs_give_the_rows_and_labels_and_an_old_cutoff_is_an_old_file(tmp_path):
+    write_shop(tmp_path, months=8, customers=60)
+    outcomes = [*FROM_EVENTS["outcomes"], {"column": "visits", "table": "invoices", "expression": "count(*)"}]
+    spec = spec_of(tmp_path, {**FROM_EVENTS, "outcomes": outcomes, "derive": derive(busy="visits > 2")})
+    first = chain(new_run(spec), "validate").outputs
+    assert {"visits", "busy"}.isdisjoint([*first.validate.plan.columns, *first.validate.plan.left_out])
+
+    tables = shop(months=10, customers=60)
+    invoices = tables["invoices"][tables["invoices"].time < "2023-10-10"]
+    write_shop(tmp_path, {"invoices": invoices})
+    dataset = output_of("preprocess", spec)
+    labels = tables["labels"].set_index(["customer", "date"]).buys.sort_index()
+    is_complete = labels.index.get_level_values("date") < "2023-10-01"
+    assert (records_of(spec, dataset).buys == b"true").to_dict() == labels[is_complete].to_dict()
+    assert dataset.rows.incomplete == (~is_complete).sum()
+    assert [file.digest for file in dataset.files[:-1]] == [file.digest for file in first.preprocess.files]
+    assert dataset.files_processed == 1
+
+
+def test_a_mistyped_year_does_not_make_outcomes_complete(tmp_path):
+    invoices = shop(customers=40)["invoices"]
+    write_shop(tmp_path, {"invoices": pd.concat([invoices, invoices[:1].assign(time=pd.Timestamp("2024-09-09"))])})
+    assert records_of(spec_of(tmp_path, FROM_EVENTS)).index.get_level_values("when").max() == pd.Timestamp("2023-09-01")
+
+
+def test_expressions_can_read_related_features_and_give_the_key_and_the_target(tmp_path):
+    tables = shop(customers=60)
+    labels = tables["labels"].assign(code=lambda rows: "C" + rows.customer.astype(str)).drop(columns="customer")
+    write_shop(tmp_path, tables | {"labels": labels})
+    derived = derive(
+        customer="substr(code, 2)", twice="2 * bought", more='bought + buys > "invoices: count, last 91 days"'
+    )
+    data = {**FROM_LABELS, "derive": derived, "where": "twice > 0"}
+    records = records_of(spec_of(tmp_path, data, target="more", ignore=["code"]))
+    counts = {row: bought(tables["invoices"], *row) for row in zip(tables["labels"].customer, labels.date, strict=True)}
+    assert records.twice.to_dict() == {row: 2 * count for row, count in counts.items() if count}
+    assert set(records.more) == {b"true", b"false"}
+
+
+def test_a_feature_that_the_spec_names_later_is_added_to_the_stored_choice(tmp_path):
+    write_shop(tmp_path, customers=40)
+    customers = shop(customers=40)["customers"].assign(constant=1)
+    write_shop(tmp_path, {"customers": customers})
+    related = [RELATED[0], INVOICES]
+    first = chain(new_run(spec_of(tmp_path, related=related)), "validate").outputs.preprocess.schema
+    assert "customers: constant" not in first
+    named = {"features": [{"column": "customers: constant", "type": "number"}], "ignore": ["bought"]}
+    second = chain(new_run(spec_of(tmp_path, related=related, **named)), "validate").outputs
+    assert {c.name for c in second.preprocess.schema.columns} == {
+        "customers: constant",
+        *(c.name for c in first.columns),
+    }
+    assert "bought" not in second.validate.plan.columns
+
+
+def test_the_run_tells_each_tables_share_of_matches(tmp_path):
+    tables = shop(customers=40)
+    write_shop(tmp_path, tables | {"customers": tables["customers"][:20], "products": tables["products"][:6]})
+    result = run_steps(spec_of(tmp_path, related=RELATED, ignore=["earlier labels"]), "preprocess")
+    of_lines = tables["lines"]["product"].isin(tables["products"]["product"][:6]).mean()
+    expected = {"customers": (tables["labels"].customer < 1020).mean(), "invoices": 1, "lines": 1, "products": of_lines}
+    assert result.matches == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda rows: {"customer": "C" + rows.customer.astype(str)}, r'keys such as "10\d\d".* such as "C10\d\d"'),
+        (lambda rows: {"time": rows.time + pd.DateOffset(years=2)}, "times from 2023-04-01 to .* times from 2025-01"),
+    ],
+)
+def test_a_join_without_a_match_stops_with_examples(tmp_path, change, message):
+    tables = shop(customers=30)
+    write_shop(tmp_path, tables | {"invoices": tables["invoices"].assign(**change(tables["invoices"]))})
+    with pytest.raises(InvalidDataError, match=f'"invoices": no row has a match.*{message}'):
+        output_of("preprocess", spec_of(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"related": [{**INVOICES, "aggregates": [{**BOUGHT, "column": "Note"}]}]}, '"Note" has the name of a column'),
+        ({"ignore": ["invoices: cuont"]}, 'no column "invoices: cuont"'),
+        ({"related": [INVOICES, {**RELATED[0], "join": {"bought": "customer"}}]}, "cannot join, name or split"),
+    ],
+)
+def test_a_wrong_name_is_an_error(tmp_path, settings, message):
+    tables = shop(customers=30)
+    write_shop(tmp_path, tables | {"labels": tables["labels"].assign(note=1)})
+    with pytest.raises(InvalidSpecError, match=message):
+        output_of("preprocess", spec_of(tmp_path, **settings))
+
+
+@needs_shared
+@pytest.mark.slow
+@pytest.mark.long
+def test_cutoffs_reproduce_the_repeat_purchase_task(tmp_path):
+    folder = SHARED / "related" / "online_retail"
+    records = records_of(spec_of(tmp_path, FROM_EVENTS, [{**RELATED[1], "files": str(folder / "invoices.csv")}]))
+    task = pd.read_csv(folder / "task_repeat_purchase.csv", parse_dates=["date"]).set_index(["customer", "date"])
+    assert len(records) == len(task)
+    assert (records.buys == b"true").to_dict() == task.buys_in_28_days.to_dict()
