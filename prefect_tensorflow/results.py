@@ -138,6 +138,8 @@ class RunResult(BaseModel):
     steps: dict[StepName, StepStatus] = dict.fromkeys(STEPS, "not_run")
     files: FileCounts = FileCounts()
     rows: RowCounts = RowCounts()
+    matches: dict[str, float] = {}
+    """For each related table, the share of the rows that have found a fact in it, or an event before their time."""
     times: dict[str, tuple[float | datetime, float | datetime]] = {}
     """For each split, the first and the last time of its rows. They are numbers if the time column holds numbers."""
     metrics: dict[str, float | None] = {}
