@@ -2,6 +2,7 @@
 
 from prefect_tensorflow.preprocessing.related.tables.files import find_files
 from prefect_tensorflow.preprocessing.related.tables.storing import TableStore
+from prefect_tensorflow.preprocessing.workers import Workers
 from prefect_tensorflow.schema.columns import Column
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.storage import sources
@@ -17,7 +18,7 @@ def store_in(folder, *related, **data):
     workspace = Workspace.of(spec)
     found = {table.name: find_files(table, spec.data, {}) for table in spec.data.related}
     files = {name: each.replace(sources=sources.identify(each.sources, workspace)) for name, each in found.items()}
-    return TableStore(spec.data, files, workspace, lambda name, work, pieces, size: list(map(work, pieces)))
+    return TableStore(spec.data, files, Workers(workspace, lambda name, work, pieces, size: list(map(work, pieces))))
 
 
 def rows_of(table):

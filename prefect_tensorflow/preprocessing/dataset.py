@@ -22,7 +22,7 @@ from prefect_tensorflow.storage.entries import MANIFEST, Manifest, StoredFile
 from prefect_tensorflow.storage.records import Record
 from prefect_tensorflow.storage.workspace import Workspace
 
-_SAMPLED_SHARDS = 3
+_SAMPLED_SHARDS, _MOST_SAMPLED_SHARDS = 3, 30
 _MAX_STRIDE = 20
 """The furthest apart that sampled records lie, which bounds how much of a shard is unpacked."""
 
@@ -202,10 +202,11 @@ def retyped_columns(file: SourceFile) -> list[str]:
 def sample_training_rows(dataset: Dataset, workspace: Workspace, size: int) -> list[dict[str, list[Any]]]:
     """At most `size` training rows, in which a missing value is an absent key.
 
-    They are spread over a few shards, since files are often sorted.
+    They are spread over a few shards, since files are often sorted, and over more if those are small, as periods are.
     """
     shards = dataset.shards["train"]
-    shards = shards[:: math.ceil(len(shards) / _SAMPLED_SHARDS)]
+    needed = min(size * len(shards) / dataset.rows_in("train"), _MOST_SAMPLED_SHARDS)
+    shards = shards[:: math.ceil(len(shards) / max(needed, _SAMPLED_SHARDS))]
     stride = min(math.ceil(sum(shard.rows for shard in shards) / size), _MAX_STRIDE)
     rows = []
     for shard in shards:

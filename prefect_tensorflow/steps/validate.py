@@ -16,15 +16,18 @@ from prefect_tensorflow.reading.inference.inferred import InferredSchema
 from prefect_tensorflow.registry import versions
 from prefect_tensorflow.registry.versions import Version
 from prefect_tensorflow.schema.columns import Column
+from prefect_tensorflow.spec.data import SPLITS
 from prefect_tensorflow.spec.evaluation import Checks
 from prefect_tensorflow.spec.features import Feature
 from prefect_tensorflow.spec.predictions import Predictions
 from prefect_tensorflow.steps.new_rows import check_new_rows
 from prefect_tensorflow.steps.runs import Run, StoredStep, objective_revisions
 from prefect_tensorflow.storage.entries import MANIFEST, Entry, Inputs
-from prefect_tensorflow.validation import advice, drift, leakage
+from prefect_tensorflow.validation import advice, drift, hindsight, leakage
 from prefect_tensorflow.validation.checks import DataChecker
-from prefect_tensorflow.validation.new_rows import counterpart, new_files
+from prefect_tensorflow.validation.leakage import StoredRow
+from prefect_tensorflow.validation.new_rows import counterpart, new_files, related_table_of
+from prefect_tensorflow.validation.related_tables import TableChecks, tables_of
 from prefect_tensorflow.validation.requirements import require_usable
 from prefect_tensorflow.validation.results import Remedy, ValidationResult
 
@@ -37,12 +40,14 @@ class ValidateInputs(Inputs):
     """All that decides the findings of the data checks and the plan of features, apart from the current version."""
 
     part = "step validate"
-    revision = 2
+    revision = 3
 
     data: str
     """The dataset's identity."""
     files: dict[str, str]
     """The digest of each file, by its name."""
+    tables: dict[str, str] = {}
+    """The digest of each related table, whose latest events may be in no feature yet."""
     checks: Checks
     features: list[Feature]
     ignore: list[str]
@@ -97,6 +102,11 @@ class _Validation(StoredStep[ValidationResult]):
         spec, workspace = run.spec, run.workspace
         checker = DataChecker(spec, dataset)
         checker.check_columns(self.has_stored_schema, current)
+        tables = TableChecks(checker, current, workspace)
+        tables.check_columns()
+        tables.check_times()
+        with checker.checking_new_rows():
+            tables.check_changes()
         try:
             statistics = dataset.load_statistics(workspace)
             objective, warnings = require_usable(spec, dataset, statistics, inspect_plugins(run).metrics)
@@ -157,6 +167,7 @@ def _inputs(run: Run, dataset: Dataset) -> ValidateInputs:
     return ValidateInputs(
         data=dataset.identity,
         files={file.name: file.digest for file in dataset.files},
+        tables={name: table.digest for name, table in tables_of(dataset, run.workspace).items()},
         checks=spec.checks,
         features=spec.features_without_paths,
         ignore=sorted(spec.ignore),
@@ -195,10 +206,13 @@ def _has_grown(now: InferredSchema, before: InferredSchema) -> bool:
 
 
 def _moving_columns(run: Run, dataset: Dataset, plan: FeaturePlan) -> list[str]:
-    """Returns the features that differ from each of the latest training files to the next."""
+    """Returns the features that differ from each of the latest training files to the next, or from split to split."""
     files = [file for file in dataset.files if file.role == "train"][-_FILES_COMPARED_FOR_MOVING_COLUMNS:]
     statistics = [file.load_statistics(run.workspace) for file in files]
     by_file = [of_file for of_file in statistics if of_file.rows]
+    if len(by_file) < 2 and dataset.split.by == "time":
+        by_split = dataset.load_statistics(run.workspace)
+        by_file = [by_split[split] for split in SPLITS if by_split[split].rows]
     limit = run.spec.checks.max_drift
     return [name for name in plan.columns if drift.moves_with_files([of_file[name] for of_file in by_file], limit)]
 
@@ -214,8 +228,11 @@ def _check_leakage(run: Run, checker: DataChecker, plan: FeaturePlan, current: V
     rows = leakage.sample(checker.dataset, run.workspace)
     leaks = {name: leakage.leaking_columns(rows, features, schema[name]) for name in schema.targets}
     listed_features = {feature.column for feature in spec.features}
+    # An entity's complete labels are known, however well they tell its next.
+    listed_features.update(f.name for each in checker.dataset.related if each.table.holds_labels for f in each.features)
     leaking = {name for names in leaks.values() for name in names}
     has_other_features = leaking < set(plan.columns)
+    _check_hindsight(run, checker, rows, [column for column in features if column.name not in leaking], current)
     for target, names in leaks.items():
         which = f"the target {quoted(target)}" if len(schema.targets) > 1 else "the target"
         for name in names:
@@ -227,6 +244,27 @@ def _check_leakage(run: Run, checker: DataChecker, plan: FeaturePlan, current: V
             else:
                 problem += "list it under ignore. If it is, list it under features."
                 checker.report("leakage", problem, Remedy(ignore=[name]) if has_other_features else None)
+
+
+def _check_hindsight(
+    run: Run, checker: DataChecker, rows: list[StoredRow], features: list[Column], current: Version | None
+) -> None:
+    """Reports the numbers among the facts and in the rows that were computed from the entity's later events."""
+    dataset, schema = checker.dataset, checker.dataset.schema
+    of_events = {plan.table.name for plan in dataset.related if plan.table.time}
+    features = [c for c in features if c.type in ("number", "timestamp") and c.name != schema.time]
+    features = [column for column in features if related_table_of(column, schema) not in of_events]
+    chosen = {feature.column for feature in run.spec.features}.union(current.card.plan.columns if current else ())
+    for table in tables_of(dataset, run.workspace).values():
+        found = hindsight.knowing_features(rows, features, schema, table, run.workspace)
+        features = [column for column in features if column.name not in found]
+        for name, summary in found.items():
+            problem = (
+                f"{quoted(name)} follows {summary} in {quoted(table.schema.name)}, which the row cannot know. "
+                "It seems to be as of today, and so flatters the scores. List it under ignore or, if it was known at "
+                "each row's time, under features."
+            )
+            checker.report("leakage", problem, Remedy(ignore=[name]), only_warn=name in chosen)
 
 
 def _check_test_files(run: Run, checker: DataChecker, plan: FeaturePlan) -> None:

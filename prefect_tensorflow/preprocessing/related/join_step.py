@@ -117,7 +117,7 @@ class Joining:
     def _stored_tables(self, row_time: Column | None) -> dict[str, StoredTable]:
         if not self.tables.tables:
             workers, known = self._workers, {name: plan.table for name, plan in self._stored_plans.items()}
-            store = TableStore(self.spec.data, self._files, workers.workspace, workers.run_each, workers.afresh)
+            store = TableStore(self.spec.data, self._files, workers)
             self.tables = store.prepare(row_time, known)
         return self.tables.tables
 

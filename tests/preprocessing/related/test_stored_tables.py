@@ -9,7 +9,6 @@ from prefect_tensorflow.preprocessing.related import keys
 from prefect_tensorflow.preprocessing.related.tables import parts, storing
 from prefect_tensorflow.preprocessing.related.tables.pieces import TablePiece
 from prefect_tensorflow.preprocessing.related.tables.reading import read_table
-from prefect_tensorflow.preprocessing.related.tables.stored import digests_before
 from prefect_tensorflow.preprocessing.related.tables.summary import Timeline
 from prefect_tensorflow.schema.related import KEY, TIME
 
@@ -80,10 +79,9 @@ def test_any_bucket_or_set_of_keys_can_be_read_alone(tmp_path, sizes):
     assert rows_of(sample) == [row for row in rows_of(whole) if row[KEY] in sample[KEY].to_pylist()]
 
 
-def test_a_new_file_is_the_only_one_read_and_leaves_the_digests_of_earlier_times(tmp_path, monkeypatch):
+def test_a_new_file_is_the_only_one_read(tmp_path, monkeypatch):
     invoices = shop(months=3)["invoices"]
     march = pd.Timestamp("2023-03-01")
-    times = np.array([march.timestamp() + days * 86_400 for days in (10, -10, 0)])
     invoices[invoices.time < march].to_csv(tmp_path / "invoices-1.csv", index=False)
     table = INVOICES | {"files": "invoices-*"}
     store = store_in(tmp_path, table)
@@ -93,20 +91,7 @@ def test_a_new_file_is_the_only_one_read_and_leaves_the_digests_of_earlier_times
     monkeypatch.setattr(TablePiece, "process", lambda piece, space: (read.append(piece.source), process(piece, space)))
     after = store_in(tmp_path, table).prepare(LOCAL_DATES, {"invoices": before.schema}).tables["invoices"]
     assert [source.url for source in read] == [str(tmp_path / "invoices-2.parquet")]
-    old, new = (digests_before(each.load(store.workspace), times) for each in (before, after))
-    assert old[0] != new[0]
-    assert old[1:] == new[1:]
-
-
-def test_a_digest_changes_with_any_earlier_value_and_not_with_the_order():
-    rows = pa.table({KEY: ["a", "b", "b"], TIME: [1.0, 2.0, 3.0], "amount": [5.0, 6.0, None]})
-    times = np.array([3.0, 4.0])
-    swapped = rows.set_column(2, "amount", pa.array([6.0, 5.0, None]))
-    filled = rows.set_column(2, "amount", pa.array([5.0, 6.0, 0.0]))
-    digests = digests_before(rows, times)
-    assert digests_before(rows.take([2, 0, 1]), times) == digests
-    assert digests_before(swapped, times)[0] != digests[0]
-    assert [one == other for one, other in zip(digests_before(filled, times), digests, strict=True)] == [True, False]
+    assert after.rows == len(invoices)
 
 
 def test_a_timeline_is_bounded_and_keeps_the_ends_and_the_long_gaps():

@@ -11,7 +11,7 @@ from prefect_tensorflow.spec.reading import Reading
 from prefect_tensorflow.spec.related import Related
 from prefect_tensorflow.storage import sources
 from prefect_tensorflow.storage.locations import Location, StorageOptions
-from prefect_tensorflow.storage.records import Record, fingerprint_of
+from prefect_tensorflow.storage.records import Record
 from prefect_tensorflow.storage.sources import Source
 
 _TABLE_KEY = re.compile(rf"(?<![\w/.])data\.(?=({'|'.join(['query', 'fields', *Reading.model_fields])})\b)")
@@ -25,12 +25,6 @@ class TableFiles(Record):
     reading: Reading = Reading()
     reader_source: str | None = None
     """The fingerprint of a custom reader's code."""
-
-    @property
-    def identity(self) -> str:
-        """A fingerprint of the files' names and content, and of how they are parsed. It needs their digests."""
-        files = [(source.name, source.digest) for source in self.sources]
-        return fingerprint_of([files, self.reading, self.reader_source])
 
 
 def place_of(name: str) -> str:

@@ -139,8 +139,3 @@ class HopPiece(Record):
                 writer.add(chunk, pc.coalesce(hops.keys_towards(table.alone, chunk), chunk[KEY]))
         parts, timeline = writer.finish()
         attempt.commit(Written(parts=parts, timeline=timeline, matches=matches, repeated=repeated))
-
-
-def process(piece: TablePiece | HopPiece, workspace: Workspace) -> None:
-    """Does a unit of work, as a worker does."""
-    piece.process(workspace)

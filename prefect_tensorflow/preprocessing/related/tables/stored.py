@@ -11,9 +11,7 @@ from prefect_tensorflow.preprocessing.related import keys
 from prefect_tensorflow.preprocessing.related.tables.parts import Part, Selection, buckets_for
 from prefect_tensorflow.preprocessing.related.tables.reading import as_planned
 from prefect_tensorflow.preprocessing.related.tables.summary import TableSummary, Timeline
-from prefect_tensorflow.schema.related import KEY, TIME, TableSchema
-from prefect_tensorflow.spec.durations import Times
-from prefect_tensorflow.sql import database
+from prefect_tensorflow.schema.related import KEY, TableSchema
 from prefect_tensorflow.storage.entries import StoredFile
 from prefect_tensorflow.storage.records import Record
 from prefect_tensorflow.storage.workspace import Workspace
@@ -91,21 +89,3 @@ class StoredTables(Record):
 def rejections_in(rejects: list[tuple[str, StoredFile]], workspace: Workspace) -> Iterator[tuple[str, int, str]]:
     """The file, the line and the reason of each bad row in these lists."""
     return ((name, line, reason) for name, file in rejects for line, reason in json.loads(file.read(workspace)))
-
-
-def digests_before(rows: pa.Table, times: Times) -> list[str]:
-    """For each time, a digest of the events before it. Their order, and the files that they came from, play no part.
-
-    Facts have one digest for all times.
-    """
-    numbered = rows.rename_columns([f"c{number}" for number in range(rows.num_columns)])
-    # Hashed twice, since DuckDB joins the hashes of columns so simply that sums of them could agree by chance.
-    sql = f"SELECT hash(hash({', '.join(numbered.column_names)})) FROM numbered"
-    hashes = database.query(sql, numbered=numbered).column(0).to_numpy()
-    distinct, which = np.unique(times, return_inverse=True)
-    own_times = rows[TIME].to_numpy() if TIME in rows.column_names else np.full(len(rows), -np.inf)
-    first_counted = np.searchsorted(distinct, own_times, side="right")
-    sums = np.zeros(len(distinct) + 1, np.uint64)
-    np.add.at(sums, first_counted, hashes)
-    counts = np.bincount(first_counted, minlength=len(sums))
-    return [f"{count}-{total:016x}" for count, total in zip(counts.cumsum()[which], sums.cumsum()[which], strict=True)]

@@ -1,13 +1,12 @@
 """Stores a spec's related tables: reads the pieces that are not stored yet, checks them, and joins the second hop."""
 
 import csv
-import functools
 import io
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
 
-from prefect_tensorflow.errors import InvalidDataError, StepFailedError, listed
+from prefect_tensorflow.errors import InvalidDataError, listed
 from prefect_tensorflow.preprocessing.pieces import spans_of
 from prefect_tensorflow.preprocessing.related.tables import hops, reading
 from prefect_tensorflow.preprocessing.related.tables.files import TableFiles, about_table
@@ -19,7 +18,6 @@ from prefect_tensorflow.preprocessing.related.tables.pieces import (
     TableInputs,
     TablePiece,
     Written,
-    process,
 )
 from prefect_tensorflow.preprocessing.related.tables.stored import (
     BUCKET_BYTES,
@@ -28,20 +26,15 @@ from prefect_tensorflow.preprocessing.related.tables.stored import (
     rejections_in,
 )
 from prefect_tensorflow.preprocessing.related.tables.summary import Matches, TableSummary, Timeline
+from prefect_tensorflow.preprocessing.workers import Workers
 from prefect_tensorflow.reading.query import parts as snapshot_parts
 from prefect_tensorflow.reading.report import ReportsByFile
 from prefect_tensorflow.schema.columns import Column
 from prefect_tensorflow.schema.related import KEY, TableSchema
 from prefect_tensorflow.spec.data import Data
-from prefect_tensorflow.storage.entries import Entry, StoredFile, in_parallel
+from prefect_tensorflow.storage.entries import StoredFile
 from prefect_tensorflow.storage.records import Record, fingerprint_of
 from prefect_tensorflow.storage.workspace import Workspace
-
-RunEach = Callable[[str, Callable[[Any], None], Sequence[Any], int], None]
-"""Takes a name for the work, a function, its elements and their bytes, and calls the function with each element."""
-
-_LEAST_SHARED_BYTES = 4 << 20
-"""Less work than this is done on the spot, since starting workers would take longer."""
 
 
 @dataclass
@@ -63,18 +56,18 @@ class TableStore:
     """Stores related tables in a workspace. The sources in `files` have their digests.
 
     Example:
-        tables = TableStore(spec.data, files, workspace, run_each).prepare(schema[schema.time], known)
+        tables = TableStore(spec.data, files, workers).prepare(schema[schema.time], known)
         invoices = tables.tables["invoices"]
         first_bucket = invoices.load(workspace, 0, invoices.buckets)
     """
 
     data: Data
     files: Mapping[str, TableFiles]
-    workspace: Workspace
-    run_each: RunEach
-    afresh: bool = False
-    """Whether to discard what is stored."""
-    _renewed: set[str] = field(default_factory=set, init=False)
+    workers: Workers
+
+    @property
+    def workspace(self) -> Workspace:
+        return self.workers.workspace
 
     def prepare(self, row_time: Column | None, known: Mapping[str, TableSchema] | None = None) -> StoredTables:
         """Infers the schemas that are not `known`, and stores all tables. `infer_tables` explains the arguments.
@@ -102,7 +95,7 @@ class TableStore:
         members = {fingerprint_of(member): member for table in schemas for member in table.members}
         planned = {key: self._pieces(member) for key, member in members.items()}
         all_pieces = [piece for pieces, _ in planned.values() for piece in pieces]
-        results = iter(self._done("Read related tables", all_pieces))
+        results = iter(self.workers.results("Read related tables", all_pieces, Written))
         read = {}
         for key, (pieces, entries) in planned.items():
             done = [(piece.source.name, next(results)) for piece in pieces]
@@ -129,27 +122,6 @@ class TableStore:
             if source.is_snapshot:
                 entries.append(snapshot_parts.entry_of(source.digest, self.workspace).path)
         return pieces, entries
-
-    def _done(self, name: str, pieces: Sequence[TablePiece | HopPiece]) -> list[Written]:
-        """The result of each piece. Those that are not stored yet are processed first."""
-        folder = self.workspace.folder
-        entries = [piece.entry(self.workspace) for piece in pieces]
-        if self.afresh:
-            in_parallel(folder, Entry.discard, [entry for entry in entries if entry.path not in self._renewed])
-            self._renewed.update(entry.path for entry in entries)
-        results = in_parallel(folder, lambda entry: entry.load(Written), entries)
-        # By entry, so that two files with the same content are worked on once.
-        pending = list({entries[n].path: pieces[n] for n, result in enumerate(results) if not result}.values())
-        size = sum(piece.size for piece in pending)
-        if size >= _LEAST_SHARED_BYTES:
-            self.run_each(name, functools.partial(process, workspace=self.workspace), pending, size)
-        else:
-            for piece in pending:
-                piece.process(self.workspace)
-        results = in_parallel(folder, lambda n: results[n] or entries[n].load(Written), range(len(entries)))
-        if undone := results.count(None):
-            raise StepFailedError(f"The Beam job ended with {undone} of {len(pieces)} pieces undone.")
-        return list(filter(None, results))
 
     def _contradicted(self, read: _Read) -> set[str]:
         """The columns that were taken for numbers, although the whole table shows that they hold something else."""
@@ -242,7 +214,7 @@ class TableStore:
 
         def done(pieces: list[HopPiece]) -> list[Written]:
             entries.extend(piece.entry(self.workspace).path for piece in pieces)
-            return self._done("Join related tables", pieces)
+            return self.workers.results("Join related tables", pieces, Written)
 
         def sorted_for_hop(parts: list[Part]) -> list[Part]:
             return _parts_of(

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 import numpy.typing as npt
 
-from prefect_tensorflow.errors import quoted
+from prefect_tensorflow.errors import quoted, share_in_words
 from prefect_tensorflow.preprocessing.related.tables.files import about_table, in_terms_of_table, place_of
 from prefect_tensorflow.reading.report import ReadReport, ReportsByFile
 from prefect_tensorflow.schema.related import TableSchema
@@ -139,5 +139,5 @@ class TableSummary(Record):
             whose, where = (
                 ("its events", quoted(self.of)) if self.schema.time else (f"the rows of {quoted(self.of)}", "it")
             )
-            notes.append(f"{math.floor(1000 * self.matches.share) / 10:g}% of {whose} found a match in {where}.")
+            notes.append(f"{share_in_words(self.matches.share)} of {whose} found a match in {where}.")
         return [f"{place_of(name)}: {note}" for note in notes]
