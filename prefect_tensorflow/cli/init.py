@@ -14,7 +14,9 @@ from prefect_tensorflow.errors import printable
 from prefect_tensorflow.features.plan import with_family
 from prefect_tensorflow.objectives.joint import example_gate
 from prefect_tensorflow.objectives.labels import made_of_others
+from prefect_tensorflow.preprocessing import panels
 from prefect_tensorflow.reading import inspection
+from prefect_tensorflow.reading.inference.inferred import Panel
 from prefect_tensorflow.reading.inference.resolution import resolve_schema
 from prefect_tensorflow.schema.columns import Schema
 from prefect_tensorflow.spec import Spec
@@ -39,6 +41,9 @@ def init(arguments: argparse.Namespace) -> Outcome:
     spec = spec_for_file(arguments, arguments.target)
     found, survey = inspection.inspect(spec.resolved().data, _SAMPLED_ROWS)
     spec = _with_suitable_model(spec, {column.name: column.type for column in survey.columns})
+    panel = panels.survey(spec.resolved(), survey)
+    if panel:
+        spec = _with_roles(spec, panel)
     schema = resolve_schema(spec, survey)
     data = without_defaults(spec.data)
     lines = [
@@ -48,6 +53,8 @@ def init(arguments: argparse.Namespace) -> Outcome:
         *(f"  {key}: {_as_yaml(value)}" for key, value in data.items()),
         *(f"  # {hint}" for hint in _data_hints(schema) if hint.partition(":")[0] not in data),
     ]
+    if panel and panel.horizon:
+        lines.append("  # label_horizon is how far the labels of one entity overlap. Correct it if you know better.")
     if spec.target:
         lines.append(f"target: {_as_yaml(spec.target)}")
     if not spec.model.traits.learns_from_one_column and len(schema.tasks) == 1:
@@ -57,7 +64,7 @@ def init(arguments: argparse.Namespace) -> Outcome:
     lines += ["", "# All that follows is optional.", *(f"# {hint}" for hint in _target_hints(schema, found.head))]
     lines.append(_ADVICE % example_gate(schema))
     # Once it is listed, a column is a feature even if it gives the target away.
-    not_features = {*spec.targets, *spec.definitions.giveaways(spec.targets)}
+    not_features = {*spec.targets, *schema.entity, *spec.definitions.giveaways(spec.targets)}
     for column in schema.columns:
         if column.name not in not_features and not (column.is_unused or column.is_replaced):
             lines.append(f"#   - {{column: {_as_yaml(column.name)}, type: {column.type}}}")
@@ -70,6 +77,17 @@ def _with_suitable_model(spec: Spec, column_types: Mapping[str, str | None]) -> 
     if not has_text_target or spec.task or "model" in spec.model_fields_set:
         return spec
     return Spec.parse(spec.model_dump() | {"model": "ctc" if "image" in column_types.values() else "seq2seq"})
+
+
+def _with_roles(spec: Spec, panel: Panel) -> Spec:
+    """The spec with the roles that a run would find by itself."""
+    data = spec.data
+    roles = {
+        "entity": data.entity or (panel.entity[0] if len(panel.entity) == 1 else panel.entity),
+        "time": data.time or (None if panel.has_lasting_labels else panel.time),
+        "label_horizon": data.label_horizon or panel.horizon,
+    }
+    return spec.model_copy(update={"data": data.model_copy(update=roles)})
 
 
 def _model_name(file: str) -> str:
@@ -85,8 +103,11 @@ def _data_hints(schema: Schema) -> Iterator[str]:
         in_sql = '"{}"'.format(number.replace('"', '""')) if not number.isidentifier() else number
         yield f"where: {_as_yaml(f'{in_sql} is not null')}  # SQL: the rows to learn from"
         yield f"derive: [{{column: is_positive, expression: {_as_yaml(f'{in_sql} > 0')}}}]  # a feature, or the target"
-    if time := next((column.name for column in columns if column.type == "timestamp"), None):
-        yield f"split: {{by: time, column: {_as_yaml(time)}}}  # test on the latest rows"
+    if schema.time:
+        example = "28d" if schema[schema.time].type == "timestamp" else "1"
+        yield f"label_horizon: {example}  # how long after its time a row's label is complete"
+    elif time := next((column.name for column in columns if column.type == "timestamp"), None):
+        yield f"time: {_as_yaml(time)}  # test on the latest rows"
 
 
 def _target_hints(schema: Schema, rows: list[dict[str, Any]]) -> Iterator[str]:

@@ -106,15 +106,15 @@ def _shareable_column(statistics: ColumnStatistics, column: Column, spec: Spec) 
     is_feature = any(feature.column == name for feature in spec.features)
     if name == spec.key or (spec.data.entity and name in spec.data.entity_columns and not is_feature):
         return ColumnStatistics(missing=statistics.missing)
-    numbers, counts = statistics.numbers, statistics.counts
+    numbers, counts, hides_all = statistics.numbers, statistics.counts, column.is_found_id or is_id(name, spec)
     is_label = column.stored_name in spec.targets and column.type != "sequence"
     if counts and not (is_label or counts.is_shareable):
         # A sequence's tokens are counted each time that they occur, and one row can have many of them.
         most_in_a_row = numbers.maximum if numbers and column.type == "sequence" else 1
         if column.type in ("category", "set"):
             counts = counts.replace(caseless=sorted(map(caseless_hash, usual_spellings(counts.top).values())))
-        counts = _with_hashes(counts, most_in_a_row, hides_all=is_id(name, spec))
-    hides_numbers = column.type == "number" and is_id(name, spec)
+        counts = _with_hashes(counts, most_in_a_row, hides_all)
+    hides_numbers = column.type == "number" and hides_all
     return statistics.replace(numbers=numbers and pooled(numbers, hides_numbers), counts=counts)
 
 

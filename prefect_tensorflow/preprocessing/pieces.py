@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from prefect_tensorflow.objectives import objective_named
 from prefect_tensorflow.preprocessing.dataset import Shard, label_of
+from prefect_tensorflow.preprocessing.entity_samples import EntitySamples, Watchlist
 from prefect_tensorflow.preprocessing.splits import SplitRule, as_numbers
 from prefect_tensorflow.preprocessing.stored_features import StoredFeatures, matched_column
 from prefect_tensorflow.preprocessing.tfrecord.writer import ShardWriter
@@ -50,11 +51,14 @@ class PieceConfig(Record):
     reader_source: str | None = None
     capacity: int
     """How many of a column's commonest values are counted."""
+    watchlist: Watchlist | None = None
+    """The columns to sample, if the spec leaves the entity, the time or the labels' horizon open."""
 
     @cached_property
     def fingerprint(self) -> str:
         # The entity and the horizon change no record, so the pieces are still good once the data has shown them.
-        return fingerprint_of(self.replace(schema=self.schema.replace(entity=[], label_horizon=None)))
+        columns = [column.replace(is_found_id=False) for column in self.schema.columns]
+        return fingerprint_of(self.replace(schema=self.schema.replace(columns=columns, entity=[], label_horizon=None)))
 
     @property
     def wanted(self) -> list[str]:
@@ -92,6 +96,7 @@ class PieceResult(Record):
     rejects: StoredFile | None
     latest: LatestTimes = LatestTimes()
     """Of all accepted rows, with or without a label."""
+    entity_samples: StoredFile | None = None
 
 
 class Spans(Record):
@@ -194,6 +199,7 @@ def process(piece: Piece, config: PieceConfig, workspace: Workspace) -> None:
     writer = ShardWriter(attempt, config.schema.columns, config.compression, config.capacity)
     rejections: list[Rejection] = []
     unlabelled, latest = 0, LatestTimes()
+    samples = EntitySamples(config.watchlist) if config.watchlist else None
     joiner, tables = (piece.features.joiner(workspace), piece.features.tables) if piece.features else (None, [])
     with read(piece.source, workspace.options, config.reading, config.wanted, config.decimal_marks) as file:
         for rows in file.batches(Derivation.of(config.schema), piece.span, joiner):
@@ -204,6 +210,8 @@ def process(piece: Piece, config: PieceConfig, workspace: Workspace) -> None:
             rejections += sorted(rows.rejections)[: MAX_LISTED_REJECTIONS + 1 - len(rejections)]
             kept = np.flatnonzero(has_label & ~rows.rejected)
             parts = parts_of(rows, kept, piece.role, config.split, config.schema, file.converter)
+            if samples:
+                samples.add(rows, has_label & ~rows.rejected, file.converter.notation)
             if config.schema.time:
                 times = times_of(rows.cells[config.schema.time])
                 latest = LatestTimes.merge([latest, LatestTimes.of(times[~rows.rejected])])
@@ -221,6 +229,7 @@ def process(piece: Piece, config: PieceConfig, workspace: Workspace) -> None:
         statistics=attempt.write("statistics.json", statistics),
         rejects=attempt.write("rejects.json", json.dumps(rejections).encode()) if rejections else None,
         latest=latest,
+        entity_samples=attempt.write("entities.npz", samples.encoded()) if samples else None,
     )
     attempt.commit(result, outside=report.images)
 

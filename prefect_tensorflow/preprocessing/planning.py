@@ -8,6 +8,7 @@ import numpy as np
 
 from prefect_tensorflow.features.plan import left_out_of
 from prefect_tensorflow.preprocessing.assembly import ProcessedPieces
+from prefect_tensorflow.preprocessing.entity_samples import lacks_possible_ids, with_possible_ids
 from prefect_tensorflow.preprocessing.pieces import PieceConfig
 from prefect_tensorflow.preprocessing.splits import SplitRule, as_numbers, hash_rows, period_for, split_by
 from prefect_tensorflow.preprocessing.timeline import LatestTimes, Part, Timeline
@@ -50,6 +51,7 @@ def infer_schema(
     if inferred.identifying is None:
         columns = _identifying_columns(spec, schema, sampler, ids)
         inferred = inferred.replace(identifying=columns, has_few_distinct_rows=_has_few_distinct_rows(sampler, columns))
+    inferred = with_possible_ids(spec, inferred, schema, sampler)
     if schema.time and (key := _period_key(schema.time, schema)) not in inferred.periods:
         period = _period(sampler, schema[schema.time], Derivation.of(schema).before_joins)
         inferred = inferred.replace(periods={**inferred.periods, key: period})
@@ -57,11 +59,12 @@ def infer_schema(
 
 
 def _is_complete(spec: Spec, inferred: InferredSchema) -> bool:
-    """Whether the schema's derived columns, its separators and the period of its split by time, have been inferred."""
+    """Whether the schema's derived columns, its separators, its possible ids and its period have been inferred."""
     schema = resolution.resolve_schema(spec, inferred)
     has_period = schema.time is None or _period_key(schema.time, schema) in inferred.periods
     has_derived = all(column.lineage in inferred.derived for column in schema.columns if column.formula)
-    return has_period and has_derived and not resolution.sets_to_infer(schema, inferred)
+    lacks_more = resolution.sets_to_infer(schema, inferred) or lacks_possible_ids(spec, inferred, schema)
+    return has_period and has_derived and not lacks_more
 
 
 def _seen_by_model(spec: Spec, schema: Schema) -> list[Column]:

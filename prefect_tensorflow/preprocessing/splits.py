@@ -49,7 +49,7 @@ class SplitRule(Record):
         hashes = hash_rows({column.name: cells for column, cells in zip(self.columns, columns, strict=True)}, len(rows))
         if self.counts_rows:
             hashes += _mix(rows.astype(np.uint64))
-        shares = (_mix(hashes ^ _hash_text(f"seed {self.seed}")) >> np.uint64(11)) / 2.0**53
+        shares = as_shares(_mix(hashes ^ _hash_text(f"seed {self.seed}")))
         # The test split takes the lowest hashes, so its rows stay test rows when the other shares change.
         splits = np.full(len(rows), SPLITS.index("train"), np.int64)
         splits[shares < self.test + self.validation] = SPLITS.index("validation")
@@ -84,6 +84,11 @@ def hash_rows(columns: Mapping[str, Cells], rows: int) -> Hashes:
         by_value = _mix(_hash_values(cells.values) ^ _hash_text(name.casefold()))
         hashes += np.where(mask(cells.values.is_valid()), by_value, np.uint64(0))[cells.codes]
     return hashes
+
+
+def as_shares(hashes: Hashes) -> npt.NDArray[np.float64]:
+    """The hashes as numbers from 0 to 1."""
+    return (hashes >> np.uint64(11)) / 2.0**53
 
 
 def _hash_values(values: pa.Array) -> Hashes:

@@ -53,9 +53,7 @@ def inspect(data: Data, head_rows: int = 5, snapshot: Source | None = None) -> t
 
     Returns what it found, and the inferred types. As in a run, the files are read again if they contradict a type.
     """
-    patterns = list(data.train or [])
-    files = [snapshot] if snapshot else sources.find(patterns, {}, sources.exclusions(data.exclude, patterns, {}))
-    files = sources.paired(files, data.parallel, {}) if data.parallel else files
+    files = [snapshot] if snapshot else training_files(data)
     definitions = Definitions.of(data)
     sampler = Sampler(files, data, {}, [*(field.column for field in data.fields), *definitions.file_columns])
     inferred = sampler.add_columns(InferredSchema())
@@ -71,6 +69,13 @@ def inspect(data: Data, head_rows: int = 5, snapshot: Source | None = None) -> t
         if not widened:
             return inspection, inferred
         inferred = inferred.replace(columns=[sampler.widened(c) if c.name in widened else c for c in inferred.columns])
+
+
+def training_files(data: Data) -> list[Source]:
+    """The files of `data.train`, a list of resolved patterns."""
+    patterns = list(data.train or [])
+    files = sources.find(patterns, {}, sources.exclusions(data.exclude, patterns, {}))
+    return sources.paired(files, data.parallel, {}) if data.parallel else files
 
 
 def _read(

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from prefect_tensorflow.errors import InvalidInputError, PrefectTensorFlowError, listed, quoted
 from prefect_tensorflow.objectives.metrics import format_metric, metric_title
+from prefect_tensorflow.preprocessing.split_notes import in_words
 from prefect_tensorflow.results import EvaluationResult, PredictionResult, RowCounts, RunResult
 from prefect_tensorflow.spec.evaluation import TOP_METRICS
 
@@ -56,6 +57,7 @@ def of_training(result: RunResult) -> Overview:
         "Task": _line(result.task),
         "Features": [f"{kind}: {listed(names)}" for kind, names in result.features.items()],
         "Rows": _rows(result.rows),
+        "Times": _line("; ".join(f"{split} {in_words(*times)}" for split, times in result.times.items())),
         "Changes": _first_of(changes),
         "Metrics": metric_lines(result.metrics, result.positive_labels),
         "Tuning": [result.tuning.in_words] if result.tuning else [],

@@ -45,6 +45,7 @@ def _add_dataset(result: RunResult, run: Run, dataset: Dataset) -> None:
     processed = 0 if run.statuses["preprocess"] == "reused" else dataset.files_processed
     result.files = FileCounts(processed=processed, reused=len(dataset.files) - processed)
     result.rows, result.times = dataset.rows, moments_by_split(dataset)
+    result.matches = dataset.matches
     result.warnings += dataset.warnings
     result.task = dataset.schema.task
     result.rejects = _url(dataset.rejects, run)

@@ -70,7 +70,7 @@ class Problem:
         categories = {feature.column for feature in plan.features if feature.type == "category"}
         # The values of a numeric id are hidden, unless it is a category, which needs them and keeps only their hashes.
         numbers = {column.name for column in schema.columns if column.type == "number"}
-        ids = {name for name in numbers - categories if is_id(name, spec)}
+        ids = {name for name in numbers - categories if schema[name].is_found_id or is_id(name, spec)}
         data = TrainingData(with_pooled_numbers(statistics, ids), scan, workspace, encodings)
         problem = cls(spec, shards, plan, objective, data, fingerprint)
         if judged is None:

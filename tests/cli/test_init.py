@@ -48,12 +48,12 @@ def test_init_mentions_the_keys_that_fit_the_file(tmp_path, capsys, target, keys
     path = write_csv(tmp_path / "data.csv", customers(tags=["a", "b", "a|b", "c"] * 100, day=["2024-01-31"] * 400))
     assert main(["init", str(path), "--target", target]) == 0
     text = capsys.readouterr().out
-    mentioned = set(re.findall(r"^ *# +(where|derive|split|threshold|interval|task):", text, re.MULTILINE))
-    assert mentioned == {"where", "derive", "split", *keys}
+    mentioned = set(re.findall(r"^ *# +(where|derive|time|threshold|interval|task):", text, re.MULTILINE))
+    assert mentioned == {"where", "derive", "time", *keys}
     spec = Spec.parse(
-        yaml.safe_load(re.sub(r"# (?=where:|derive:|split:|predictions:|  threshold:|  interval:)", "", text))
+        yaml.safe_load(re.sub(r"# (?=where:|derive:|time:|predictions:|  threshold:|  interval:)", "", text))
     )
-    assert spec.data.split.column == "day"
+    assert spec.data.time == "day"
     assert bool(spec.data.where)
     assert len(spec.data.derive) == 1
 

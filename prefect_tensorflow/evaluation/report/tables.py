@@ -5,6 +5,7 @@ from collections import Counter
 from prefect_tensorflow.errors import share_in_words
 from prefect_tensorflow.evaluation.report import document as doc
 from prefect_tensorflow.preprocessing.dataset import Dataset
+from prefect_tensorflow.preprocessing.split_notes import in_words, moments_by_split
 from prefect_tensorflow.results import RowCounts, Tuning
 from prefect_tensorflow.storage.workspace import Workspace
 
@@ -18,9 +19,14 @@ def files_section(dataset: Dataset) -> doc.ReportSection:
     counted = [(file.name, file.rows) for file in dataset.files[-_SHOWN_FILES:]]
     if len(dataset.files) > 1:
         counted.append(("All files", dataset.rows))
-    header = ["File", *(name.capitalize() for name in RowCounts.model_fields)]
-    rows = ([name, *(f"{count:,}" for _, count in counts)] for name, counts in counted)
+    kinds = [kind for kind, count in dataset.rows if count or kind not in ("incomplete", "gap")]
+    header = ["File", *map(str.capitalize, kinds)]
+    rows = ([name, *(f"{getattr(counts, kind):,}" for kind in kinds)] for name, counts in counted)
     blocks: list[doc.ReportBlock] = [doc.ReportTable.of(header, rows)]
+    if moments := moments_by_split(dataset):
+        spans = ([split, in_words(*times)] for split, times in moments.items())
+        blocks.append(doc.ReportTable.of(["Split", f"Values of {dataset.schema.time}"], spans))
+    blocks += [doc.Paragraph(text=warning, tone="bad") for warning in dataset.warnings]
     if dataset.schema.where:
         blocks.append(doc.Paragraph(text=f"The filter is: {dataset.schema.where.text}", tone="muted"))
     if dataset.related:

@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from prefect_tensorflow.errors import StepFailedError, listed, quoted
-from prefect_tensorflow.preprocessing import pieces, planning
+from prefect_tensorflow.preprocessing import panels, pieces, planning
 from prefect_tensorflow.preprocessing.assembly import ProcessedPiece, ProcessedPieces, RelatedOutcome
 from prefect_tensorflow.preprocessing.beam import local_workers
 from prefect_tensorflow.preprocessing.beam.runners import run_pipeline
+from prefect_tensorflow.preprocessing.entity_samples import Watchlist
 from prefect_tensorflow.preprocessing.pieces import Piece, PieceConfig, PieceResult
 from prefect_tensorflow.preprocessing.related.join_step import Joining
 from prefect_tensorflow.preprocessing.related.tables.files import TableFiles
@@ -18,6 +19,7 @@ from prefect_tensorflow.reading.inference.inferred import InferredSchema
 from prefect_tensorflow.reading.inference.resolution import VocabularyFiles, resolve_schema, with_vocabularies
 from prefect_tensorflow.reading.query import parts as snapshot_parts
 from prefect_tensorflow.reading.summaries import counting_capacity
+from prefect_tensorflow.schema.columns import Schema
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.spec.data import SplitName
 from prefect_tensorflow.spec.definitions import REPLACED
@@ -44,7 +46,8 @@ def preprocess(
     """Turns the sources into records, and commits the dataset to `entry`.
 
     On a first run, which has no `stored_schema`, the types are inferred from a sample. The files are read again if
-    the whole data contradicts a type, or shows that the split depends on an id. `afresh` discards the stored pieces.
+    the whole data contradicts a type, shows that the split depends on an id, or shows entities over time. `afresh`
+    discards the stored pieces.
     """
     if may_fork:
         all_files = [*sources.values(), *(table.sources for table in tables.values())]
@@ -71,6 +74,7 @@ def preprocess(
             compression=spec.data.record_compression,
             reader_source=reader_source,
             capacity=counting_capacity(spec),
+            watchlist=Watchlist.of(spec, inferred, schema),
         )
 
     while True:
@@ -89,16 +93,19 @@ def preprocess(
         done = ProcessedPieces(config, processed, workspace, timeline)
         contradicted = planning.contradicted_types(spec, done, stored_schema)
         new_ids = set() if stored_schema or contradicted else planning.ids_in_split(spec, done)
-        if not contradicted and not new_ids:
+        panel = None if contradicted else panels.panel_of(done, spec, inferred, workspace)
+        if contradicted or new_ids:
+            ids |= new_ids
+            inferred, reasons = _corrected(spec, inferred, config.schema, contradicted, training_files, workspace)
+            notes += reasons
+            reason = " ".join(reasons) or f"The split must not depend on {listed(new_ids)}."
+            log.info("%s Reading the files again.", reason)
+        if panel and panels.is_to_be_followed(panel, spec, inferred, stored_schema):
+            log.info("%s recurs across the values of %s.", listed(panel.entity), quoted(panel.time))
+            inferred = inferred.with_panel(spec, panel)
+        elif not contradicted and not new_ids:
             break
-        ids |= new_ids
-        wider = planning.with_wider_types(
-            spec, inferred, config.schema, set(contradicted), training_files, workspace.options
-        )
-        reasons = [f"Column {quoted(name)} {why}, so {_outcome(name, wider)}." for name, why in contradicted.items()]
-        notes += reasons
-        log.info("%s Reading the files again.", " ".join(reasons) or f"The split must not depend on {listed(new_ids)}.")
-        inferred = planning.infer_schema(unjoined, training_files, workspace.options, wider, ids)
+        inferred = planning.infer_schema(unjoined, training_files, workspace.options, inferred, ids)
     # A gap mostly begins in the midst of a period. The pieces with such a period are cut there, to lose no other row.
     cut = [
         whole.piece.replace(deadlines=whole.piece.deadlines or timeline.deadlines_in(whole.parts))
@@ -109,9 +116,21 @@ def preprocess(
         processed = _process_pieces(spec, config, cut, workspace, afresh, processed_urls)
         done = ProcessedPieces(config, processed, workspace, timeline)
     uses += [snapshot_parts.entry_of(s.digest, workspace).path for s in training_files if s.is_snapshot]
-    done.commit(
-        entry, spec.data, inferred, notes, len(processed_urls), uses, joining.outcome if joining else RelatedOutcome()
-    )
+    related = joining.outcome if joining else RelatedOutcome()
+    done.commit(entry, spec.data, inferred, notes, len(processed_urls), uses, related, panel)
+
+
+def _corrected(
+    spec: Spec,
+    inferred: InferredSchema,
+    schema: Schema,
+    contradicted: dict[str, str],
+    files: list[Source],
+    workspace: Workspace,
+) -> tuple[InferredSchema, list[str]]:
+    """`inferred` with wider types for the contradicted columns, and a note on each. Its split is to be chosen again."""
+    wider = planning.with_wider_types(spec, inferred, schema, set(contradicted), files, workspace.options)
+    return wider, [f"Column {quoted(name)} {why}, so {_outcome(name, wider)}." for name, why in contradicted.items()]
 
 
 def _on_beam(

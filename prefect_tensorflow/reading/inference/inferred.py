@@ -51,8 +51,8 @@ class InferredSchema(Document):
     column is named by its lineage."""
     related: dict[str, TablePlan] = {}
     """The types and the features of each related table, by a fingerprint of its settings."""
-    possible_ids: list[str] | None = None
-    """The columns that may name entities which recur over time, the likeliest first."""
+    possible_ids: dict[str, bool] | None = None
+    """The columns that may name entities over time, the likeliest first. Each has whether it looks like an id."""
     panels: dict[str, Panel] = {}
     """The findings that the split follows, by a fingerprint of the targets and of the roles that the spec gives."""
 

@@ -153,6 +153,8 @@ def resolve_schema(spec: Spec, inferred: InferredSchema) -> Schema:
     for column in columns:
         if column.type == "number" and exact_key(column.name) in names:
             raise InvalidSpecError(f"The column name {quoted(exact_key(column.name))} is reserved. Rename the column.")
+    if not spec.data.entity_columns:
+        columns = [column.replace(is_found_id=True) if column.name in roles.entity else column for column in columns]
     by_name = {column.name: column for column in columns}
     tasks = [Task(name=spec.declared_task or infer_task(by_name[name]), target=name) for name in spec.targets]
     if spec.declared_task and not tasks:

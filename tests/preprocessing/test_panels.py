@@ -1,0 +1,181 @@
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+from support import SMALL_TREES, new_run, output_of, run_steps, spec_in
+
+from prefect_tensorflow.cli import main
+from prefect_tensorflow.preprocessing import entity_samples, pieces
+from prefect_tensorflow.preprocessing.label_overlap import as_duration, overlap_of
+from prefect_tensorflow.reading.inference.inferred import InferredSchema
+from prefect_tensorflow.reading.readers import base
+
+MONTHS = pd.date_range("2023-01-01", periods=12, freq="MS")
+
+
+def churn_panel(times=MONTHS, horizon=3, customers=300, seed=0):
+    """A row for each customer at each time until they leave, by pure chance. `churned` looks `horizon` rows ahead."""
+    random = np.random.default_rng(seed)
+    last_rows = random.geometric(0.8 / len(times), customers) - 1
+    people = pd.DataFrame({"customer": [f"C{n}" for n in range(customers)], "last": last_rows})
+    people["signup"] = pd.Timestamp("2020-01-01") + pd.to_timedelta(random.integers(0, 1000, customers), unit="D")
+    people["limit"] = random.integers(500, 20_000, customers)
+    rows = people.merge(pd.DataFrame({"cutoff": times, "row": range(len(times))}), how="cross").query("row <= last")
+    rows = rows.assign(orders=random.poisson(5, len(rows)), churned=(rows["last"] < rows["row"] + horizon).astype(int))
+    return rows.drop(columns=["last", "row"])
+
+
+def orders(rows=1500, seed=0):
+    """Independent rows, with a date and with categories that recur across it."""
+    random = np.random.default_rng(seed)
+    return pd.DataFrame(
+        {
+            "order_id": np.arange(rows),
+            "day": pd.Timestamp("2023-01-01") + pd.to_timedelta(random.integers(0, 90, rows), unit="D"),
+            "country": random.choice([f"Land {a}{b}" for a in "ABCDEFGHIJ" for b in "abcdefghij"], rows),
+            "region_id": random.integers(0, 8, rows),
+            "age": random.integers(18, 90, rows),
+            "churned": random.integers(0, 2, rows),
+        }
+    )
+
+
+def spec_of(folder, frame, **settings):
+    frame.to_csv(folder / "data.csv", index=False)
+    return spec_in(folder, **settings)
+
+
+def roles_in(folder, frame, **settings):
+    dataset = output_of("preprocess", spec_of(folder, frame, **settings))
+    return dataset.split.by, dataset.schema.entity, dataset.schema.time, dataset.schema.label_horizon
+
+
+def test_a_new_root_splits_entities_over_time_by_time_and_remembers_it(tmp_path):
+    spec = spec_of(tmp_path, churn_panel())
+    result = run_steps(spec, "validate")
+    assert '"customer" recurs across the values of "cutoff", so the split is by time' in result.notes[0]
+    assert "overlap until its rows are 3 months apart" in result.notes[1]
+    assert [times[0].month for times in result.times.values()] == [1, 6, 9]
+    assert "customer" not in result.features.get("category", [])
+    assert not result.warnings
+    # These labels would show no overlap.
+    assert roles_in(tmp_path, churn_panel(horizon=1)) == ("time", ["customer"], "cutoff", "3mo")
+    assert roles_in(tmp_path, churn_panel(horizon=1), data__schema_revision=2)[3] is None
+
+
+def test_a_file_that_is_sorted_by_time_shows_its_entities_across_pieces(tmp_path, monkeypatch):
+    monkeypatch.setattr(base, "BATCH_BYTES", 5000)
+    monkeypatch.setattr(pieces, "PIECE_BYTES", 30_000)
+    monkeypatch.setattr(entity_samples, "_MOST_ENTITIES", 200)
+    assert roles_in(tmp_path, churn_panel().sort_values("cutoff")) == ("time", ["customer"], "cutoff", "3mo")
+
+
+def numbered(frame):
+    return frame.assign(customer=frame["customer"].str[1:].astype(int) + 1000)
+
+
+@pytest.mark.parametrize(
+    ("frame", "settings", "roles"),
+    [
+        (numbered(churn_panel()), {}, ("time", ["customer"], "cutoff", "3mo")),
+        (churn_panel(), {"ignore": ["customer", "cutoff"]}, ("time", ["customer"], "cutoff", "3mo")),
+        (churn_panel(), {"key": "customer"}, ("time", ["customer"], "cutoff", "3mo")),
+        (churn_panel(), {"data__time": "cutoff"}, ("time", ["customer"], "cutoff", "3mo")),
+        (churn_panel(), {"data__split": {"by": "time", "column": "cutoff"}}, ("time", ["customer"], "cutoff", "3mo")),
+        (
+            churn_panel(pd.date_range("2023-01-01", periods=30, freq="W"), 4),
+            {},
+            ("time", ["customer"], "cutoff", "28d"),
+        ),
+        (churn_panel(range(1, 13)).rename(columns={"cutoff": "month"}), {}, ("time", ["customer"], "month", "3")),
+        (churn_panel(horizon=12), {}, ("hash", ["customer"], None, None)),
+        (churn_panel(MONTHS[:4]), {}, ("hash", ["customer"], None, None)),
+        (churn_panel(), {"data__split": {"by": "rows"}}, ("hash", [], None, None)),
+        (churn_panel(MONTHS[:1]), {}, ("hash", [], None, None)),
+        (orders(), {}, ("hash", [], None, None)),
+        (orders().assign(buyer_id=np.arange(1500) % 301), {}, ("time", ["buyer_id"], "day", None)),
+    ],
+)
+def test_which_roles_are_found(tmp_path, frame, settings, roles):
+    assert roles_in(tmp_path, frame, **settings) == roles
+
+
+def test_an_id_whose_labels_do_not_overlap_stays_a_feature(tmp_path):
+    result = run_steps(spec_of(tmp_path, churn_panel(horizon=1)), "validate")
+    assert "customer" in result.features["category"]
+    assert result.rows.gap == result.rows.incomplete == 0
+
+
+def test_an_earlier_root_keeps_its_split_and_is_warned(tmp_path):
+    before = run_steps(spec_of(tmp_path, churn_panel(), data__split={"by": "rows"}), "validate")
+    spec = spec_in(tmp_path)
+    result = run_steps(spec, "validate")
+    assert result.rows == before.rows
+    assert "this root's split by rows tests the model on entities that it has learned from" in result.warnings[0]
+    dataset = output_of("preprocess", spec)
+    assert dataset.leaks_under(dataset.split)
+    assert not InferredSchema.stored(spec, new_run(spec).workspace).panels
+    with_roles = spec_in(tmp_path, data__entity="customer", data__time="cutoff")
+    assert output_of("preprocess", with_roles).schema.label_horizon == "3mo"
+
+
+def test_a_split_by_time_gets_its_gap_once_the_history_shows_the_overlap(tmp_path):
+    frame, settings = churn_panel(), {"data__entity": "customer", "data__time": "cutoff"}
+    assert run_steps(spec_of(tmp_path, frame[frame["cutoff"] <= MONTHS[1]], **settings), "validate").status == "stopped"
+    result = run_steps(spec_of(tmp_path, frame[frame["cutoff"] <= MONTHS[3]], **settings), "validate")
+    assert result.status == "invalid"
+    assert result.reason.startswith('data.label_horizon: the labels of one "customer" stay alike')
+    assert roles_in(tmp_path, frame, **settings)[3] == "3mo"
+
+
+def test_init_writes_the_roles(tmp_path, capsys):
+    spec_of(tmp_path, churn_panel().sort_values("cutoff"))
+    assert main(["init", str(tmp_path / "data.csv"), "--target", "churned"]) == 0
+    data = yaml.safe_load(capsys.readouterr().out)["data"]
+    assert data == data | {"entity": "customer", "time": "cutoff", "label_horizon": "3mo"}
+
+
+def overlap_in(labels, are_classes=False):
+    """`labels` has a row for each entity, and a column for each time."""
+    entities, steps = np.indices(labels.shape).reshape(2, -1).astype(float)
+    return overlap_of(entities, steps, labels.ravel().astype(float), are_classes)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_overlap_is_the_length_of_the_window_that_a_label_sums_up(seed):
+    random = np.random.default_rng(seed)
+    events = random.poisson(random.gamma(1.2, 0.3, (400, 1)), (400, 40))
+    for window in (2, 3, 6):
+        sums = np.lib.stride_tricks.sliding_window_view(events, window, axis=1).sum(axis=2)
+        assert overlap_in(sums) == window
+        assert overlap_in(sums > 0, are_classes=True) in (window, max(window - 1, 3))
+    assert overlap_in(events) == overlap_in(events > 0, are_classes=True) == "none"
+    assert overlap_in(np.repeat(events[:, :1] > 0, 12, axis=1), are_classes=True) == "lasting"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_levels_that_wander_and_seasons_are_no_overlap(seed):
+    random = np.random.default_rng(seed)
+    assert overlap_in(random.normal(size=(200, 60)).cumsum(axis=1)) == "none"
+    seasons = random.gamma(2, 1, (100, 1)) * np.sin(np.arange(104) / 52 * 2 * np.pi)
+    assert overlap_in(seasons + random.normal(0, 0.1, seasons.shape)) == "none"
+
+
+@pytest.mark.parametrize(("seconds", "written"), [(7 * 86_400, "7d"), (5400, "90min"), (40.3 * 86_400, "40d")])
+def test_a_found_horizon_is_written_in_a_round_unit(seconds, written):
+    assert as_duration(seconds, is_timestamp=True) == written
+
+
+@pytest.mark.slow
+@pytest.mark.long
+@pytest.mark.parametrize("horizon", [1, 3])
+def test_chance_scores_as_chance_and_the_model_holds_no_id(tmp_path, horizon):
+    settings = SMALL_TREES | {"model": "trees", "evaluate": {"default_gate": False}}
+    result = run_steps(spec_of(tmp_path, churn_panel(horizon=horizon, customers=2000), **settings))
+    assert result.metrics["auc"] == pytest.approx(0.5, abs=0.12)
+    files = [file for file in Path(result.model).rglob("*") if file.is_file()]
+    assert files
+    assert not [file.name for file in files if re.search(rb"\bC1\d\d\d\b", file.read_bytes())]
