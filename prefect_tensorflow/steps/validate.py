@@ -196,13 +196,13 @@ def _as_of(current: Version | None, validation: ValidationResult) -> ValidationR
 
 
 def _has_grown(now: InferredSchema, before: InferredSchema) -> bool:
-    """Whether this run has inferred further columns, features, separators or periods."""
+    """Whether this run has inferred further columns, features, separators, periods or roles."""
 
     def size(schema: InferredSchema) -> int:
         features = sum(1 + len(plan.features) for plan in schema.related.values())
         return features + len(schema.names) + len(schema.derived) + len(schema.separators) + len(schema.periods)
 
-    return size(now) > size(before)
+    return size(now) > size(before) or (now.panels, now.possible_ids) != (before.panels, before.possible_ids)
 
 
 def _moving_columns(run: Run, dataset: Dataset, plan: FeaturePlan) -> list[str]:
