@@ -1,7 +1,9 @@
 """The time and the memory in which `preprocess` gives rows their features from a generated table of events.
 
 A measurement covers the whole step as the flow runs it: reading CSV files, choosing the features, joining, and writing
-the records. It needs no data folder. For `featuretools`, set FEATURETOOLS_PYTHON to a Python that has it and pyarrow.
+the records. The spec names 100 features, so that none of them is dropped as useless.
+
+It needs no data folder. For `featuretools`, set FEATURETOOLS_PYTHON to a Python that has it and pyarrow.
 """
 
 import contextlib
@@ -26,17 +28,29 @@ from prefect_tensorflow.storage.workspace import Workspace
 
 MONTHS, CUTOFFS, EVENTS_PER_ROW = 24, 10, 20
 FIRST_MONTH, DAY = np.datetime64("2023-01"), 86_400
+NUMBERS = ("amount", "quantity", "discount")
+SUMMARIES = [
+    "count",
+    *(f"{summary} {number}" for summary in ("total", "mean", "lowest", "highest", "trend of") for number in NUMBERS),
+    *(f"share with channel = {channel}" for channel in ("web", "app", "store")),
+]
+WINDOWS = ["all time", *(f"last {days} days" for days in (7, 28, 91, 182))]
+FEATURES = [
+    *(f"events: {summary}, {window}" for summary in SUMMARIES for window in WINDOWS),
+    *(f"events: days since the {event}" for event in ("first", "latest")),
+    *(f"events: latest {number}" for number in NUMBERS),
+]
 
 
 def start_of(month):
     return (FIRST_MONTH + month).astype("datetime64[s]").astype(np.int64)
 
 
-def write_shop(folder, rows, months=MONTHS, largest_share=0.0):
+def write_shop(folder, rows, months=MONTHS, days=1, largest_share=0.0):
     """Writes a file of events for each month, and a label for each customer at each of the last cutoffs.
 
-    Further `months` add events and rows. With a `largest_share`, one customer has that share of the events, and as
-    large a share of the rows, each at a time of its own.
+    Further `months` add events and rows. A month's rows are spread over so many `days`. With a `largest_share`, one
+    customer has that share of the events, and as large a share of the rows, each at a time of its own.
     """
     customers, random = rows // CUTOFFS, np.random.default_rng(0)
     rates, spending = random.gamma(1.5, size=customers), random.normal(3, 0.5, customers)
@@ -54,7 +68,8 @@ def write_shop(folder, rows, months=MONTHS, largest_share=0.0):
         events["channel"] = pa.array(["web", "app", "store", "phone"]).take(random.choice(4, count))
         csv.write_csv(pa.table(events), folder / "events" / f"{FIRST_MONTH + month}.csv")
         if month >= MONTHS - CUTOFFS:
-            ids, dates = np.arange(customers), np.full(customers, start_of(month))
+            ids = np.arange(customers)
+            dates = start_of(month) - ids % days * DAY
             of_largest = slice(1, 1 + int(largest_share * customers))
             dates[of_largest] -= ids[of_largest]
             ids[of_largest] = 0
@@ -70,7 +85,10 @@ def shop(folder, rows, **settings):
         process.submit(write_shop, folder, rows, **settings).result()
     roles = {"entity": "customer", "time": "date", "label_horizon": "27d"}
     related = [{"name": "events", "files": folder / "events", "time": "time"}]
-    return spec_of(folder, "shop", data={"train": folder / "labels.csv", "related": related, **roles}, target="buys")
+    data = {"train": folder / "labels.csv", "related": related, **roles}
+    return spec_of(
+        folder, "shop", data=data, target="buys", features=[{"column": n, "type": "number"} for n in FEATURES]
+    )
 
 
 class Meter(threading.Thread):
@@ -105,6 +123,7 @@ def measured(title, spec):
     meter.start()
     with run.writing():
         dataset = preprocess(run)
+        dataset.inferred.store(spec, run.workspace)  # As `validate` does, so that the next run keeps the features.
     seconds = time.perf_counter() - started
     meter.done.set()
     meter.join()
@@ -138,17 +157,29 @@ def one_large_entity(data, root):
 
 
 def featuretools(data, root):
-    """Featuretools is told which features to compute, and does without those of the earlier labels."""
+    """Rows on every day, as those of orders or visits are."""
+    _against_featuretools(root, 10_000, days=28)
+
+
+def featuretools_by_month(data, root):
+    """Few different times suit Featuretools best, since it computes all rows of one time together."""
+    _against_featuretools(root, 50_000, days=1)
+
+
+def _against_featuretools(root, rows, days):
+    """Featuretools computes the named features, and writes no records."""
     if not (python := os.environ.get("FEATURETOOLS_PYTHON")):
         print("featuretools: set FEATURETOOLS_PYTHON.")
         return
-    spec = shop(root, rows := int(os.environ.get("FEATURETOOLS_ROWS", 100_000)))
-    dataset, seconds = measured(f"{rows * EVENTS_PER_ROW:,} events", spec)
-    features = next(plan.features for plan in dataset.related if plan.table.name == "events")
+    spec = shop(root, rows, days=days)
+    dataset, seconds = measured(f"{rows * EVENTS_PER_ROW:,} events, {days * CUTOFFS} times", spec)
+    features = [feature for plan in dataset.related for feature in plan.features if feature.name in FEATURES]
     plan = [{**dict(feature), "days": feature.window and round(feature.window.length / DAY)} for feature in features]
     (root / "plan.json").write_text(json.dumps(plan))
-    peer_seconds = float(subprocess.check_output([python, PEERS / "featuretools_features.py", root]))
-    print(f"Featuretools: {len(plan)} features in {peer_seconds:.0f} s, or {peer_seconds / seconds:.1f} times as long")
+    printed = subprocess.check_output([python, PEERS / "featuretools_features.py", root])
+    without_trends, whole = map(float, printed.split())
+    print(f"Featuretools: {len(plan)} features in {whole:.0f} s, or {whole / seconds:.1f} times as long")
+    print(f"Featuretools without the trends: {without_trends:.0f} s, or {without_trends / seconds:.1f} times as long")
     plain = [feature.name for feature in features if feature.statistic in ("count", "sum", "mean", "min", "max")]
     print("{:,} of {:,} sampled counts, sums, means and extremes agree".format(*_agreement(dataset, spec, root, plain)))
 
@@ -162,4 +193,4 @@ def _agreement(dataset, spec, root, names):
 
 
 if __name__ == "__main__":
-    run_cases(__doc__, [million, tenth, one_large_entity, featuretools])
+    run_cases(__doc__, [million, tenth, one_large_entity, featuretools, featuretools_by_month])

@@ -1,4 +1,4 @@
-"""Computes the features of a `TablePlan` with Featuretools, and prints the seconds from reading the files on.
+"""Computes the features of a `TablePlan` with Featuretools, and prints the seconds without and with the trends.
 
 Usage: python featuretools_features.py FOLDER, which holds events/, labels.csv and plan.json. It writes peer.parquet.
 """
@@ -36,8 +36,7 @@ def feature_of(entities, feature):
     if statistic == "trend":
         inputs.append(column("time"))
     elif statistic == "share":
-        value = feature["value"]
-        inputs = [inputs[0] == (value if feature["column"] == "channel" else float(value))]
+        inputs = [inputs[0] == feature["value"]]
     primitive = getattr(ft.primitives, PRIMITIVES[statistic])
     return ft.Feature(inputs, parent_dataframe_name="customers", primitive=primitive).rename(feature["name"])
 
@@ -50,14 +49,15 @@ entities = ft.EntitySet()
 entities.add_dataframe(events.reset_index(drop=True), "events", index="event", make_index=True, time_index="time")
 entities.add_dataframe(pd.concat([rows, events])[["customer"]].drop_duplicates(), "customers", index="customer")
 entities.add_relationship("customers", "customer", "events", "customer")
-by_window = defaultdict(list)
-for feature in json.loads((folder / "plan.json").read_text()):
-    by_window[feature["days"]].append(feature_of(entities, feature))
-matrices = [
-    ft.calculate_feature_matrix(
-        features, entities, rows, training_window=days and f"{days} days", include_cutoff_time=False
-    ).reset_index(drop=True)
-    for days, features in by_window.items()
-]
-print(time.perf_counter() - started)
+plan, matrices = json.loads((folder / "plan.json").read_text()), []
+for are_trends in (False, True):
+    by_window = defaultdict(list)
+    for feature in (feature for feature in plan if (feature["statistic"] == "trend") == are_trends):
+        by_window[feature["days"] and f"{feature['days']} days"].append(feature_of(entities, feature))
+    for window, features in by_window.items():
+        matrix = ft.calculate_feature_matrix(
+            features, entities, rows, training_window=window, include_cutoff_time=False
+        )
+        matrices.append(matrix.reset_index(drop=True))
+    print(time.perf_counter() - started)
 pd.concat([rows, *matrices], axis=1).to_parquet(folder / "peer.parquet")
