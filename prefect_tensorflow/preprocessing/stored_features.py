@@ -1,7 +1,5 @@
 """The related features that are stored for the rows of one piece, and how the read loop gets them."""
 
-import functools
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -45,10 +43,14 @@ class StoredFeatures(Record):
         """A joiner for the piece's batches. Besides the features, it adds the `matched_column` of each table."""
         names = [*self.names, *map(matched_column, self.tables)]
 
-        @functools.lru_cache(maxsize=1)
+        held: dict[int, pa.Table] = {}
+
         def load(chunk: int) -> pa.Table:
-            tables = [_in_order(blocks, workspace) for blocks in self.chunks[chunk].values()]
-            return pa.table({name: table[name] for table in tables for name in table.column_names})
+            if chunk not in held:
+                held.clear()
+                tables = [_in_order(blocks, workspace) for blocks in self.chunks[chunk].values()]
+                held[chunk] = pa.table({name: table[name] for table in tables for name in table.column_names})
+            return held[chunk]
 
         def join(rows: ConvertedRows) -> pa.Table:
             if not len(rows.positions):

@@ -21,6 +21,8 @@ from prefect_tensorflow.storage.entries import Attempt
 _GZIP_WINDOW = 31
 """The `wbits` with which zlib writes the gzip format."""
 _BUFFERED_BYTES = 32 << 20
+_ENCODED_VALUES = 300_000
+"""How many distinct values are encoded at once. Each holds its column's name, and so takes many times its own size."""
 
 
 class _OpenShard:
@@ -52,11 +54,19 @@ class ShardWriter:
 
         `matched` says which rows have found a match, for each related table.
         """
-        encoded = Encoded(columns)
         for label, members in parts:
             own = {name: cells.take(members) for name, cells in columns.items()}
             self.statistics[label].add(summarise(self._columns, own, self._capacity))
-            self._append(label, encoded, members, matched)
+        rows = max(len(cells.codes) for cells in columns.values())
+        values = sum(min(len(cells.values), rows) for cells in columns.values())
+        step = rows // (values // _ENCODED_VALUES + 1) + 1
+        for start in range(0, rows, step):
+            run = slice(start, start + step)
+            encoded = Encoded({name: cells.take(run) for name, cells in columns.items()})
+            of_run = {table: has_match[run] for table, has_match in matched.items()}
+            for label, members in parts:
+                if len(within := members[(members >= start) & (members < run.stop)]):
+                    self._append(label, encoded, within - start, of_run)
 
     def _append(self, label: str, encoded: Encoded, rows: np.ndarray, matched: Mapping[str, Mask]) -> None:
         if label not in self._open:
