@@ -11,6 +11,7 @@ from prefect_tensorflow.preprocessing.related.tables.pieces import TablePiece
 from prefect_tensorflow.preprocessing.related.tables.reading import read_table
 from prefect_tensorflow.preprocessing.related.tables.summary import Timeline
 from prefect_tensorflow.schema.related import KEY, TIME
+from prefect_tensorflow.storage.workspace import Workspace
 
 INVOICES = {"name": "invoices", "files": "invoices.csv", "time": "time"}
 LINES_OF_INVOICES = {"name": "lines", "files": "lines.csv", "of": "invoices", "join": "invoice", "time": "time"}
@@ -65,9 +66,11 @@ def test_events_of_another_table_take_its_key_and_count_no_earlier(tmp_path, siz
     assert lines.summaries[0].matches.rows - lines.summaries[0].matches.matched == 1
 
 
-def test_any_bucket_or_set_of_keys_can_be_read_alone(tmp_path, sizes):
+@pytest.mark.parametrize("protocol", ["file", "memory"])
+def test_any_bucket_or_set_of_keys_can_be_read_alone(tmp_path, sizes, protocol):
     write_shop(tmp_path, months=3)
     store = store_in(tmp_path, INVOICES)
+    store.workers.workspace = Workspace(url=f"{protocol}://{tmp_path}/root")
     invoices = store.prepare(LOCAL_DATES).tables["invoices"]
     whole = invoices.load(store.workspace)
     for bucket in range(5):

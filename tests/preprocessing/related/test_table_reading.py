@@ -126,6 +126,11 @@ def test_a_type_that_the_whole_table_contradicts_is_widened(tmp_path, monkeypatc
     assert "A49" in loaded(tmp_path, FACTS, text)["code"].to_pylist()
 
 
+def test_stock_codes_with_a_letter_are_no_bad_numbers(tmp_path):
+    text = "customer,product\n" + "".join(f"{n},{85000 + n}{'' if n % 10 else 'A'}\n" for n in range(200))
+    assert "85010A" in loaded(tmp_path, FACTS, text)["product"].to_pylist()
+
+
 def test_a_model_needs_its_columns_also_from_a_table_in_memory(tmp_path):
     (tmp_path / "customers.csv").write_text("customer,age\n7,30\n")
     schema = store_in(tmp_path, FACTS).prepare(None).tables["customers"].schema

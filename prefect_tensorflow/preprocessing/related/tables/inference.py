@@ -26,6 +26,7 @@ _TYPES = ("number", "category", "timestamp", "text")
 _MISSING_NUMBERS = sorted({"NaN", *(case(m) for m in USUAL_MISSING_MARKS for case in (str, str.upper, str.title))})
 _DAY = 86_400_000_000
 _SAMPLED_TIMES = 2000
+_LEAST_CODES = 10
 
 
 def infer_tables(
@@ -110,6 +111,7 @@ class _Sample:
 
     def columns(self, widened: set[str]) -> list[Column]:
         """The columns that are read. Raises if the spec names one that the files lack."""
+        widened = widened | {column.name for column in self.inferred.columns if self._holds_codes(column)}
         found = [self.sampler.widened(c) if c.name in widened else c for c in self.inferred.columns]
         renamed = zip(found, align(self.inferred.names, self.places), strict=False)
         inferred = self.inferred.replace(columns=[column.replace(name=name) for column, name in renamed])
@@ -140,6 +142,12 @@ class _Sample:
     def _values(self, name: str) -> Iterable[pa.Array]:
         """A column's distinct raw values in each sampled batch."""
         return (rows.raw[name].values for _, rows in self.sampler.samples if name in rows.raw)
+
+    def _holds_codes(self, column: Column) -> bool:
+        """Whether a column that was taken for whole numbers has many values such as 85123A, as stock codes do."""
+        texts = [values for values in self._values(column.name) if is_text(values.type) and column.type == "number"]
+        codes = {code for values in texts for code in values.filter(matches(values, r"^\d{3,}[A-Z]$")).to_pylist()}
+        return len(codes) >= _LEAST_CODES and not any(matches(values, r"\d[.,]\d").any() for values in texts)
 
     def _written_times(self, column: Column) -> tuple[np.ndarray, np.ndarray]:
         """The clock times and the offsets of some of a column's values."""

@@ -34,7 +34,7 @@ TableInput: TypeAlias = TableFiles | pa.Table
 _TYPES = {"number": pa.float64(), "timestamp": timestamps.TYPE}
 _LOST_DIGITS = "is a float, which has lost the last digits of so long an id. Export the column as integers or as text"
 _SHOWN_PLACES = 3
-BAD_ROWS_ADVICE = "Correct the table, list such values under its `missing`, ignore the column, or raise the limit."
+BAD_ROWS_ADVICE = "Correct the table, or raise the limit. Its `missing`, `fields` and `ignore` say how to read it."
 
 
 @dataclass
