@@ -155,6 +155,8 @@ class RunResult(BaseModel):
     task: str | None = None
     features: dict[str, list[str]] = {}
     """The columns in use, by feature type."""
+    related_features: dict[str, list[str]] = {}
+    """For each related table, those of the `features` that it gives."""
     tuning: Tuning | None = None
     backtests: list[Backtest] = []
     """Oldest first."""

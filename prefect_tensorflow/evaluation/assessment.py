@@ -37,6 +37,7 @@ from prefect_tensorflow.validation.results import ValidationResult
 _SHUFFLED_ROWS, _SHUFFLED_CELLS = 2000, 30_000
 """The sample is scored once for each column, so a wide table gets a smaller one."""
 _MAX_SHUFFLED_COLUMNS = 100
+"""Without the features of related tables, which have a limit of their own."""
 
 
 @tf.autograph.experimental.do_not_convert
@@ -204,9 +205,10 @@ def _importance(scorer: Scorer, shards: Shards) -> dict[str, float]:
     """For each column, the share by which shuffling it raises the loss on a sample of the test rows."""
     objective, test = scorer.objective, shards.dataset.shards["test"]
     names = [column.name for column in scorer.card.features]
-    if not 1 < len(names) <= _MAX_SHUFFLED_COLUMNS:
+    if len(names) < 2 or sum(not column.related for column in scorer.card.features) > _MAX_SHUFFLED_COLUMNS:
         return {}
-    size = min(_SHUFFLED_ROWS, _SHUFFLED_CELLS // len(names), shards.scan_size(test))
+    cells = _SHUFFLED_CELLS * (2 if scorer.card.related else 1)  # Related features are alike, so each matters less.
+    size = min(_SHUFFLED_ROWS, cells // len(names), shards.scan_size(test))
     stride = min(math.ceil(shards.dataset.rows.test / size), 100)
     sample = next(iter(shards.records(test).shard(stride, 0).batch(size)))
     raw = records.parse(sample, shards.dataset.schema.columns)

@@ -125,6 +125,8 @@ class TablePlan(Record):
 
     table: TableSchema
     features: list[RelatedFeature]
+    sampled_rows: int = 0
+    """On how many training rows the features were chosen."""
 
 
 def plans_giving(names: Container[str], plans: list[TablePlan]) -> list[TablePlan]:

@@ -55,7 +55,7 @@ def of_training(result: RunResult) -> Overview:
         changes[0] = f"Since version {result.baseline}: {changes[0]}"
     facts = {
         "Task": _line(result.task),
-        "Features": [f"{kind}: {listed(names)}" for kind, names in result.features.items()],
+        "Features": _features(result),
         "Rows": _rows(result.rows),
         "Times": _line("; ".join(f"{split} {in_words(*times)}" for split, times in result.times.items())),
         "Changes": _first_of(changes),
@@ -136,6 +136,16 @@ def metric_rows(result: EvaluationResult) -> list[list[str]]:
             format_metric(result.published_metrics.get(name)),
         ]
         for name, value in result.metrics.items()
+    ]
+
+
+def _features(result: RunResult) -> list[str]:
+    """Returns the rows' own columns by type, and only the first few of each related table's."""
+    related = set(itertools.chain(*result.related_features.values()))
+    own = {kind: [name for name in names if name not in related] for kind, names in result.features.items()}
+    return [
+        *(f"{kind}: {listed(names)}" for kind, names in own.items() if names),
+        *(f"from {quoted(table)}: {listed(names, 2) or 'none'}" for table, names in result.related_features.items()),
     ]
 
 

@@ -61,6 +61,9 @@ def _add_dataset(result: RunResult, run: Run, dataset: Dataset) -> None:
 def _add_validation(result: RunResult, run: Run, dataset: Dataset, validation: ValidationResult) -> None:
     for feature in validation.plan.features:
         result.features.setdefault(feature.type, []).append(feature.column)
+    for plan in dataset.related:
+        names = (feature.name for feature in plan.features)
+        result.related_features[plan.table.name] = [name for name in names if name in validation.plan.columns]
     if run.spec.model.traits.learns_from_one_column:
         advice = "List it under ignore."
     else:

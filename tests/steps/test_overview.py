@@ -155,3 +155,16 @@ def test_a_retraining_names_its_changes_and_its_report_fits_a_phone(folder, caps
         changes = [cell.bounding_box() for cell in page.locator("td[data-title^='Change']:not(:empty)").all()]
         assert changes
         assert all(box["x"] + box["width"] <= 390 for box in changes)
+
+
+def test_related_features_are_summed_up_by_table():
+    of_orders = [f"orders: mean {n}" for n in range(80)]
+    features = {"number": ["age", *of_orders], "category": ["people: tier"]}
+    related = {"orders": of_orders, "people": ["people: tier"], "visits": []}
+    overview = of_training(RunResult(status="published", features=features, related_features=related))
+    assert overview.facts["Features"] == [
+        'number: "age"',
+        'from "orders": "orders: mean 0", "orders: mean 1" and 78 more',
+        'from "people": "people: tier"',
+        'from "visits": none',
+    ]

@@ -89,9 +89,10 @@ def choose_features(rows: RowSample, tables: Sequence[TableSample], settled: Seq
     plans, notes = [], []
     for chooser in choosers:
         kept = [feature for feature in chooser.features if feature.name in chosen]
-        plans.append(TablePlan(table=chooser.schema, features=_with_unique_names([*chooser.asked_for, *kept])))
+        features = _with_unique_names([*chooser.asked_for, *kept])
+        plans.append(TablePlan(table=chooser.schema, features=features, sampled_rows=len(chooser.keys)))
         notes += chooser.notes
-        if not plans[-1].features:
+        if not features:
             notes.append(_note_on_useless(chooser.schema))
     if signals is None and tables:
         notes.append(f"The training rows are too few to tell which related features are useless. {_CHOOSE_ANEW}")
@@ -121,7 +122,7 @@ class _Chooser:
     """The candidates of one table, and what is told about it."""
 
     def __init__(self, table: TableSample, rows: RowSample, keys: Container[str]) -> None:
-        self.schema, self.notes = table.schema, list[str]()
+        self.schema, self.keys, self.notes = table.schema, table.keys, list[str]()
         self._table, self._rows = table, rows
         self._requests = pa.table({KEY: table.keys} | ({} if rows.times is None else {TIME: rows.times}))
         self._content = _known_by(table, rows.times)
@@ -144,7 +145,7 @@ class _Chooser:
         found = self.candidates
         ranks = np.column_stack([candidate.ranks for candidate in found])
         is_category = [candidate.feature.type == "category" for candidate in found]
-        trial = selection.try_columns(ranks, is_category, signals, self._table.keys, self._rows.times)
+        trial = selection.try_columns(ranks, is_category, signals, self.keys, self._rows.times)
         # Counts and recency are what changes first when behaviour does, so a useful table always gives them.
         basic = [n for n, each in enumerate(found) if each.feature.statistic in ("count", "since_latest")]
         self.candidates = [found[n] for n in dict.fromkeys([*basic, *trial.useful])] if trial.useful else []
@@ -191,7 +192,7 @@ class _Chooser:
 
     def _is_often_to_come(self, age: RelatedFeature) -> bool:
         """Whether a date is after the day of its row in more than a few rows, as that of the last login is."""
-        dates = self._content[age.column].take(pc.index_in(self._table.keys, self._content[KEY]))
+        dates = self._content[age.column].take(pc.index_in(self.keys, self._content[KEY]))
         lead = Values.of(dates).numbers - self._rows.times
         return bool(np.sum(lead >= _DAY) > 0.01 * np.sum(~np.isnan(lead)))
 

@@ -42,23 +42,32 @@ class Planner:
     workspace: Workspace
 
     def plans(self, stored: Mapping[str, TablePlan], named: Mapping[str, Collection[str]]) -> Choice:
-        """A plan for each table. A `stored` one only gains those features that the spec has `named` since."""
+        """A plan for each table. A `stored` one only gains those features that the spec has `named` since.
+
+        But a table that seemed useless on few rows is tried again whenever they have doubled.
+        """
         schemas = {table.name: table for table in self.row_keys.config.tables}
         plans = {name: stored[name].replace(table=table) for name, table in schemas.items() if name in stored}
         lacking = {
             name: set(named.get(name, ())).difference(feature.name for feature in plan.features)
             for name, plan in plans.items()
         }
-        if not (open_names := [name for name in schemas if name not in plans or lacking[name]]):
+        open_names = [name for name in schemas if name not in plans or lacking[name]]
+        in_doubt = [
+            n for n, plan in plans.items() if not plan.features and 2 * plan.sampled_rows <= _LEAST_SAMPLED_ROWS
+        ]
+        if not (open_names or in_doubt):
             return Choice(list(plans.values()))
         schema, rows = self.row_keys.config.schema, self._training_rows()
+        if retried := [name for name in in_doubt if len(rows) >= 2 * plans[name].sampled_rows]:
+            open_names = list(schemas)  # A table is of use only if it does not repeat the others.
         targets = [name for name in schema.targets if schema[name].type in ("number", "category", "set")]
         sample = RowSample(rows.select(targets), rows[TIME].to_numpy() if schema.time else None, schema.label_horizon)
         samples = [self._sample_of(schemas[name], rows, named.get(name, ())) for name in open_names]
         settled = [plan for name, plan in plans.items() if name not in open_names]
         choice = choose_features(sample, samples, settled)
         for name, plan in zip(open_names, choice.plans, strict=True):
-            if name in plans:
+            if name in plans and name not in retried:
                 gained = [feature for feature in plan.features if feature.name in lacking[name]]
                 plan = plan.replace(features=[*plans[name].features, *gained])
             plans[name] = plan
