@@ -169,7 +169,9 @@ def _card(model: FittedModel, problem: Problem) -> ModelCard:
         reading=problem.spec.data.reading.model_copy(update={"reader": None}),
         legacy_encoding=dataset.inferred.legacy_encoding,
         namesakes=namesakes_of([column.name for column in columns], dataset.inferred.names),
-        files=[TrainingFile(name=file.name, digest=file.digest, role=file.role) for file in dataset.files],
+        files=[
+            TrainingFile(name=f.name, digest=f.digest, role=f.role, incomplete=f.rows.incomplete) for f in dataset.files
+        ],
         split=dataset.split,
         disputed_dates=dataset.disputed_dates,
         related=plans_giving(sent, dataset.related),

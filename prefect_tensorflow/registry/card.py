@@ -34,6 +34,8 @@ class TrainingFile(Record):
     name: str
     digest: str
     role: SplitName
+    incomplete: int = 0
+    """How many of its rows were left out since their labels were not complete yet."""
 
 
 class TaskCard(Record):

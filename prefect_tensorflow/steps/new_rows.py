@@ -47,7 +47,8 @@ def check_new_rows(run: Run, checker: DataChecker, plan: FeaturePlan, current: V
 def _match_rows(run: Run, checker: DataChecker, current: Version) -> Matching:
     """Looks for the current model's rows in the new files, if some of its own files have changed or gone."""
     dataset, workspace = checker.dataset, run.workspace
-    if {file.digest for file in current.card.files} <= {file.digest for file in dataset.files}:
+    left_out = {file.digest: file.rows.incomplete for file in dataset.files}
+    if all(file.incomplete <= left_out.get(file.digest, -1) for file in current.card.files):
         return Matching()
     not_stored = Matching(obstacle=f"the records of version {current.number} are no longer stored")
     earlier = current.dataset(workspace)
@@ -72,6 +73,7 @@ def _warn_of_rewritten_files(checker: DataChecker, matching: Matching, current: 
         if rewriting.relabelled:
             problem = f"{rewriting.relabelled:,} rows of {dataset.files[rewriting.file].name} have other labels than"
             checker.report("suspect_labels", f"{problem} they had for version {current.number}.", only_warn=True)
+    old_digests = {file.digest for file in current.card.files}
     data, matched = checker.spec.data, {rewriting.file for rewriting in matching.rewritings}
     for index in new_rows.new_files(dataset, current):
         file = dataset.files[index]
@@ -79,7 +81,7 @@ def _warn_of_rewritten_files(checker: DataChecker, matching: Matching, current: 
         # Under `data.window` old files go as new ones come, so there a new name means new rows.
         is_unmatched = matching.obstacle and not data.window
         may_have_old_rows = file.name in old_names or is_unmatched or is_changed_snapshot
-        if may_have_old_rows and index not in matched:
+        if may_have_old_rows and index not in matched and file.digest not in old_digests:
             obstacle = matching.obstacle or f"few of its rows are as they were for version {current.number}"
             problem = f"{file.name} is checked as a whole, since {obstacle}. Old rows in it could hide bad new ones."
             checker.report("drift", problem, only_warn=True)

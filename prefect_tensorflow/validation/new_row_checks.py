@@ -54,6 +54,8 @@ class LabelScore(Record):
     """The standard error of `skill`."""
     mapping: dict[str, str] = {}
     """For each renamed label, the old one that it was taken for."""
+    period: str = ""
+    """If the score is that of only the rows of one month, or at one time: its name."""
 
     @property
     def is_informative(self) -> bool:
@@ -63,8 +65,9 @@ class LabelScore(Record):
     @property
     def is_suspect(self) -> bool:
         """Whether the model has lost nearly all of its skill, and by more than chance explains."""
+        errors = 3 if self.period else 2  # One of many periods is unlucky more often.
         has_lost_it = self.skill <= _SUSPECT_SHARE_OF_SKILL * self.usual_skill
-        return self.is_informative and has_lost_it and self.skill + 2 * self.error < self.usual_skill
+        return self.is_informative and has_lost_it and self.skill + errors * self.error < self.usual_skill
 
 
 def replaced_labels(unseen: list[str], before: Counts, now: Counts) -> list[str]:
@@ -186,6 +189,8 @@ class NewRowChecks:
         change = _describe_missing(pair) if distance > of_values else _describe_values(pair, self._checker.spec)
         problem = f"{pair.place}: drift of {distance:.2f} from the data of version {self._current.number}{change}."
         only_warn = is_explained or of_values <= self._limits.max_drift or self._is_expected(pair)
+        if only_warn and name == self._dataset.schema.time and distance <= of_values:
+            return  # New rows are meant to be later.
         self._report_column("drift", pair, problem, Remedy(may_drift=[name]), only_warn)
 
     def _is_expected(self, pair: _ComparedColumn) -> bool:
@@ -241,6 +246,7 @@ class NewRowChecks:
     def _report_suspect_labels(self, delivery: Delivery, target: str, score: LabelScore) -> None:
         schema = self._dataset.schema
         which = "its labels" if schema.targets == [target] else f"its labels in {quoted(target)}"
+        which += f" for {score.period}" if score.period else ""
         problem = (
             f"{delivery.name}: {which} are suspect. Version {self._current.number} had {score.usual_skill:.0%} less "
             "loss than a trivial guess on its test rows, and is hardly better here."

@@ -4,6 +4,7 @@ New rows are checked in deliveries: a whole file, or the rows that a file has ga
 """
 
 import contextlib
+import math
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
@@ -71,15 +72,15 @@ class Matching(Record):
 
 
 def new_files(dataset: Dataset, current: Version) -> list[int]:
-    """The indices of the dataset's files whose content was not among the current model's files."""
-    known = {file.digest for file in current.card.files}
-    return [index for index, file in enumerate(dataset.files) if file.digest not in known]
+    """The indices of the dataset's files that the current model's data lacked, or had fewer complete labels of."""
+    left_out = {file.digest: file.incomplete for file in current.card.files}
+    return [n for n, file in enumerate(dataset.files) if file.rows.incomplete < left_out.get(file.digest, math.inf)]
 
 
 def replaced_files(earlier: Dataset, dataset: Dataset) -> list[int]:
-    """The indices of the earlier dataset's files that have since changed or gone."""
-    present = {file.digest for file in dataset.files}
-    return [index for index, file in enumerate(earlier.files) if file.digest not in present]
+    """The indices of the earlier dataset's files that have since changed, gone, or had further labels completed."""
+    left_out = {file.digest: file.rows.incomplete for file in dataset.files}
+    return [n for n, file in enumerate(earlier.files) if left_out.get(file.digest, -1) < file.rows.incomplete]
 
 
 def shards_of(dataset: Dataset, files: list[int]) -> list[Shard]:
@@ -104,10 +105,13 @@ def deliveries_of(dataset: Dataset, files: list[int], matching: Matching, worksp
     """The deliveries of these new files. Those that are too small to be checked alone become one.
 
     A file that has only gained rows is checked by those. If old rows have changed or gone, it is also checked whole.
+    One that has no complete label yet is checked once it has.
     """
     rewritings = {rewriting.file: rewriting for rewriting in matching.rewritings}
     deliveries = []
     for index in files:
+        if dataset.files[index].rows.incomplete and not shards_of(dataset, [index]):
+            continue
         if index in rewritings:
             deliveries += rewritings[index].deliveries
         if index not in rewritings or matching.lost:

@@ -1,11 +1,10 @@
 """A year of monthly retrainings on a shop that grows and drifts: sound months are published, and bad ones stopped."""
 
-import shutil
 
 import pytest
 from growing_shop import month_start, shuffled, tables_at, with_features
 from shop_data import FROM_EVENTS, write_shop
-from support import exhaustive, long, run_steps, spec_in
+from support import run_steps, spec_in
 
 pytestmark = pytest.mark.slow
 
@@ -32,7 +31,9 @@ def write_month(folder, form, month, seed=0, shuffled_month=None):
         labels, invoices = tables["labels"], tables["invoices"]
         if form == "cutoffs":  # The invoices of the month go to any customers.
             rows = invoices.time.between(first, following, "left")
-            invoices.loc[rows, "customer"] = tables["customers"].customer.sample(rows.sum(), replace=True, random_state=0).values
+            invoices.loc[rows, "customer"] = (
+                tables["customers"].customer.sample(rows.sum(), replace=True, random_state=0).values
+            )
         else:
             tables["labels"] = shuffled(labels, "buys", labels.date == first)
     if form == "one table":
