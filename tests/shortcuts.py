@@ -9,6 +9,7 @@ _ABOUT_POLICY = (
     "registry/",
     "steps/test_changed_specs.py",
     "steps/test_evaluate.py",
+    "steps/test_monthly_retraining.py",
     "steps/test_retraining.py",
     "test_state_machine.py",
     "training/",

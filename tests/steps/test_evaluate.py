@@ -49,7 +49,6 @@ CHANGES = {
     "a key": ({"key": "id"}, "recorded score"),
     "a larger test share": ({"data__split": {"test": 0.11}}, "neither model learned from"),
     "another seed": ({"data__split": {"seed": 1}}, "recorded score"),
-    "a split by time": ({"data__split": {"by": "time", "column": "day"}}, "recorded score"),
     "a retyped column": (
         {"data__schema_revision": 2, "data__fields": [{"column": "visits", "type": "category"}]},
         'reads the column "visits" as another type',
@@ -93,6 +92,14 @@ def test_after_a_change_of_split_or_schema_a_useless_candidate_is_rejected_and_a
     passed = run_steps(spec_in(site, **GOOD, **settings))
     assert passed.version == 2, passed.reason
     assert comparison in passed.reason
+
+
+def test_after_a_change_to_a_split_by_time_no_recorded_score_counts_and_a_guess_is_still_rejected(site):
+    by_time = {"data__split": {"by": "time", "column": "day"}}
+    assert run_steps(spec_in(site, **USELESS, **by_time)).reason.startswith("The model is no better than a guess")
+    passed = run_steps(spec_in(site, **GOOD, **by_time))
+    assert passed.version == 2
+    assert passed.reason.startswith("The model has nothing to be compared with, as version 1 was not split by time")
 
 
 @pytest.mark.parametrize("split", [{"test": 0.3}, {"seed": 5, "test": 0.5}, {"by": "time", "column": "day"}])

@@ -1,10 +1,9 @@
 """A year of monthly retrainings on a shop that grows and drifts: sound months are published, and bad ones stopped."""
 
-
 import pytest
 from growing_shop import month_start, shuffled, tables_at, with_features
 from shop_data import FROM_EVENTS, write_shop
-from support import run_steps, spec_in
+from support import built_once, exhaustive, long, run_steps, spec_in
 
 pytestmark = pytest.mark.slow
 
@@ -21,6 +20,7 @@ FORMS = {
     "labels and related tables": {"train": "labels.csv", "related": RELATED, **_ROLES},
     "cutoffs": FROM_EVENTS | {"related": RELATED},
 }
+ONE_FILE = ("one table", "labels and related tables")
 
 
 def write_month(folder, form, month, seed=0, shuffled_month=None):
@@ -46,3 +46,51 @@ def write_month(folder, form, month, seed=0, shuffled_month=None):
 
 def retrain(folder, form, **settings):
     return run_steps(spec_in(folder, data=FORMS[form], target="buys", model="trees", train={}, **settings))
+
+
+@pytest.mark.parametrize("form", map(exhaustive, FORMS))
+def test_at_least_11_of_12_monthly_retrainings_are_published(tmp_path, form):
+    results = []
+    for month in range(FIRST_MONTH, FIRST_MONTH + 13):
+        write_month(tmp_path, form, month)
+        results.append(retrain(tmp_path, form))
+    refused = [result.reason for result in results if result.status != "published"]
+    assert results[0].status == "published"
+    assert len(refused) <= 1, refused
+
+
+@built_once
+def first_version(folder, form):
+    write_month(folder, form, FIRST_MONTH)
+    assert retrain(folder, form).version == 1
+
+
+@pytest.mark.parametrize("form", [long("a file each month"), long("cutoffs"), *map(exhaustive, ONE_FILE)])
+def test_a_month_of_shuffled_labels_stops_the_run_although_sound_months_follow_it(tmp_path, form):
+    # Without events, the latest time is that of the last rows, whose labels then count as incomplete for a month.
+    month = FIRST_MONTH if "related" in FORMS[form] else FIRST_MONTH - 1
+    write_month(first_version(tmp_path, form), form, FIRST_MONTH + 4, shuffled_month=month)
+    result = retrain(tmp_path, form)
+    assert result.status == "rejected"
+    assert "are suspect" in result.reason
+    assert f"{month_start(month):%Y-%m}" in result.reason
+
+
+@pytest.mark.long
+def test_a_first_model_is_stopped_by_a_shuffled_month_that_is_a_minority_of_its_test_rows(tmp_path):
+    write_month(tmp_path, "one table", FIRST_MONTH + 1, shuffled_month=FIRST_MONTH - 1)
+    result = retrain(tmp_path, "one table", data__split={"test": 0.3})
+    assert result.metrics["auc"] > 0.65
+    assert result.status == "rejected"
+    assert f"no better than a guess on the rows of {month_start(FIRST_MONTH - 1):%Y-%m-%d}" in result.reason
+
+
+@pytest.mark.parametrize(
+    ("form", "loss"),
+    [long("cutoffs", {"ignore": ["invoices"]}), exhaustive(ONE_FILE[1], {"data__related": RELATED[:2]})],
+)
+def test_a_spec_that_loses_its_best_table_is_rejected(tmp_path, form, loss):
+    write_month(first_version(tmp_path, form), form, FIRST_MONTH + 1)
+    result = retrain(tmp_path, form, **loss)
+    assert result.status == "rejected"
+    assert "auc on the test rows of version 1" in result.reason
