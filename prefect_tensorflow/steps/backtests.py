@@ -35,6 +35,7 @@ class BacktestTraining(Training):
     """The training of one backtest's model."""
 
     kind = "backtest"
+    is_one_of_several = True
 
     def __init__(self, run: Run, dataset: Dataset, spec: Spec, title: str, place: Placement) -> None:
         # The current model has learned from later rows, so a backtest must not start from it.

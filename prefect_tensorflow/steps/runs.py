@@ -36,6 +36,8 @@ class StoredStep(ABC, Generic[R]):
     has no status of its own."""
     title: str = ""
     """What the log calls such work."""
+    is_one_of_several: ClassVar[bool] = False
+    """Whether a run does such work more than once. The log then leaves it to the whole to say what has changed."""
     result_type: type[R]
 
     @abstractmethod
@@ -123,7 +125,8 @@ class Run(RunContext):
         if is_reused:
             log.info("%s: reused", title)
         else:
-            with progress.running(title, self._why_not_reused(step.name, entry, latest)):
+            reason = None if step.is_one_of_several else self._why_not_reused(step.name, entry, latest)
+            with progress.running(title, reason):
                 step.produce(entry)
             result = entry.load(step.result_type)
         if result is None:

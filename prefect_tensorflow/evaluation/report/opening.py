@@ -119,11 +119,13 @@ def _with_refit(body: doc.Report, refit: Refit) -> doc.Report:
         blocks.append(doc.ReportTable.of(["Label", "Threshold"], limits))
     blocks.append(doc.Paragraph(text="All that follows is about the judged model and its rows.", tone="muted"))
     published = doc.ReportSection(title="Published model", subtitle="refitted on all rows", blocks=blocks, is_key=True)
-    judged = [
-        section.replace(subtitle=f"of the judged model {section.subtitle}".strip()) if section.is_key else section
-        for section in body.sections
-    ]
-    return body.replace(sections=[published, *judged])
+    return body.replace(sections=[published, *map(_naming_the_judged_model, body.sections)])
+
+
+def _naming_the_judged_model(section: doc.ReportSection) -> doc.ReportSection:
+    if section.title == "Model":
+        return section.replace(subtitle="as it was judged")
+    return section.replace(subtitle=f"of the judged model {section.subtitle}".strip()) if section.is_key else section
 
 
 def _nothing_published(current: Version | None) -> str:
