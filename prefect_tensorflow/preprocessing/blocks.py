@@ -32,7 +32,7 @@ class Block(Record):
         """Returns the table. A damaged file is removed, so that the next attempt writes it again."""
         location = workspace / self.path
         try:
-            data = location.fs.cat_file(location.path, self.start, self.stop)
+            data = location.fs.cat_file(location.path, start=self.start, end=self.stop)
         except FileNotFoundError:
             raise StepFailedError(f"{location.url} is missing. The next run rebuilds it.") from None
         if digest_of(data) != self.digest:

@@ -1,19 +1,21 @@
 """The step `preprocess` with related tables: the records, what they do not depend on, and what is reused."""
 
+import contextlib
 import io
 import logging
 import re
+import sqlite3
 
 import numpy as np
 import pandas as pd
 import pytest
 from isal import igzip
 from shop_data import FROM_EVENTS, FROM_LABELS, RELATED, shop, write_shop
-from support import SHARED, chain, derive, needs_shared, new_run, output_of, run_steps, spec_in
+from support import SHARED, PowerCut, chain, derive, needs_shared, new_run, output_of, run_steps, spec_in
 
 from prefect_tensorflow import InvalidDataError, InvalidSpecError
 from prefect_tensorflow.preprocessing import stored_features
-from prefect_tensorflow.preprocessing.related import join_features, join_keys
+from prefect_tensorflow.preprocessing.related import join_features, join_keys, join_samples
 from prefect_tensorflow.preprocessing.related.tables import stored
 from prefect_tensorflow.reading.readers import tfrecord
 from prefect_tensorflow.registry.cleaning import clean
@@ -28,13 +30,17 @@ def spec_of(folder, data=FROM_LABELS, related=(INVOICES,), **settings):
     return spec_in(folder, data={**data, "related": list(related)}, **{"target": "buys", **settings})
 
 
-def records_of(spec, dataset=None):
-    """All stored rows, by their entity and time."""
-    dataset, rows = dataset or output_of("preprocess", spec), []
+def rows_of(dataset, spec):
     for shard in dataset.all_shards:
         content = io.BufferedReader(igzip.open(io.BytesIO(shard.file.read(Workspace.of(spec)))))
-        rows += [tfrecord.decode(record) for record in tfrecord.records_in(content)]
-    frame = pd.DataFrame([{name: values[0] for name, values in row.items()} for row in rows])
+        for record in tfrecord.records_in(content):
+            yield {name: values[0] for name, values in tfrecord.decode(record).items()}
+
+
+def records_of(spec, dataset=None):
+    """All stored rows, by their entity and time."""
+    dataset = dataset or output_of("preprocess", spec)
+    frame = pd.DataFrame(rows_of(dataset, spec))
     frame = frame.assign(
         who=frame[dataset.schema.entity[0]].astype(int),
         when=pd.to_datetime(frame[dataset.schema.time].str.decode("ascii")),
@@ -224,6 +230,67 @@ def test_a_wrong_name_is_an_error(tmp_path, settings, message):
     write_shop(tmp_path, tables | {"labels": tables["labels"].assign(note=1)})
     with pytest.raises(InvalidSpecError, match=message):
         output_of("preprocess", spec_of(tmp_path, **settings))
+
+
+def test_times_may_be_numbers_and_outcomes_may_come_from_another_tables_query(tmp_path):
+    random = np.random.default_rng(0)
+    visits = pd.DataFrame({"who": random.choice(["007", "012", "300"], 90), "week": random.integers(0, 30, 90)})
+    orders = pd.DataFrame(
+        {"buyer": random.choice([7, 12, 300], 60), "week": np.arange(60) // 2, "sum": np.arange(60.5, 120)}
+    )
+    write_shop(tmp_path, {"visits": visits})
+    with contextlib.closing(sqlite3.connect(tmp_path / "shop.db")) as database:
+        orders.to_sql("orders", database, index=False)
+    query = {"database": "sqlite:///shop.db", "sql": "select * from orders"}
+    related = [
+        {"name": "visits", "files": "visits.csv", "time": "week"},
+        {"name": "orders", "query": query, "time": "week", "join": {"who": "buyer"}},
+    ]
+    outcomes = [{"column": "spent", "table": "orders", "expression": 'sum("sum")'}]
+    data = {"entity": "who", "label_horizon": 4, "cutoffs": {"table": "visits", "every": 5}, "outcomes": outcomes}
+    dataset = output_of("preprocess", spec := spec_of(tmp_path, data, related, target="spent", task="regression"))
+    expected = {
+        (who.encode(), week): orders["sum"][(orders.buyer == int(who)) & orders.week.between(week, week + 3)].sum()
+        for week in range(5, 26, 5)
+        for who in set(visits.who[visits.week < week])
+    }
+    assert {(row["who"], row["cutoff"]): row["spent"] for row in rows_of(dataset, spec)} == expected
+
+
+def test_facts_need_no_roles_and_bad_rows_get_no_features_of_others(tmp_path):
+    rows = pd.DataFrame({"store": [3, 1, None, 2, 9, 1] * 30, "x": [*range(179), "?!"], "buys": [0, 1, None] * 60})
+    write_shop(tmp_path, {"rows": rows, "stores": pd.DataFrame({"id": ["1", "2", "3"], "size": [10, 20, 30]})})
+    related = [{"name": "stores", "files": "stores.csv", "join": {"store": "id"}}]
+    named = {"ignore": ["store"], "features": [{"column": "stores: size", "type": "number"}]}
+    dataset = output_of("preprocess", spec := spec_of(tmp_path, {"train": "rows.csv"}, related, **named))
+    sizes = {(row["store"], row.get("stores: size")) for row in rows_of(dataset, spec)}
+    assert sizes == {(1, 10), (2, 20), (3, 30), (9, None)}
+    assert (dataset.rows.rejected, dataset.rows.unlabelled, dataset.files[0].absent) == (1, 59, [])
+
+
+def test_the_features_are_chosen_on_training_rows_alone(tmp_path, monkeypatch):
+    samples, choose = [], join_samples.choose_features
+    monkeypatch.setattr(join_samples, "choose_features", lambda *given: samples.append(given[0]) or choose(*given))
+    write_shop(tmp_path, months=12, customers=40)
+    dataset = output_of("preprocess", spec_of(tmp_path, data__label_horizon="45d"))
+    assert dataset.rows.gap > 0
+    assert len(samples[0].times) == dataset.rows.train
+    assert samples[0].times.max() == dataset.times("train").last
+
+
+def test_an_interrupted_run_goes_on_with_the_stored_features(tmp_path, caplog, monkeypatch):
+    def cut_power(*arguments, **options):
+        raise PowerCut
+
+    labels = write_shop(tmp_path, customers=40)["labels"]
+    with monkeypatch.context() as patch:
+        patch.setattr("prefect_tensorflow.preprocessing.beam.pipeline.run_pipeline", cut_power)
+        with pytest.raises(PowerCut):
+            output_of("preprocess", spec_of(tmp_path))
+    output_of("preprocess", spec_of(tmp_path))
+    assert joined_rows(caplog) == [0, len(labels)]
+    chain(new_run(spec_of(tmp_path), "preprocess"), "preprocess")
+    assert joined_rows(caplog) == [len(labels), 0]
 
 
 @needs_shared

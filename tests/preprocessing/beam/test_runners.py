@@ -7,10 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from servers import free_ports, kill_tree, running
+from shop_data import FROM_EVENTS, RELATED, write_shop
 from support import REPOSITORY, chain, customers, new_run, output_of, run_steps, spec_in, wait_for, write_csv
 
 from prefect_tensorflow import InvalidSpecError, Spec, StepFailedError
-from prefect_tensorflow.preprocessing.beam import runners, shipping
+from prefect_tensorflow.preprocessing.beam import pipeline, runners, shipping
 from prefect_tensorflow.preprocessing.beam.shipping import build_wheel
 from prefect_tensorflow.steps.file_scoring import predict
 from prefect_tensorflow.steps.runs import Run
@@ -68,6 +69,26 @@ def test_a_worker_of_another_version_is_an_error(days, dask, monkeypatch):
     monkeypatch.setattr(runners, "_version", lambda: "0.0.1")
     with pytest.raises(InvalidSpecError, match=r"this run has 0\.0\.1"):
         output_of("preprocess", spec_in(days, name="older", data__train="days", beam=on_dask(dask)))
+
+
+@slow
+@pytest.mark.long
+def test_dask_joins_related_tables_on_s3_as_the_local_runner_does(dask, s3, tmp_path, monkeypatch):
+    write_shop(tmp_path / "shop", customers=60)
+    s3.fs.put(str(tmp_path / "shop"), "bucket/dask-shop", recursive=True)
+    local = output_of("preprocess", spec_in(tmp_path / "shop", data=FROM_EVENTS, target="buys"))
+
+    jobs, run_pipeline = set(), pipeline.run_pipeline
+    monkeypatch.setattr(pipeline, "run_pipeline", lambda name, *rest: jobs.add(name) or run_pipeline(name, *rest))
+    monkeypatch.setattr("prefect_tensorflow.preprocessing.workers.LEAST_SHARED_BYTES", 1)
+    monkeypatch.setattr("prefect_tensorflow.preprocessing.related.tables.stored.BUCKET_ROWS", 600)
+    related = [table | {"files": f"s3://bucket/dask-shop/{table['files']}"} for table in RELATED]
+    settings = {"data": FROM_EVENTS | {"related": related}, "root": "s3://bucket/dask-joins", "beam": on_dask(dask)}
+    spec = spec_in(tmp_path, target="buys", **settings)
+    run = chain(Run(spec, Workspace.of(spec, {"s3": s3.options}), in_process=True), "preprocess")
+    assert jobs >= {"Read related tables", "Make rows", "Read keys", "Join", "Preprocess"}
+    assert any(column.related == "lines" for column in local.schema.columns)
+    assert contents(run.outputs.preprocess) == contents(local)
 
 
 @slow
