@@ -5,6 +5,7 @@ import logging
 import os
 import sys
 from collections.abc import Iterable, Mapping
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +17,17 @@ from prefect_tensorflow.reading import frames
 from prefect_tensorflow.registry import versions
 from prefect_tensorflow.registry.card import CARD, GRAPH, STATISTICS, ModelCard
 from prefect_tensorflow.registry.versions import Version
+from prefect_tensorflow.schema.arrays import is_numeric
 from prefect_tensorflow.schema.statistics import Statistics
 from prefect_tensorflow.serving.explanations import Extras
 from prefect_tensorflow.serving.read_settings import InputSettings
+from prefect_tensorflow.serving.related.in_memory import HeldTables, TableReader, plans_within
+from prefect_tensorflow.serving.related.sources import TableSources, is_path
 from prefect_tensorflow.spec import Spec, paths
 from prefect_tensorflow.storage.entries import StoredFile
 from prefect_tensorflow.storage.locations import Location
 from prefect_tensorflow.storage.workspace import Workspace
-from prefect_tensorflow.tasks.session import open_workspace
+from prefect_tensorflow.tasks.session import open_workspace, query_secrets
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +36,12 @@ class LoadedModel:
     """One published version, which `load_model` gives. Threads may share it."""
 
     def __init__(
-        self, card: ModelCard, files: Mapping[str, StoredFile], workspace: Workspace, version: Version | None
+        self,
+        card: ModelCard,
+        files: Mapping[str, StoredFile],
+        workspace: Workspace,
+        version: Version | None,
+        tables: HeldTables,
     ) -> None:
         start_tensorflow()
         # These import TensorFlow, so they come after the choice of how it starts.
@@ -41,22 +50,23 @@ class LoadedModel:
 
         self.version = version.number if version else None
         """The version's number. None for a folder that was copied out of its root."""
-        self.columns = [column.name for column in card.columns]
-        """The columns that `predict` needs."""
-        self._settings = InputSettings.of_model(card, version)
+        self._settings = InputSettings.of_model(card, version, [table.plan for table in tables.tables.values()])
+        self.columns = [column.name for column in self._settings.sent_columns if not column.is_unused]
+        """The columns that `predict` needs. Without the time, a row is scored as of now."""
         self._positive_label = version.spec.positive_label if version else None
         training = files[STATISTICS].load(workspace, Statistics)
         scorer = Scorer(card, files, workspace, on_cpu=True)
-        self._predictor = Predictor(scorer, training, self._settings, Extras())
+        self._predictor = Predictor(scorer, training, self._settings, Extras(), tables)
 
-    def predict(self, data: Any, *, explain: int = 0) -> Any:
+    def predict(self, data: Any, *, explain: int = 0, as_of: str | date | float | None = None) -> Any:
         """A prediction or an `error` for each row, with the fields of a file of predictions.
 
         Dicts give dicts, pandas and Polars get their own DataFrames, and any other table gives an Arrow table.
         `explain` adds that many reasons. Unusual values are logged as warnings, and a column that all rows lack raises.
+        `as_of` is the time of the rows that have none.
         """
         if isinstance(data, Mapping) and not all(map(_is_column, data.values())):
-            return self.predict([data], explain=explain)[0]
+            return self.predict([data], explain=explain, as_of=as_of)[0]
         extras = Extras(explain=explain, positive_label=self._positive_label)
         predictor = self._predictor.with_settings(self._settings, extras) if explain else self._predictor
         data = data.compute() if hasattr(data, "to_delayed") else data  # Dask.
@@ -65,47 +75,80 @@ class LoadedModel:
             raise InvalidSpecError(
                 "predict takes a list of dicts, a DataFrame or an Arrow table. For files, use the flow."
             )
-        scored = predictor.in_memory(frames.as_table(data, predictor.wanted) if is_table else list(data))
+        rows = frames.as_table(data, predictor.wanted) if is_table else list(data)
+        scored = predictor.in_memory(rows, as_of=None if as_of is None else str(as_of))
         for note in scored.notes:
             log.warning("%s", note)
         if not is_table:
-            return scored.table.to_pylist()
+            return scored.rows()
+        table = _with_own_types(scored.table, rows, predictor.carried, predictor.card.subject.time)
         if frames.is_row(data, predictor.wanted):
-            return type(data)(scored.table.to_pylist()[0], name=data.name, dtype=object)
+            return type(data)(table.to_pylist()[0], name=data.name, dtype=object)
         if hasattr(data, "iloc"):
-            return scored.table.to_pandas().set_index(data.index)
+            return table.to_pandas().set_index(data.index)
         is_polars = type(data).__module__.startswith("polars.")
-        return sys.modules["polars"].from_arrow(scored.table) if is_polars else scored.table
+        return sys.modules["polars"].from_arrow(table) if is_polars else table
 
 
-def load_model(source: Spec | str | os.PathLike[str], version: int | None = None) -> LoadedModel:
+def load_model(
+    source: Spec | str | os.PathLike[str], version: int | None = None, *, tables: Mapping[str, Any] | None = None
+) -> LoadedModel:
     """The current model of a spec, or an earlier `version` of it.
 
     `source` is a spec, the path of its YAML file, or the path or URL of a model's folder, such as `runs/x/models/3`.
+
+    Related tables are read now, from where the spec has them. `tables` gives some by name in place of that: as a path,
+    as a table in memory, or as None if the rows will have its features as columns.
     """
     if not isinstance(source, Spec) and os.fspath(source).endswith((".yaml", ".yml", ".json")):
         source = Spec.load(os.fspath(source))
-    if isinstance(source, Spec):
-        workspace = open_workspace(source.resolved())
+    spec = source.resolved() if isinstance(source, Spec) else None
+    if spec:
+        workspace = open_workspace(spec)
         published = versions.kept(workspace, version)
     elif version is not None:
         raise InvalidSpecError("load_model: a model's folder is one version. Give the spec to choose among them.")
     else:
         folder = Location.of(paths.resolve(os.fspath(source), Path.cwd()).rstrip("/"))
         if not (found := versions.at(folder)):
-            return _of_copied_folder(folder)
+            return _of_copied_folder(folder, tables or {})
         published, workspace = found
-    return LoadedModel(published.card, published.files, workspace, published)
+    held = _read_tables(published.card, TableSources.of(spec, published), tables or {}, workspace)
+    return LoadedModel(published.card, published.files, workspace, published, held)
 
 
-def _of_copied_folder(folder: Location) -> LoadedModel:
+def _of_copied_folder(folder: Location, places: Mapping[str, Any]) -> LoadedModel:
     if not (folder / GRAPH).exists() or not (card := ModelCard.read(folder / CARD)):
         raise InvalidSpecError(f"{folder.url} is no spec file and no model's folder, such as runs/NAME/models/1.")
     files = {
         path: StoredFile(path=path, size=info["size"], digest=(folder / path).digest(info["size"]))
         for path, info in folder.files().items()
     }
-    return LoadedModel(card, files, Workspace(url=folder.url), None)
+    workspace = Workspace(url=folder.url)
+    return LoadedModel(card, files, workspace, None, _read_tables(card, TableSources(), places, workspace))
+
+
+def _read_tables(card: ModelCard, sources: TableSources, places: Mapping[str, Any], workspace: Workspace) -> HeldTables:
+    """Reads those of the model's tables that have a source, or a place that the caller has given."""
+    sources = sources.moved(places, card)
+    given = {name: frames.as_table(place) for name, place in places.items() if not (place is None or is_path(place))}
+    plans = plans_within(card, [*sources.names, *given])
+    sources = sources.for_tables((plan.table for plan in plans), card, query_secrets)
+    with TableReader(card, sources, workspace.options, given) as reader:
+        tables = HeldTables.read(plans, reader)
+    for note in (note for table in tables.tables.values() for note in table.notes):
+        log.warning("%s", note)
+    return tables
+
+
+def _with_own_types(predictions: pa.Table, rows: Any, carried: Mapping[str, str], time: str | None) -> pa.Table:
+    """The predictions with the entity and the time as the caller's table has them, so that the two can be joined."""
+    for name in set(carried).intersection(rows.column_names):
+        given = rows[name]
+        is_filled_in = name == time and given.null_count
+        if (is_numeric(given.type) or pa.types.is_temporal(given.type)) and not is_filled_in:
+            predictions = predictions.set_column(predictions.column_names.index(carried[name]), carried[name], given)
+    return predictions
 
 
 def _is_column(values: Any) -> bool:

@@ -14,7 +14,7 @@ from prefect_tensorflow.storage.workspace import Workspace
 
 @contextlib.contextmanager
 def client_of(spec, token=None, **limits):
-    app = build_app(spec.name, CurrentModel(Workspace.of(spec)), token)
+    app = build_app(spec.name, CurrentModel(Workspace.of(spec), spec), token)
     server = server_for(app, **limits)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         (thread := threading.Thread(target=server.run, args=[[listener]])).start()

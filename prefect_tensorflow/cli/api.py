@@ -10,6 +10,7 @@ from prefect_tensorflow.cli.console import Outcome
 from prefect_tensorflow.errors import InvalidSpecError, quoted
 from prefect_tensorflow.execution.importing import quick_imports, quiet_tensorflow
 from prefect_tensorflow.registry import versions
+from prefect_tensorflow.tasks.session import query_secrets
 
 
 def api(arguments: argparse.Namespace) -> Outcome:
@@ -26,7 +27,7 @@ def api(arguments: argparse.Namespace) -> Outcome:
     with quick_imports(), quiet_tensorflow():
         from prefect_tensorflow.serving.http.server import serve
 
-    serve(run.spec.name, run.workspace, address, arguments.port, token)
+    serve(run.spec, run.workspace, query_secrets, address, arguments.port, token)
     return {}, ""
 
 

@@ -36,8 +36,9 @@ def build_parser() -> argparse.ArgumentParser:
     )
 
     predict = _add_command(commands, "predict", "score files with the current model")
-    predict.add_argument("input", metavar="INPUT", help=_FILES)
+    _add_input(predict, "every active entity")
     predict.add_argument("--output", required=True, metavar="URL", help="a .csv, .jsonl or .parquet file")
+    predict.add_argument("--as-of", metavar="TIME", help="the time of rows that have none, as in 2024-06-01")
     predict.add_argument("--version", type=int, metavar="N", help="use this version, and not the current one")
     predict.add_argument(
         "--keep", action="append", default=[], metavar="COLUMNS", help="copy these columns of the input, as in id,name"
@@ -46,7 +47,7 @@ def build_parser() -> argparse.ArgumentParser:
     predict.add_argument("--overwrite", action="store_true", help="replace the output even if predict did not write it")
 
     evaluate = _add_command(commands, "evaluate", "judge a published model on labelled files")
-    evaluate.add_argument("input", metavar="INPUT", help=_FILES)
+    _add_input(evaluate, "the cutoffs since its training")
     evaluate.add_argument("--version", type=int, metavar="N", help="judge this version, and not the current one")
 
     api = _add_command(commands, "api", "answer requests for predictions over HTTP", has_json=False)
@@ -84,6 +85,12 @@ def build_parser() -> argparse.ArgumentParser:
     )
     check_gpu.add_argument("--device", choices=["gpu", "cpu"], default="gpu", help="cpu runs the check without a GPU")
     return parser
+
+
+def _add_input(command: argparse.ArgumentParser, without: str) -> None:
+    summary = f"{_FILES}; with data.cutoffs, leave it out for {without}"
+    # With nargs="?", argparse would refuse an input that comes after an option.
+    command.add_argument("input", metavar="[INPUT]", help=summary).required = False
 
 
 def _add_command(

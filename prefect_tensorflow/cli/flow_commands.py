@@ -55,7 +55,7 @@ def predict(arguments: argparse.Namespace) -> Outcome:
     children.warm_up(file_scoring._PREDICT_FILES)
     keep = [name.strip() for names in csv.reader(arguments.keep) for name in names if name.strip()]
     given = [spec, arguments.input, arguments.output, arguments.version, keep, arguments.explain, arguments.overwrite]
-    return _call_flow("prediction_flow", given, _describe_prediction, arguments.json)
+    return _call_flow("prediction_flow", [*given, None, arguments.as_of], _describe_prediction, arguments.json)
 
 
 def evaluate(arguments: argparse.Namespace) -> Outcome:

@@ -1,10 +1,12 @@
 """The heavy part of `prefect-tf evaluate`: scores a published version on labelled files."""
 
+import itertools
+import posixpath
 from datetime import UTC, datetime
 
 import tensorflow as tf
 
-from prefect_tensorflow.errors import InvalidSpecError, listed, quoted
+from prefect_tensorflow.errors import InvalidDataError, InvalidSpecError, listed, quoted
 from prefect_tensorflow.evaluation.baseline import Baseline
 from prefect_tensorflow.evaluation.decision import Circumstances, decide
 from prefect_tensorflow.evaluation.judged_rows import JudgedRows, dependence_columns
@@ -22,6 +24,8 @@ from prefect_tensorflow.schema.statistics import Statistics
 from prefect_tensorflow.serving.explanations import Extras
 from prefect_tensorflow.serving.predictor import Predictor
 from prefect_tensorflow.serving.read_settings import InputSettings
+from prefect_tensorflow.serving.related.on_disk import TablesOnDisk
+from prefect_tensorflow.serving.related.sources import TableSources
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.storage.sources import Source
 from prefect_tensorflow.storage.workspace import Workspace
@@ -34,13 +38,20 @@ def evaluate_files(
     workspace: Workspace,
     version: Version,
     settings: InputSettings,
-    files: list[Source],
+    table_sources: TableSources,
+    files: list[Source] | None,
+    scratch: Workspace,
     benchmarks: Benchmarks,
     run_id: str,
 ) -> EvaluationResult:
-    """Measures the version on the files, judges it against its scores at publishing, and writes the report."""
+    """Measures the version on the files, judges it against its scores at publishing, and writes the report.
+
+    Without `files`, the rows are those of the cutoffs that have become complete since the version was trained.
+    """
+    related = TablesOnDisk(version.card, table_sources, spec.beam, scratch)
+    files = files or _later_cutoffs(spec, version, related)
     predictor = Predictor.of(version, workspace, settings, Extras())
-    labelled = LabelledFiles(spec, version, predictor, settings, workspace)
+    labelled = LabelledFiles(spec, version, predictor, related, workspace)
     kept = [*spec.evaluate.columns, *dependence_columns(labelled.schema)]
     scored = ScoredRows.of(labelled.batches(files), [predictor.scorer], labelled.schema, kept)
     labelled.require_enough()
@@ -62,7 +73,7 @@ def evaluate_files(
         status="passed" if verdict.passed else "rejected",
         reason=verdict.reason,
         version=version.number,
-        files=[source.name for source in files],
+        files=[_file_name(source) if source.is_snapshot else source.name for source in files],
         rows=labelled.counts,
         metrics=measured.evidence.metrics,
         intervals={name: (e.low, e.high) for name, e in estimates.items() if e.low is not None and e.high is not None},
@@ -87,6 +98,23 @@ def evaluate_files(
     )
     document.write_files(opening.of_evaluation(body, verdict, result.notes), workspace / EVALUATIONS / run_id)
     return result
+
+
+def _later_cutoffs(spec: Spec, version: Version, related: TablesOnDisk) -> list[Source]:
+    """The file of each complete cutoff after those that the version learned from or was tested on."""
+    settings = version.card.subject.as_data.model_copy(update={"as_of": spec.data.as_of})
+    files, seen = related.outcomes(settings).sources, {posixpath.basename(file.name) for file in version.card.files}
+    later = list(itertools.takewhile(lambda source: _file_name(source) not in seen, reversed(files)))
+    if not later:
+        raise InvalidDataError(
+            f"data.cutoffs: no further cutoff has become complete since version {version.number} was trained. "
+            "Judge it once the events reach further, or name labelled files."
+        )
+    return later[::-1]
+
+
+def _file_name(source: Source) -> str:
+    return posixpath.basename(source.name)
 
 
 def _verdict(spec: Spec, version: Version, evidence: Evidence, drifts: dict[str, float]) -> Verdict:

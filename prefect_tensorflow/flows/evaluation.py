@@ -10,13 +10,14 @@ from prefect_tensorflow.tasks.steps import evaluate_version, with_retries
 
 @model_flow("evaluate-model", "Evaluation")
 def evaluation_flow(
-    spec: SpecForm, input: Patterns, version: int | None = None, overrides: list[str] | None = None
+    spec: SpecForm, input: Patterns | None = None, version: int | None = None, overrides: list[str] | None = None
 ) -> EvaluationResult:
     """Judges a published model on labelled files, such as those whose labels have arrived since.
 
     Args:
         spec: The spec that the model was trained with. Its slices, metrics and `min` and `max` gates apply.
-        input: A file, folder or glob, or a list of them, with the model's columns and the target.
+        input: A file, folder or glob, or a list of them, with the model's columns and the target. With
+            `data.cutoffs`, leave it out to use the cutoffs that have become complete since the model was trained.
         version: The version to judge. By default the current one.
         overrides: Settings for this run alone, each as after `--set`, such as `data.decimal=,`.
     """

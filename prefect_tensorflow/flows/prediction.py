@@ -3,8 +3,9 @@
 from typing import Annotated, Any
 
 from prefect import Flow
-from pydantic import WrapValidator
+from pydantic import BeforeValidator, WrapValidator
 
+from prefect_tensorflow.errors import InvalidSpecError
 from prefect_tensorflow.reading.frames import is_table, rereadable
 from prefect_tensorflow.results import PredictionResult
 from prefect_tensorflow.spec.form import SpecForm
@@ -15,6 +16,7 @@ from prefect_tensorflow.tasks.steps import predict, with_retries
 
 # The form asks for paths. A table passes by the check, which would take its column names for those.
 _Input = Annotated[Patterns, WrapValidator(lambda given, check: rereadable(given) if is_table(given) else check(given))]
+_Time = Annotated[str, BeforeValidator(str)]
 
 
 class _FlowOfTables(Flow[..., PredictionResult]):
@@ -29,26 +31,31 @@ class _FlowOfTables(Flow[..., PredictionResult]):
 @model_flow("predict", "Prediction", _FlowOfTables)
 def prediction_flow(
     spec: SpecForm,
-    input: _Input,
-    output: Url,
+    input: _Input | None = None,
+    output: Url | None = None,
     version: int | None = None,
     keep: list[str] | None = None,
     explain: int = 0,
     overwrite: bool = False,
     overrides: list[str] | None = None,
+    as_of: _Time | None = None,
 ) -> PredictionResult:
     """Scores files with a published model: one output row for each input row, in order.
 
     Args:
         spec: The spec that the model was trained with.
         input: A file, folder or glob, or a list of them; in Python also a table. The target column may be absent.
+            With `data.cutoffs`, leave it out to score every active entity.
         output: A .csv, .jsonl or .parquet file.
         version: The version to use. By default the current one.
         keep: Columns of the input to copy into the output.
         explain: How many reasons to give for each prediction.
         overwrite: Replace the output even if it is not an earlier file of predictions.
         overrides: Settings for this run alone, each as after `--set`, such as `data.decimal=,`.
+        as_of: The time of the rows that have none, such as 2024-06-01. By default it is now.
     """
+    if output is None:
+        raise InvalidSpecError("output: name the file for the predictions, such as scored.csv.")
     spec = spec.with_overrides(overrides or ())
-    result = with_retries(predict, spec)(spec, input, output, version, keep, explain, overwrite)
+    result = with_retries(predict, spec)(spec, input, output, version, keep, explain, overwrite, as_of)
     return conclude_prediction(spec.name, result)

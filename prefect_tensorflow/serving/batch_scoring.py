@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from prefect_tensorflow.preprocessing.pieces import divide
+from prefect_tensorflow.preprocessing.pieces import JOINED_PIECE_BYTES, divide
+from prefect_tensorflow.preprocessing.stored_features import StoredFeatures
 from prefect_tensorflow.reading.loop import read
-from prefect_tensorflow.reading.readers.base import Purpose, Span
+from prefect_tensorflow.reading.readers.base import Span
 from prefect_tensorflow.reading.report import ReadReport, ReportsByFile
 from prefect_tensorflow.registry.card import STATISTICS
 from prefect_tensorflow.registry.versions import Version
@@ -20,6 +21,8 @@ from prefect_tensorflow.serving.explanations import Extras
 from prefect_tensorflow.serving.output_files import check_replaceable, writer_for
 from prefect_tensorflow.serving.predictor import Predictor
 from prefect_tensorflow.serving.read_settings import InputSettings
+from prefect_tensorflow.serving.related.on_disk import InputPiece, TablesOnDisk
+from prefect_tensorflow.serving.related.sources import TableSources
 from prefect_tensorflow.serving.unknown_values import Unusual
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.spec.reading import Reading
@@ -37,6 +40,7 @@ _BAD_ROWS_ADVICE = (
     "Nothing was written. Correct the input, or pass --set data.max_bad_fraction=1 to get the other rows' "
     "predictions and each bad row's reason."
 )
+_NO_MATCH_ADVICE = "Nothing was written. If they are all new, pass --set data.max_bad_fraction=1 to score them."
 
 _loaded: dict[str, Predictor] = {}
 """The model that this worker used last."""
@@ -49,6 +53,7 @@ class _Piece(Record):
     source: Source
     span: Span
     reading: Reading
+    features: StoredFeatures | None = None
 
 
 class _Findings(Record):
@@ -64,24 +69,34 @@ def predict_files(
     version: Version,
     settings: InputSettings,
     extras: Extras,
-    files: list[Source],
+    table_sources: TableSources,
+    scratch: Workspace,
+    files: list[Source] | None,
     parts: str,
     output: str,
     overwrite: bool,
 ) -> dict[str, Any]:
     """Writes the predictions for the files to `output`. Returns the counts and notes of a `PredictionResult`.
 
-    `parts` is the folder in the workspace where the workers leave their outputs. If too many rows are bad, this
-    raises and leaves `output` as it is.
+    Without `files`, it scores the entities that are active. `parts` is the folder in the workspace where the workers
+    leave their outputs. If too many rows are bad, or none has a match, this raises and leaves `output` as it is.
     """
+    card, related = version.card, TablesOnDisk(version.card, table_sources, spec.beam, scratch)
+    if files is None:
+        assert settings.as_of
+        files = related.active_entities(settings.as_of)
     pieces: list[_Piece] = []
     for source in files:
         reading = settings.reading_for(source, workspace)
-        for span in divide(source, reading, settings.wanted, workspace):
+        for span in divide(source, reading, settings.wanted, workspace, JOINED_PIECE_BYTES if card.related else None):
             part = source.part(span.start, span.stop)
             pieces.append(_Piece(number=len(pieces), source=part, span=span, reading=reading))
-    score = functools.partial(_score_piece, version, settings, extras, workspace, parts)
-    size = sum(source.size or 0 for source in files)
+    if card.related:
+        inputs = [InputPiece(piece.source, piece.span, piece.reading) for piece in pieces]
+        joined = related.join(card.related, inputs, settings.keys, [*settings.wanted, *extras.keep], settings.purpose)
+        pieces = [piece.replace(features=features) for piece, features in zip(pieces, joined, strict=True)]
+    score = functools.partial(_score_piece, version, settings, extras, workspace, scratch, parts)
+    size = sum(source.size or 0 for source in files) + sum(piece.features.size for piece in pieces if piece.features)
     if spec.beam == Beam() and size < _BYTES_WORTH_BEAM and all(source.size is not None for source in files):
         for piece in pieces:
             score(piece)
@@ -93,10 +108,13 @@ def predict_files(
     findings = [_Findings.model_validate_json((workspace / parts / f"{p.number}.json").read()) for p in pieces]
     reports = ReportsByFile((piece.source.name, found.report) for piece, found in zip(pieces, findings, strict=True))
     reports.check_bad_rows(spec.data.max_bad_fraction, _BAD_ROWS_ADVICE, _TOLERATED_BAD_ROWS)
-    card, total = version.card, reports.total
+    total = reports.total
     training = version.files[STATISTICS].load(workspace, Statistics)
     unusual = sum((found.unusual for found in findings), Unusual())
-    notes = [*settings.notes, *reports.notes(card.columns, card.disputed_dates), *unusual.notes(training)]
+    if spec.data.max_bad_fraction < 1:
+        unusual.matches.require_any(card.related, _NO_MATCH_ADVICE)
+    notes = [*settings.notes, *unusual.matches.notes(card.related, related.timelines), *related.notes]
+    notes += [*reports.notes(settings.sent_columns, card.disputed_dates), *unusual.notes(training)]
     schema = extras.output_schema(card)
     with tempfile.TemporaryDirectory() as folder:
         writer_for(output)(_stored_predictions(workspace / parts, pieces), schema, Path(folder, "output"))
@@ -116,7 +134,13 @@ def _stored_predictions(folder: Location, pieces: list[_Piece]) -> Iterator[pa.R
 
 
 def _score_piece(
-    version: Version, settings: InputSettings, extras: Extras, workspace: Workspace, parts: str, piece: _Piece
+    version: Version,
+    settings: InputSettings,
+    extras: Extras,
+    workspace: Workspace,
+    scratch: Workspace,
+    parts: str,
+    piece: _Piece,
 ) -> None:
     """Scores one piece, and stores its predictions as an Arrow file in the folder `parts`, beside its findings."""
     if version.candidate not in _loaded:
@@ -124,14 +148,14 @@ def _score_piece(
         _loaded[version.candidate] = Predictor.of(version, workspace, settings, extras)
     predictor, unusual = _loaded[version.candidate].with_settings(settings, extras), Unusual()
     wanted, marks = predictor.wanted, version.card.decimal_marks
-    purpose: Purpose = "memory" if settings.is_from_memory else "prediction"
+    joiner = piece.features.joiner(scratch) if piece.features else None
     with tempfile.NamedTemporaryFile() as scored:
         with (
-            read(piece.source, workspace.options, piece.reading, wanted, marks, purpose) as file,
+            read(piece.source, workspace.options, piece.reading, wanted, marks, settings.purpose) as file,
             pa.ipc.new_file(scored.name, predictor.schema) as writer,
         ):
-            for rows in predictor.batches(file, piece.span):
-                unusual += predictor.usual.compare(rows.cells, np.flatnonzero(~rows.rejected))
+            for rows in predictor.batches(file, piece.span, settings, joiner):
+                unusual += predictor.unusual(rows, np.flatnonzero(~rows.rejected))
                 for table in predictor.score(rows, file.place):
                     writer.write_table(table)
         (workspace / parts / f"{piece.number}.arrow").upload(Path(scored.name))

@@ -35,11 +35,13 @@ def _reason_fields(card: ModelCard, count: int) -> list[pa.Field]:
     objective = card.objective
     if count and objective.source:
         raise InvalidSpecError(f"explain: a model for {card.task} has one input, and so no reasons. Leave it out.")
+    # The values of related features are nowhere in the input.
+    values = [("value", pa.string())] if card.related else []
     return [
         pa.field(f"{objective.prefix_of(part)}{name}_{rank}", kind)
         for part in objective.parts
         for rank in range(1, count + 1)
-        for name, kind in (("reason", pa.string()), ("effect", pa.float64()))
+        for name, kind in (("reason", pa.string()), *values, ("effect", pa.float64()))
     ]
 
 
@@ -97,7 +99,17 @@ def explain(
             effect = of_target[chosen, np.arange(len(chosen))]
             found[f"{prefix}reason_{rank}"] = np.where(effect != 0, names[chosen], None)
             found[f"{prefix}effect_{rank}"] = pa.array(effect, mask=effect == 0)
+            if model.card.related:
+                values = (inputs[name][row] if effect[row] else None for row, name in enumerate(names[chosen]))
+                found[f"{prefix}value_{rank}"] = list(map(_in_words, values))
     return found
+
+
+def _in_words(value: Any) -> str | None:
+    """A number to six digits, or a text. None for a missing value, a list or an image."""
+    if isinstance(value, float) and not np.isnan(value):
+        return f"{value:.0f}" if abs(value) >= 1e6 else f"{value:.6g}"
+    return value if isinstance(value, str) and value else None
 
 
 class Extras(Record):
@@ -114,11 +126,24 @@ class Extras(Record):
         """The columns of the predictions. Raises if the model has no reasons, or a kept column's name is taken."""
         if not 0 <= self.explain <= _MOST_REASONS:
             raise InvalidSpecError(f"explain: {self.explain} is no number of reasons. Give one up to {_MOST_REASONS}.")
-        key = [pa.field("key", pa.string())] if card.key or card.image_columns else []
-        own = [*card.objective.prediction_fields, *_reason_fields(card, self.explain), pa.field("error", pa.string())]
+        key, own = self._own_fields(card)
         if taken := [field.name for field in (*key, *own) if field.name in self.keep]:
             raise InvalidSpecError(f"keep: the predictions have a column {listed(taken)} of their own. Leave it out.")
-        return pa.schema([*key, *((name, pa.string()) for name in self.keep), *own])
+        copied = dict.fromkeys([*self.carried(card).values(), *self.keep])
+        return pa.schema([*key, *((name, pa.string()) for name in copied), *own])
+
+    def carried(self, card: ModelCard) -> dict[str, str]:
+        """The name in a prediction of each column of the entity, and of the time: its own, unless that is taken."""
+        if not card.subject.names:
+            return {}
+        taken = {field.name for fields in self._own_fields(card) for field in fields}
+        return {name: f"{name} (input)" if name in taken else name for name in card.subject.names}
+
+    def _own_fields(self, card: ModelCard) -> tuple[list[pa.Field], list[pa.Field]]:
+        """The columns that come before the copied ones, and those that come after them."""
+        key = [pa.field("key", pa.string())] if card.key or card.image_columns else []
+        own = [*card.objective.prediction_fields, *_reason_fields(card, self.explain), pa.field("error", pa.string())]
+        return key, own
 
 
 def kept_text(cells: Cells) -> pa.Array:

@@ -32,7 +32,9 @@ _FIRST_ROWS = 20
 _FORMULA = r"^\s*[=+\-@＝＋－＠]|^[\t\r]"
 _NUMBER = r"^[-+]?\d+(\.\d+)?$"
 _PREDICTION = re.compile(r"(.+/)?prediction", re.DOTALL)
-_BESIDE_PREDICTION = re.compile(r".+/.+|probability_.*|lower|upper|known_words|(vector|reason|effect)_\d+", re.DOTALL)
+_BESIDE_PREDICTION = re.compile(
+    r".+/.+|probability_.*|lower|upper|known_words|(vector|reason|value|effect)_\d+", re.DOTALL
+)
 _PLACE_OF_ERROR = re.compile(r", \w+ \d+: ")
 
 

@@ -3,15 +3,16 @@
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import date
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
-from prefect_tensorflow.errors import InvalidDataError, listed, suggestion
+from prefect_tensorflow.errors import InvalidDataError, listed, quoted, suggestion
 from prefect_tensorflow.export.scoring import Scorer
 from prefect_tensorflow.reading.conversion import ConvertedRows
-from prefect_tensorflow.reading.loop import OpenFile, read_memory
+from prefect_tensorflow.reading.loop import Joiner, OpenFile, read_memory
 from prefect_tensorflow.reading.parsers.images import BASE64
 from prefect_tensorflow.reading.parsers.timestamps import to_iso
 from prefect_tensorflow.reading.readers.base import Span
@@ -21,12 +22,17 @@ from prefect_tensorflow.registry.versions import Version
 from prefect_tensorflow.schema.arrays import list_lengths, value_sizes
 from prefect_tensorflow.schema.cells import Cells
 from prefect_tensorflow.schema.columns import Column, Derivation
+from prefect_tensorflow.schema.related import plans_giving
 from prefect_tensorflow.schema.spellings import as_learned
 from prefect_tensorflow.schema.statistics import Statistics
 from prefect_tensorflow.serving import explanations
+from prefect_tensorflow.serving.as_of import NO_TIME
 from prefect_tensorflow.serving.explanations import Extras, kept_text
 from prefect_tensorflow.serving.fast_path import FastPath
 from prefect_tensorflow.serving.read_settings import InputSettings
+from prefect_tensorflow.serving.related.in_memory import HeldTables
+from prefect_tensorflow.serving.related.matches import Matches
+from prefect_tensorflow.serving.related.sources import names_in, parts_of
 from prefect_tensorflow.serving.unknown_values import Unusual, UsualValues
 from prefect_tensorflow.spec.evaluation import Evaluate
 from prefect_tensorflow.storage.workspace import Workspace
@@ -43,6 +49,17 @@ class Scored:
     unknown: dict[str, int] = field(default_factory=dict)
     """For each column that has any, the rows with a value that the model never saw."""
     notes: list[str] = field(default_factory=list)
+    as_given: dict[str, list[Any]] = field(default_factory=dict)
+    """For dicts: the caller's own values of the entity and the time, which the table has as text."""
+
+    def rows(self, start: int = 0, stop: int | None = None) -> list[dict[str, Any]]:
+        """The predictions as dicts. An entity or a time that was given as a number or a date is one here too."""
+        rows = self.table[start:stop].to_pylist()
+        for name, values in self.as_given.items():
+            for row, value in zip(rows, values[start:stop], strict=True):
+                if isinstance(value, int | float | np.number | date) and value == value:  # NaN differs from itself.
+                    row[name] = value
+        return rows
 
 
 class Predictor:
@@ -51,15 +68,28 @@ class Predictor:
     It does not change after it is made, so threads may share it.
     """
 
-    def __init__(self, scorer: Scorer, training: Statistics, settings: InputSettings, extras: Extras) -> None:
+    def __init__(
+        self,
+        scorer: Scorer,
+        training: Statistics,
+        settings: InputSettings,
+        extras: Extras,
+        tables: HeldTables | None = None,
+    ) -> None:
+        """Rows from memory are joined to the `tables`, which are those that the settings name."""
         self.scorer, self.card, self.training, self._extras = scorer, scorer.card, training, extras
-        self.schema = extras.output_schema(self.card)
-        self.columns = [self.as_learned(column) for column in settings.columns]
+        self.settings, self.tables = settings, tables
+        self.schema, self.carried = extras.output_schema(self.card), extras.carried(self.card)
+        self._joined = settings.joined_names
+        is_sent = set(self.card.input_names).difference(self._joined)
+        self.columns = [self.as_learned(c) if c.name in is_sent else c for c in settings.columns]
+        self.sent_columns = [column for column in self.columns if column.name not in set(self._joined)]
+        """The columns that are read from the input."""
         self.wanted = [*settings.wanted, *extras.keep]
-        """The names of the columns that are read from the input."""
-        self._reading = settings.reading
+        """The names that must be told apart in the input."""
+        self._derived = list({c.name: c for c in (*self.card.subject.derived, *self.card.derived)}.values())
         self.usual = UsualValues(self.card, training)
-        has_fast_path = not (self.card.derived or extras.keep or extras.explain)
+        has_fast_path = not (self._derived or self.card.subject.inputs or extras.keep or extras.explain)
         self._fast_path = FastPath(self.columns, self.usual, training) if has_fast_path else None
 
     @classmethod
@@ -69,7 +99,11 @@ class Predictor:
 
     def with_settings(self, settings: InputSettings, extras: Extras) -> Self:
         """The same loaded model, with other settings and extras."""
-        return type(self)(self.scorer, self.training, settings, extras)
+        return type(self)(self.scorer, self.training, settings, extras, self.tables)
+
+    def with_tables(self, tables: HeldTables) -> Self:
+        """The same loaded model, with another state of its related tables."""
+        return type(self)(self.scorer, self.training, self.settings, self._extras, tables)
 
     def as_learned(self, column: Column) -> Column:
         """The column, set to read other spellings and widths of a training value as that value. A key stays as is."""
@@ -82,23 +116,51 @@ class Predictor:
             column = column.replace(is_flag=is_flag)
         return as_learned(column, training)
 
-    def batches(self, file: OpenFile, span: Span | None = None) -> Iterator[ConvertedRows]:
-        """The file's rows with the model's columns. Raises at the end if a column was in none of them."""
-        has_rows = False
-        for rows in file.batches(Derivation(self.columns, self.card.derived), span):
+    def batches(
+        self, file: OpenFile, span: Span | None, settings: InputSettings, join: Joiner | None
+    ) -> Iterator[ConvertedRows]:
+        """The file's rows with the model's columns. Raises at the end if a column was in none of them.
+
+        `settings` are the predictor's own, `at` the time of rows that have none.
+        """
+        as_of, has_rows = settings.as_of, False
+        columns = as_of.applied_to(self.columns) if as_of else self.columns
+        for rows in file.batches(Derivation(columns, self._derived), span, join):
             has_rows = has_rows or len(rows.lines) > 0
+            if as_of and (column := settings.time_column):
+                as_of.show_in(rows, file, column)
+            elif settings.joined and (time := settings.subject.time):
+                rows.reject(rows.cells[time].missing(), time, NO_TIME)
             yield rows
         if not has_rows and isinstance(file.reader, MemoryReader):
             return  # No row was read far enough to show its columns, and each has its own error.
-        file.require(self.columns, "the model takes")
+        self._require(file, columns)
         names = file.converter.names
         if names and (absent := [name for name in self._extras.keep if name not in names]):
             advice = suggestion(absent[0], names)
             raise InvalidDataError(f"keep: {file.reader.request.name} has no column {listed(absent)}. {advice}")
 
-    def in_memory(self, data: Sequence[Any] | pa.Table, opens_paths: bool = True) -> Scored:
+    def _require(self, file: OpenFile, columns: list[Column]) -> None:
+        """Raises if the file lacks a column, with the advice that suits its role."""
+        lacking, name = file.lacking(columns), file.reader.request.name
+        if not lacking or file.converter.is_empty_part:
+            return
+        if plans := plans_giving(lacking, self.card.related):
+            features = listed((feature.name for plan in plans for feature in plan.features), limit=2)
+            tables = names_in(part for plan in plans for part in parts_of(plan.table, self.card))
+            raise InvalidDataError(
+                f"{name} lacks {features}, which the model takes from the related tables {listed(tables)}. "
+                f"Say where they are, as in load_model(..., tables={{{quoted(tables[0])}: path or table}}), "
+                "or send those features as columns."
+            )
+        if keys := [column.name for column in self.settings.keys.inputs if column.name in lacking]:
+            advice = "Add it, or name one time for all with as_of." if keys == [self.card.subject.time] else "Add it."
+            raise InvalidDataError(f"{name} lacks {listed(keys)}, by which its related tables are joined. {advice}")
+        file.require(columns, "the model takes")
+
+    def in_memory(self, data: Sequence[Any] | pa.Table, opens_paths: bool = True, as_of: str | None = None) -> Scored:
         """The predictions for dicts or a table. The paths of images start at the working directory."""
-        (scored,), _ = self._in_parts(data, [len(data)], opens_paths)
+        (scored,), _ = self._in_parts(data, [len(data)], opens_paths, as_of)
         return scored
 
     def together(self, requests: Sequence[Sequence[Any]]) -> list[Scored]:
@@ -110,11 +172,13 @@ class Predictor:
         return parts
 
     def _in_parts(
-        self, data: Sequence[Any] | pa.Table, lengths: list[int], opens_paths: bool
+        self, data: Sequence[Any] | pa.Table, lengths: list[int], opens_paths: bool, as_of: str | None = None
     ) -> tuple[list[Scored], bool]:
         """The predictions for consecutive parts of these lengths, and whether the reader had anything to note."""
-        starts = np.cumsum([0, *lengths])
-        unusual, reading_notes = [Unusual() for _ in lengths], []
+        starts, is_table = np.cumsum([0, *lengths]), isinstance(data, pa.Table)
+        findings, reading_notes = [Unusual() for _ in lengths], []
+        # A dict stands alone, so one without a time is of now. A table's empty cell is more likely a fault.
+        settings = self.settings.at(as_of, fills_cells=not is_table)
 
         def part_of(lines: Any) -> Any:
             return np.searchsorted(starts, lines) - 1
@@ -124,26 +188,36 @@ class Predictor:
 
         if not len(data):
             table = self.schema.empty_table()
-        elif self._fast_path and not isinstance(data, pa.Table) and (inputs := self._fast_path.inputs(data)):
+        elif self._fast_path and not is_table and (inputs := self._fast_path.inputs(data)):
             key = {"key": inputs[self.card.key]} if self.card.key else {}
-            table = self._table(len(data), key | self.scorer.objective.prediction_columns(self.scorer(inputs)))
+            table = self._table(len(data), key | self.scorer.objective.prediction_columns(self.scorer.predict(inputs)))
         else:
-            file = read_memory(data, self._reading, self.wanted, self.card.decimal_marks, opens_paths)
+            file = read_memory(data, settings.reading, self.wanted, self.card.decimal_marks, opens_paths)
             tables: list[pa.Table] = []
-            for rows in self.batches(file):
+            joiner = self.tables.joiner(settings.keys) if self.tables and settings.joined else None
+            for rows in self.batches(file, None, settings, joiner):
                 good = np.flatnonzero(~rows.rejected)
-                if found := self.usual.compare(rows.cells, good):
-                    parts = part_of(rows.lines[good])
-                    for part in np.unique(parts):
-                        own = good[parts == part]
-                        unusual[part] += found if len(lengths) == 1 else self.usual.compare(rows.cells, own)
+                parts = part_of(rows.lines[good])
+                found = self.unusual(rows, good)
+                for part in np.unique(parts) if found else ():
+                    findings[part] += found if len(lengths) == 1 else self.unusual(rows, good[parts == part])
                 tables += self.score(rows, place)
             table, reading_notes = pa.concat_tables(tables), file.reader.notes
-        scored = []
-        for (start, stop), found in zip(itertools.pairwise(starts.tolist()), unusual, strict=True):
-            notes = [*reading_notes, *found.notes(self.training, for_sender=True)]
-            scored.append(Scored(table[start:stop], found.unknown_rows, notes))
+        scored, timelines = [], self.tables.timelines if self.tables else {}
+        for (start, stop), found in zip(itertools.pairwise(starts.tolist()), findings, strict=True):
+            notes = [*found.matches.notes(settings.joined, timelines), *found.notes(self.training, for_sender=True)]
+            as_given = {} if is_table else self._as_given(data[start:stop])
+            scored.append(Scored(table[start:stop], found.unknown_rows, [*reading_notes, *notes], as_given))
         return scored, bool(reading_notes)
+
+    def _as_given(self, rows: Sequence[Any]) -> dict[str, list[Any]]:
+        records = [row if isinstance(row, Mapping) else {} for row in rows] if self.carried else []
+        return {shown: [record.get(name) for record in records] for name, shown in self.carried.items()}
+
+    def unusual(self, rows: ConvertedRows, indices: np.ndarray) -> Unusual:
+        """What is unusual in a batch's rows at these indices, and how they fared in their joins."""
+        matches = Matches.of(self.settings.joined, self.card.subject.time, rows, indices)
+        return self.usual.compare(rows.cells, indices).replace(matches=matches)
 
     def score(self, rows: ConvertedRows, place: Callable[[int], str]) -> Iterator[pa.Table]:
         """A prediction or an error for each row of a batch, in order. `place` words a line's number for its error."""
@@ -172,7 +246,7 @@ class Predictor:
 
     def _predicted(self, rows: ConvertedRows, indices: np.ndarray) -> dict[str, Any]:
         inputs = {c.name: as_input(rows.cells[c.stored_name].take(indices), c) for c in self.card.columns}
-        outputs = self.scorer(inputs)
+        outputs = self.scorer.predict(inputs)
         columns: dict[str, Any] = self.scorer.objective.prediction_columns(outputs)
         if count := self._extras.explain:
             settings = Evaluate(positive_label=self._extras.positive_label)
@@ -180,8 +254,10 @@ class Predictor:
         return columns
 
     def _copied(self, rows: ConvertedRows, indices: np.ndarray) -> dict[str, pa.Array]:
-        """The kept columns and the key of these rows. Without a declared key, an image's path serves as one."""
+        """The entity, time, kept columns and key of these rows. Without a key, an image's path serves as one."""
         copied = {name: kept_text(rows.raw[name].take(indices)) for name in self._extras.keep if name in rows.raw}
+        for name, shown in self.carried.items():
+            copied[shown] = kept_text((rows.raw.get(name) or rows.cells[name]).take(indices))
         if self.card.key:
             copied["key"] = self._as_sent(rows)[self.card.key].take(indices).to_arrow()
         elif images := self.card.image_columns:

@@ -2,12 +2,15 @@
 
 from typing import Any, Self
 
-from prefect_tensorflow.errors import InvalidInputError, StepFailedError
+from prefect_tensorflow.errors import InvalidInputError, InvalidSpecError, StepFailedError, listed, quoted
 from prefect_tensorflow.reading.loop import read
-from prefect_tensorflow.reading.readers.base import Span
+from prefect_tensorflow.reading.readers.base import Purpose, Span
 from prefect_tensorflow.registry.card import ModelCard, namesakes_of
+from prefect_tensorflow.registry.subject import Subject
 from prefect_tensorflow.registry.versions import Version
-from prefect_tensorflow.schema.columns import Column
+from prefect_tensorflow.schema.columns import Column, Derivation
+from prefect_tensorflow.schema.related import TablePlan
+from prefect_tensorflow.serving.as_of import AsOf
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.spec.reading import DataField, Reading
 from prefect_tensorflow.storage.records import Record
@@ -29,6 +32,11 @@ class InputSettings(Record):
     layouts: list[Reading] = []
     """`reading` with the layout that was declared for the training files. Without a header, also less the targets."""
     columns: list[Column]
+    """The model's, and those of its `subject`. Of these, the ones that no join needs are unused."""
+    subject: Subject = Subject()
+    joined: list[TablePlan] = []
+    """The tables whose features are computed for each row. The caller sends those of any other."""
+    as_of: AsOf | None = None
     namesakes: list[str]
     legacy_encoding: str | None = None
     is_from_memory: bool = False
@@ -52,16 +60,72 @@ class InputSettings(Record):
             for name, value in spec.data.reading
             if value not in (getattr(trained, name), Reading.model_fields[name].default)
         ]
-        columns = [_overridden(column, overrides) for column in card.columns]
-        namesakes = _namesakes(card, version)
-        settings = cls(reading=reading, layouts=layouts, columns=columns, namesakes=namesakes, notes=passed_over)
-        return settings.replace(legacy_encoding=card.legacy_encoding)
+        own = cls._of_card(card, version, card.related)
+        return own.replace(
+            reading=reading,
+            layouts=layouts,
+            columns=[c if c.name in own.joined_names else _overridden(c, overrides) for c in own.columns],
+            legacy_encoding=card.legacy_encoding,
+            notes=passed_over,
+        )
 
     @classmethod
-    def of_model(cls, card: ModelCard, version: Version | None) -> Self:
-        """A model's own settings, for rows from memory. A copied folder has no version."""
-        own = cls(reading=_trained_reading(card, version), columns=card.columns, namesakes=_namesakes(card, version))
-        return own.for_memory(card)
+    def of_model(cls, card: ModelCard, version: Version | None, joined: list[TablePlan] | None = None) -> Self:
+        """A model's own settings, for rows from memory. A copied folder has no version. All tables are `joined`."""
+        return cls._of_card(card, version, card.related if joined is None else joined).for_memory(card)
+
+    @classmethod
+    def _of_card(cls, card: ModelCard, version: Version | None, joined: list[TablePlan]) -> Self:
+        needed = {column.name for column in card.subject.keys_of(joined).inputs}
+        others = (column for column in card.subject.inputs if column.name not in card.input_names)
+        return cls(
+            reading=_trained_reading(card, version),
+            columns=[*card.columns, *(column.replace(is_unused=column.name not in needed) for column in others)],
+            subject=card.subject,
+            joined=joined,
+            namesakes=_namesakes(card, version),
+        )
+
+    def at(self, written: str | None, fills_cells: bool = False) -> Self:
+        """The settings with the time that a user has named, or else with the present if rows need a time."""
+        column = self.time_column
+        if written is None:
+            has_present = column and column.type == "timestamp" and not column.is_unused
+            return self.replace(as_of=AsOf.now(column, fills_cells)) if column and has_present else self
+        if not (time := self.subject.time):
+            raise InvalidSpecError("as_of: the model's rows have no time. Leave it out, or train with data.time.")
+        if not column:
+            sources = listed(source.name for source in self.subject.derivation.giving([time]).inputs)
+            raise InvalidSpecError(f"as_of: the time {quoted(time)} is derived. Give each row its {sources}.")
+        return self.replace(as_of=AsOf.parse(written, column))
+
+    @property
+    def purpose(self) -> Purpose:
+        return "memory" if self.is_from_memory else "prediction"
+
+    @property
+    def time_column(self) -> Column | None:
+        """The input's column of times. There is none if the time is derived."""
+        return next((column for column in self.columns if column.stored_name == self.subject.time), None)
+
+    @property
+    def joined_names(self) -> list[str]:
+        """The model's columns that come from related tables."""
+        return [feature.name for plan in self.joined for feature in plan.features]
+
+    @property
+    def sent_columns(self) -> list[Column]:
+        """The columns that are read from the input."""
+        joined = set(self.joined_names)
+        return [column for column in self.columns if column.name not in joined]
+
+    @property
+    def keys(self) -> Derivation:
+        """How a row's time, and the columns on which it is joined, are read."""
+        keys = self.subject.keys_of(self.joined)
+        names = {column.name for column in keys.inputs}
+        inputs = [column for column in self.columns if column.name in names]
+        return Derivation(self.as_of.applied_to(inputs) if self.as_of else inputs, keys.derived)
 
     def for_memory(self, card: ModelCard) -> Self:
         """The settings for rows from memory, which have no layout, and no file to settle a disputed order of dates."""
@@ -73,7 +137,7 @@ class InputSettings(Record):
     @property
     def wanted(self) -> list[str]:
         """The names that must be told apart in the input."""
-        return [*(name for column in self.columns for name in (column.name, *column.size_columns)), *self.namesakes]
+        return [*(name for c in self.sent_columns for name in (c.name, *c.size_columns)), *self.namesakes]
 
     def reading_for(self, source: Source, workspace: Workspace) -> Reading:
         """The training files' layout if this file has it. Otherwise `reading`, with which its own is detected."""
@@ -97,7 +161,8 @@ class InputSettings(Record):
             return not is_retry and self._has(layout, source, workspace, is_retry=True)
         if rows is None or len(rows.rejections) > len(rows.lines):
             return False
-        return all(column.name in rows.raw for column in self.columns if column.is_required)
+        columns = self.as_of.applied_to(self.sent_columns) if self.as_of else self.sent_columns
+        return all(column.name in rows.raw for column in columns if column.is_required)
 
 
 def _trained_reading(card: ModelCard, version: Version | None) -> Reading:

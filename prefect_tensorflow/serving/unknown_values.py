@@ -19,9 +19,11 @@ from prefect_tensorflow.schema.cells import Cells
 from prefect_tensorflow.schema.columns import Column
 from prefect_tensorflow.schema.spellings import caseless_hash
 from prefect_tensorflow.schema.statistics import ColumnStatistics, Statistics, hash_of
+from prefect_tensorflow.serving.related.matches import Matches
 from prefect_tensorflow.storage.records import Record
 
 _EXAMPLES = 3
+_NOTED_COLUMNS = 10
 _MARGIN = 0.5
 """A value is far outside the training range if it lies beyond either end by more than this share of the range."""
 
@@ -129,27 +131,32 @@ class Unusual(Record):
     unknown: dict[str, Unknown] = {}
     out_of_range: dict[str, int] = {}
     """How many rows have a value far outside the training range."""
+    matches: Matches = Matches()
 
     def __bool__(self) -> bool:
-        return bool(self.unknown or self.out_of_range)
+        return bool(self.unknown or self.out_of_range or self.matches.rows)
 
     def __add__(self, other: "Unusual") -> "Unusual":
         unknown = dict(self.unknown)
         for column, found in other.unknown.items():
             unknown[column] = unknown.get(column, Unknown()) + found
-        return Unusual(unknown=unknown, out_of_range=Counter(self.out_of_range) + Counter(other.out_of_range))
+        out_of_range = Counter(self.out_of_range) + Counter(other.out_of_range)
+        return Unusual(unknown=unknown, out_of_range=out_of_range, matches=self.matches + other.matches)
 
     @property
     def unknown_rows(self) -> dict[str, int]:
-        """For each column, how many rows have a value that the model never saw."""
-        return {column: found.rows for column, found in self.unknown.items()}
+        """For each column, how many rows have a value that the model never saw, or that no table knows."""
+        unseen = Counter({column: found.rows for column, found in self.unknown.items()})
+        return dict(unseen | Counter(self.matches.unknown))
 
     def notes(self, training: Statistics, for_sender: bool = False) -> list[str]:
         """A sentence for each finding. Only notes `for_sender`, who has the rows anyway, quote their rare values."""
         notes = [found.note(column, training[column], for_sender) for column, found in self.unknown.items()]
-        for column, rows in self.out_of_range.items():
-            problem = "far outside the range of the training rows, where the model is not reliable"
-            notes.append(f"{_rows_with_a_value(column, rows)} {problem}.")
+        problem = "far outside the range of the training rows, where the model is not reliable"
+        outside = list(self.out_of_range.items())
+        notes += [f"{_rows_with_a_value(column, rows)} {problem}." for column, rows in outside[:_NOTED_COLUMNS]]
+        if others := [column for column, _ in outside[_NOTED_COLUMNS:]]:
+            notes.append(f"Further columns have values {problem}: {listed(others, _EXAMPLES)}.")
         return notes
 
 

@@ -15,13 +15,16 @@ from prefect_tensorflow.registry.cleaning import PREDICTING
 from prefect_tensorflow.registry.history import EvaluationRecord
 from prefect_tensorflow.registry.versions import Version
 from prefect_tensorflow.results import EvaluationResult, PredictionResult
+from prefect_tensorflow.serving.as_of import NOW
 from prefect_tensorflow.serving.explanations import Extras
 from prefect_tensorflow.serving.output_files import check_replaceable, writer_for
 from prefect_tensorflow.serving.read_settings import InputSettings
+from prefect_tensorflow.serving.related.sources import SecretsOf, TableSources, no_secrets, plans_of
 from prefect_tensorflow.spec.paths import shown
 from prefect_tensorflow.steps.runs import Run
 from prefect_tensorflow.storage import sources
 from prefect_tensorflow.storage.locations import Location
+from prefect_tensorflow.storage.workspace import Workspace
 
 log = logging.getLogger(__name__)
 _PREDICT_FILES = ChildFunction("prefect_tensorflow.serving.batch_scoring:predict_files")
@@ -35,10 +38,13 @@ def predict(
     keep: Sequence[str] = (),
     explain: int = 0,
     overwrite: bool = False,
+    as_of: str | None = None,
+    secrets_of: SecretsOf = no_secrets,
 ) -> PredictionResult:
     """Writes a prediction for each row to the file `output`. `given` is a list of patterns, or a table in memory.
 
-    Without `overwrite`, it replaces no file but an earlier output.
+    If it is None, the rows are the entities that are active at the time `as_of`, or now. Without `overwrite`, it
+    replaces no file but an earlier output.
     """
     workspace = run.workspace
     writer_for(output)  # Refuses an unknown suffix before any work is done.
@@ -47,13 +53,20 @@ def predict(
     schema = extras.output_schema(current.card)  # Likewise for what the model cannot give.
     target, parts = workspace.locate(output), f"{PREDICTING}/{run.id}"
     settings = InputSettings.of(run.spec, current)
-    is_table = frames.is_table(given)
+    is_table, card = frames.is_table(given), current.card
+    if given is None:
+        if not card.subject.cutoffs:
+            raise _no_input("the files to score", current)
+        settings, as_of = settings.for_memory(card), as_of or NOW
+    settings = settings.at(as_of)
+    needed = [*(plan.table for plan in card.related), *(card.subject.tables if given is None else ())]
+    tables = TableSources.of(run.spec, current).for_tables(needed, card, secrets_of)
     try:
         if is_table:
             settings = settings.for_memory(current.card)
             given = frames.store(given, [""], workspace, parts, [*settings.wanted, *extras.keep])
-        files = sources.find(given, workspace.options)
-        if any(workspace.locate(source.url).identity == target.identity for source in files):
+        files = None if given is None else sources.find(given, workspace.options)
+        if any(workspace.locate(source.url).identity == target.identity for source in files or ()):
             raise InvalidDataError(f"output: {target.url} is among the input files. Write it somewhere else.")
         if (info := target.info()) and info["type"] == "directory":
             raise InvalidSpecError(f"output: {shown(target.url)} is a folder. Name a file.")
@@ -61,13 +74,13 @@ def predict(
             _refuse_training_file(target, current)
             check_replaceable(target, schema)
         arguments = {"version": current, "settings": settings, "files": files, "parts": parts, "output": output}
-        outcome = run.call(
-            _PREDICT_FILES, spec=run.spec, workspace=workspace, extras=extras, overwrite=overwrite, **arguments
-        )
+        arguments |= {"table_sources": tables, "scratch": _scratch_of(run), "extras": extras, "overwrite": overwrite}
+        outcome = run.call(_PREDICT_FILES, spec=run.spec, workspace=workspace, **arguments)
     finally:
         (workspace / parts).remove()
-    inputs = [] if is_table else [source.name for source in files]
-    result = PredictionResult(version=current.number, output=target.url, inputs=inputs, **outcome)
+    inputs = [] if is_table else [source.name for source in files or ()]
+    active_at = settings.as_of.text if settings.as_of and given is None else None
+    result = PredictionResult(version=current.number, output=target.url, inputs=inputs, active_at=active_at, **outcome)
     for note in result.notes:
         log.warning("%s", note)
     return result
@@ -84,19 +97,43 @@ def _refuse_training_file(output: Location, version: Version) -> None:
 _EVALUATE_FILES = ChildFunction("prefect_tensorflow.evaluation.monitoring:evaluate_files")
 
 
-def evaluate_version(run: Run, patterns: list[str], number: int | None = None) -> EvaluationResult:
-    """Returns the scores of a version, by default the current one, on the files that the patterns name."""
+def evaluate_version(
+    run: Run, patterns: list[str] | None, number: int | None = None, secrets_of: SecretsOf = no_secrets
+) -> EvaluationResult:
+    """Returns the scores of a version, by default the current one, on the files that the patterns name.
+
+    Without patterns, it is judged on the cutoffs that have become complete since it was trained.
+    """
     workspace = run.workspace
     version = versions.kept(workspace, number)
+    if patterns is None and not version.card.subject.cutoffs:
+        raise _no_input("the labelled files", version)
+    needed = [*(plan.table for plan in plans_of(version, workspace)), *version.card.subject.tables]
     arguments = {
         "version": version,
         "settings": InputSettings.of(run.spec, version),
-        "files": sources.find(patterns, workspace.options, outside=workspace.folder),
+        "table_sources": TableSources.of(run.spec, version).for_tables(needed, version.card, secrets_of),
+        "files": patterns and sources.find(patterns, workspace.options, outside=workspace.folder),
+        "scratch": _scratch_of(run),
         "benchmarks": version.card.objective.read_benchmarks(run.spec.evaluate, workspace.options),
     }
-    outcome = run.call(_EVALUATE_FILES, spec=run.spec, workspace=workspace, run_id=run.id, **arguments)
+    try:
+        outcome = run.call(_EVALUATE_FILES, spec=run.spec, workspace=workspace, run_id=run.id, **arguments)
+    finally:
+        if needed:
+            (workspace / PREDICTING / run.id).remove()
     result = EvaluationResult.model_validate(outcome)
     EvaluationRecord.add(run, result)
     for note in result.notes:
         log.warning("%s", note)
     return result
+
+
+def _no_input(what: str, version: Version) -> InvalidSpecError:
+    problem = f"Version {version.number} was trained without data.cutoffs, so it cannot make rows from events."
+    return InvalidSpecError(f"input: name {what}. {problem}")
+
+
+def _scratch_of(run: Run) -> Workspace:
+    """The workspace for the joins of this run, which no other run touches."""
+    return run.workspace.replace(url=(run.workspace / PREDICTING / run.id / "tables").url)

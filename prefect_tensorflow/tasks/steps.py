@@ -122,19 +122,23 @@ def predict(
     keep: list[str] | None = None,
     explain: int = 0,
     overwrite: bool = False,
+    as_of: str | None = None,
 ) -> PredictionResult:
-    """Scores files, or a table in memory, with a published model."""
+    """Scores files, a table in memory, or without an input the active entities, with a published model."""
     with _attempt("predict", spec, needs_lease=False) as run:
-        given = input if frames.is_table(input) else paths.resolve_patterns(input, Path.cwd())
+        given = input if input is None or frames.is_table(input) else paths.resolve_patterns(input, Path.cwd())
         output = paths.resolve(output, Path.cwd())
-        return file_scoring.predict(run, given, output, version, keep or (), explain, overwrite)
+        return file_scoring.predict(
+            run, given, output, version, keep or (), explain, overwrite, as_of, session.query_secrets
+        )
 
 
 @functools.partial(_step, name="evaluate")
-def evaluate_version(spec: Spec, input: str | list[str], version: int | None = None) -> EvaluationResult:
+def evaluate_version(spec: Spec, input: str | list[str] | None, version: int | None = None) -> EvaluationResult:
     """Judges a published version on labelled files. It has the name of its command, and the settings of that step."""
     with _attempt("evaluate", spec, needs_lease=False) as run:
-        return file_scoring.evaluate_version(run, paths.resolve_patterns(input, Path.cwd()), version)
+        patterns = None if input is None else paths.resolve_patterns(input, Path.cwd())
+        return file_scoring.evaluate_version(run, patterns, version, session.query_secrets)
 
 
 @contextlib.contextmanager

@@ -37,7 +37,8 @@ def build_app(name: str, model: CurrentModel, token: str | None) -> FastAPI:
     @contextlib.asynccontextmanager
     async def following(_: FastAPI) -> AsyncIterator[None]:
         stop = threading.Event()
-        threading.Thread(target=model.follow, args=[stop], daemon=True).start()
+        for follow in (model.follow, model.follow_tables):
+            threading.Thread(target=follow, args=[stop], daemon=True).start()
         yield
         stop.set()
 
@@ -61,6 +62,7 @@ def build_app(name: str, model: CurrentModel, token: str | None) -> FastAPI:
                 content = await receive(request, transfers, transfer)
                 served = model.served
                 scored = await lanes.answer(served, request, content)
+            scored.notes[:0] = served.notes
             status = 200
             return _response_for(served.version.number, scored, transfers)
         except HTTPException as refusal:
@@ -78,8 +80,8 @@ def build_app(name: str, model: CurrentModel, token: str | None) -> FastAPI:
 
     @app.get("/health")
     async def health() -> dict[str, Any]:
-        """The version that is served. The status is "stale" while the current one does not load."""
-        return {"status": "stale" if model.problem else "ok", "version": model.served.version.number}
+        """The version that is served. The status is "stale" while the current one, or a table, does not load."""
+        return {"status": "stale" if model.is_stale else "ok", "version": model.served.version.number}
 
     @app.get("/model", dependencies=guard)
     async def card() -> dict[str, Any]:
@@ -138,7 +140,7 @@ def _slices(version: int, scored: Scored) -> Iterator[bytes]:
     yield b'{"version":%d,"predictions":[' % version
     step = max(_VALUES_PER_SLICE // scored.table.num_columns, 1)
     for start in range(0, len(scored.table), step):
-        rows = to_json(scored.table[start : start + step].to_pylist(), inf_nan_mode="null")[1:-1]
+        rows = to_json(scored.rows(start, start + step), inf_nan_mode="null")[1:-1]
         yield b"," + rows if start else rows
     yield b'],"unknown":%s,"notes":%s}' % (to_json(scored.unknown), to_json(scored.notes))
 
@@ -161,6 +163,8 @@ class EndpointMetrics:
         version.set_function(lambda: model.served.version.number)
         is_stale = Gauge(f"{_PREFIX}model_is_stale", "1 if the current version does not load", registry=registry)
         is_stale.set_function(lambda: model.problem is not None)
+        tables = Gauge(f"{_PREFIX}stale_tables", "Related tables that cannot be read again", registry=registry)
+        tables.set_function(lambda: len(model.served.notes))
 
     def count(self, batch: list[Scored]) -> None:
         """Counts the requests that were scored together."""

@@ -16,7 +16,6 @@ from typing import Any
 import pyarrow as pa
 from fastapi import HTTPException, Request
 
-from prefect_tensorflow.schema.columns import Column
 from prefect_tensorflow.serving.fast_path import MOST_ROWS
 from prefect_tensorflow.serving.http.current_model import Served
 from prefect_tensorflow.serving.http.transfers import SMALL_BYTES
@@ -64,7 +63,7 @@ class Batcher:
     def _answer(self, requests: list[_Request]) -> None:
         groups = defaultdict(list)
         for request in requests:
-            may_share = _has_all_columns(request.rows, request.served.predictor.columns)
+            may_share = _has_all_columns(request.rows, request.served.required)
             groups[request.served.version.number, None if may_share else id(request)].append(request)
         for group in groups.values():
             self._score(group)
@@ -84,9 +83,9 @@ class Batcher:
             request.answer.set_result(part)
 
 
-def _has_all_columns(rows: list[Any], columns: list[Column]) -> bool:
+def _has_all_columns(rows: list[Any], columns: list[str]) -> bool:
     """Whether the first row has every column. A request that lacks one is refused, which other rows would prevent."""
-    return bool(rows) and isinstance(rows[0], dict) and all(column.name in rows[0] for column in columns)
+    return bool(rows) and isinstance(rows[0], dict) and all(name in rows[0] for name in columns)
 
 
 class Lanes:

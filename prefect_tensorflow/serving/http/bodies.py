@@ -111,7 +111,7 @@ class BodyParser:
     """Turns bodies into rows for one model."""
 
     def __init__(self, predictor: Predictor) -> None:
-        columns = predictor.card.columns
+        columns = predictor.sent_columns
         self.max_rows = min(MAX_ROWS, MAX_ANSWER_VALUES // len(predictor.schema))
         self._used = {key for column in columns for name in (column.name, *column.size_columns) for key in _keys(name)}
         self._images = {key for name in predictor.card.image_columns for key in _keys(name)}

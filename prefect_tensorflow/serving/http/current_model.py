@@ -20,8 +20,10 @@ from prefect_tensorflow.schema.columns import Column
 from prefect_tensorflow.schema.statistics import Numbers
 from prefect_tensorflow.serving.explanations import Extras
 from prefect_tensorflow.serving.http.bodies import BodyParser
+from prefect_tensorflow.serving.http.current_tables import CurrentTables
 from prefect_tensorflow.serving.predictor import Predictor
 from prefect_tensorflow.serving.read_settings import InputSettings
+from prefect_tensorflow.serving.related.sources import SecretsOf, TableSources, no_secrets
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.storage.workspace import Workspace
 
@@ -37,13 +39,28 @@ log = logging.getLogger(__name__)
 class Served:
     """A version that is ready to answer, and what the endpoint's pages tell of it: no key, id or rare value."""
 
-    def __init__(self, version: Version, predictor: Predictor) -> None:
+    def __init__(self, version: Version, predictor: Predictor, tables: CurrentTables | None = None) -> None:
         self.version, self.predictor, self.parse = version, predictor, BodyParser(predictor)
-        self._card, self._fields = version.card, predictor.schema
+        self.tables = tables
+        self._card, self._fields, self._sent = version.card, predictor.schema, predictor.sent_columns
+        as_of = predictor.settings.at(None).as_of
+        self._now_column = as_of.column if as_of else None
+        self.required = [c.name for c in self._sent if c.is_required and c.name != self._now_column]
+        """The columns that some row of each request must have."""
         spec = _spec_with_roles(version)
         self._ids = {column.name for column in self._card.columns if is_id(column.name, spec)}
         # The statistics of a stored model may still hold rare values.
         self._statistics = shareable(predictor.training, self._card.columns, spec)
+
+    @property
+    def notes(self) -> list[str]:
+        """What every answer says, whatever its rows."""
+        return self.tables.notes if self.tables else []
+
+    def refresh_tables(self) -> None:
+        """Takes in the changes to its related tables. Rows that are being scored keep the old state."""
+        if self.tables and self.tables.refresh():
+            self.predictor = self.predictor.with_tables(self.tables.held)
 
     def card(self) -> dict[str, Any]:
         """The answer to `GET /model`."""
@@ -53,33 +70,35 @@ class Served:
             "published": version.published,
             "task": card.task,
             "targets": [target.name for target in card.objective.targets],
-            "columns": {column.name: column.type for column in card.columns},
+            "columns": {column.name: column.type for column in self._sent},
             "fields": self._fields.names,
             "classes": card.objective.classes,
             "thresholds": card.thresholds,
             "metrics": version.metrics,
+            **({"related": self.tables.summary()} if self.tables else {}),
         }
 
     def example_row(self) -> dict[str, Any]:
         """A row that the model can score, of values that are usual in its training rows."""
-        return {column.name: self._example(column) for column in self._card.columns}
+        needed = (column for column in self._sent if not column.is_unused and column.name != self._now_column)
+        return {column.name: self._example(column) for column in needed}
 
     def predict_operation(self) -> dict[str, Any]:
         """The body and the answer of `POST /predict`, in OpenAPI's terms."""
-        columns = {column.name: self._schema_of(column) for column in self._card.columns}
-        required = [column.name for column in self._card.columns if column.is_required]
-        rows = {"type": "array", "items": {"type": "object", "properties": columns, "required": required}}
+        columns = {column.name: self._schema_of(column) for column in self._sent}
+        rows = {"type": "array", "items": {"type": "object", "properties": columns, "required": self.required}}
         body = {"schema": _object(rows=rows), "example": {"rows": [self.example_row()]}}
         fields = {
             f.name: {"type": ["string" if pa.types.is_string(f.type) else "number", "null"]} for f in self._fields
         }
+        fields |= {name: {"type": ["string", "number", "null"]} for name in self.predictor.carried.values()}
         answer = _object(
             version={"type": "integer"},
             predictions={"type": "array", "items": {"type": "object", "properties": fields}},
             unknown={
                 "type": "object",
                 "additionalProperties": {"type": "integer"},
-                "description": "By column, how many rows have a value that the model never saw",
+                "description": "By column, how many rows have a value that the model never saw, or no table knows",
             },
             notes={"type": "array", "items": {"type": "string"}, "description": "What makes predictions less reliable"},
         )
@@ -92,6 +111,12 @@ class Served:
     def _schema_of(self, column: Column) -> dict[str, Any]:
         form = "the key of the row" if column.name == self._card.key else _FORMS.get(column.type, column.type)
         schema: dict[str, Any] = {"type": [_JSON_TYPES.get(column.type, "string"), "null"], "description": form}
+        if column.name == self._now_column:
+            schema["description"] += ". Without it, the row is scored as of now"
+        if column.name not in self._card.input_names:
+            role = "It is only copied into the prediction" if column.is_unused else "Related tables are joined on it"
+            kinds = schema["type"] if column.type != "category" else ["string", "number", "null"]
+            return {"type": kinds, "description": f"{schema['description']}. {role}"}
         counts = self._statistics[column.stored_name].counts
         if counts and (values := self._common_values(column)):
             # Not `enum`, since the model takes other values too.
@@ -106,6 +131,8 @@ class Served:
         return list(counts.top)[:_LISTED_VALUES] if counts and column.type in ("category", "set") else []
 
     def _example(self, column: Column) -> Any:
+        if column.name not in self._card.input_names:  # Nothing is known of its values.
+            return {"timestamp": "2024-06-01", "number": 1}.get(column.type, "1")
         statistics = self._statistics[column.stored_name]
         if column.name == self._card.key:
             return "1"
@@ -131,10 +158,10 @@ class Served:
 
 
 def _spec_with_roles(version: Version) -> Spec:
-    """A spec with only the version's key and split, which say what its ids are."""
-    split = version.spec.split
-    stand_ins = {"name": "served", "target": "(target)"}
-    return Spec.parse({**stand_ins, "key": version.card.key, "data": {"train": "unused", "split": split}})
+    """A spec with only the version's key, entity and group, which say what its ids are."""
+    split, card = version.spec.split, version.card
+    data = {"train": "unused", "entity": card.subject.entity or None, "split": split if split.by == "group" else {}}
+    return Spec.parse({"name": "served", "target": "(target)", "key": card.key, "data": data})
 
 
 def _usual_number(numbers: Numbers) -> float:
@@ -153,9 +180,9 @@ def _object(**properties: Any) -> dict[str, Any]:
 class CurrentModel:
     """The newest version that loads. A request that has begun ends on the model that it began with."""
 
-    def __init__(self, workspace: Workspace) -> None:
-        """Raises if there is no current version, or if it does not load."""
-        self._workspace = workspace
+    def __init__(self, workspace: Workspace, spec: Spec | None = None, secrets_of: SecretsOf = no_secrets) -> None:
+        """Raises if there is no current version, or if it does not load. The spec says where related tables are."""
+        self._workspace, self._spec, self._secrets_of = workspace, spec, secrets_of
         self.served = self._load(versions.kept(workspace))
         self.problem: str | None = None
         """Why the model that is served may not be the current version."""
@@ -165,6 +192,16 @@ class CurrentModel:
         """Looks for another current version until `stop` is set."""
         while not stop.wait(POLL_SECONDS):
             self.refresh()
+
+    def follow_tables(self, stop: threading.Event) -> None:
+        """Looks for changes to the related tables until `stop` is set. A slow query does not hold up a rollback."""
+        while not stop.wait(POLL_SECONDS):
+            self.served.refresh_tables()
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether the current version, or the present state of a table, does not load."""
+        return bool(self.problem or self.served.notes)
 
     def refresh(self) -> None:
         """Loads the current version if it is a new one. On any fault, the old one stays."""
@@ -185,8 +222,14 @@ class CurrentModel:
             self.problem = problem
 
     def _load(self, version: Version) -> Served:
-        predictor = Predictor.of(version, self._workspace, InputSettings.of_model(version.card, version), Extras())
-        served = Served(version, predictor)
+        card, tables = version.card, None
+        predictor = Predictor.of(version, self._workspace, InputSettings.of_model(card, version), Extras())
+        if card.related:
+            sources = TableSources.of(self._spec, version)
+            sources = sources.for_tables((plan.table for plan in card.related), card, self._secrets_of)
+            tables = CurrentTables(card, sources, self._workspace.options)
+            predictor = predictor.with_tables(tables.held)
+        served = Served(version, predictor, tables)
         # A first call takes long, and shows whether the model runs at all.
         predictor.in_memory([served.example_row()], opens_paths=False)
         log.info("Serving version %d.", version.number)

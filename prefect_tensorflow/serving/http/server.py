@@ -17,6 +17,8 @@ from prefect_tensorflow.errors import InvalidSpecError
 from prefect_tensorflow.serving.http import transfers
 from prefect_tensorflow.serving.http.app import build_app
 from prefect_tensorflow.serving.http.current_model import CurrentModel
+from prefect_tensorflow.serving.related.sources import SecretsOf
+from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.storage.workspace import Workspace
 
 MAX_CONNECTIONS = 2000
@@ -27,9 +29,9 @@ _SWITCH_SECONDS = 0.0002
 log = logging.getLogger(__name__)
 
 
-def serve(name: str, workspace: Workspace, host: str, port: int, token: str | None) -> None:
+def serve(spec: Spec, workspace: Workspace, secrets_of: SecretsOf, host: str, port: int, token: str | None) -> None:
     """Serves the workspace's current model until the process is interrupted. Port 0 takes a free one."""
-    app = build_app(name, CurrentModel(workspace), token)
+    app = build_app(spec.name, CurrentModel(workspace, spec, secrets_of), token)
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except (OSError, OverflowError) as error:

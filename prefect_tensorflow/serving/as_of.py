@@ -1,0 +1,81 @@
+"""The time at which rows are scored if they have none of their own."""
+
+import re
+from datetime import UTC, datetime
+from typing import Self
+from zoneinfo import ZoneInfo
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from prefect_tensorflow.errors import InvalidSpecError, quoted
+from prefect_tensorflow.reading import parsers
+from prefect_tensorflow.reading.conversion import ConvertedRows
+from prefect_tensorflow.reading.loop import OpenFile
+from prefect_tensorflow.reading.parsers.parsed import Notation
+from prefect_tensorflow.reading.parsers.strings import as_text
+from prefect_tensorflow.reading.parsers.timestamps import to_iso
+from prefect_tensorflow.schema.arrays import mask
+from prefect_tensorflow.schema.cells import Cells
+from prefect_tensorflow.schema.columns import PLAIN_NUMBER, Column
+from prefect_tensorflow.serving.explanations import kept_text
+from prefect_tensorflow.storage.records import Record
+
+NOW = "now"
+NO_TIME = "is missing, so the row has no time"
+
+
+class AsOf(Record):
+    """The time of an input that has no column of times."""
+
+    column: str
+    text: str
+    """In ISO 8601 on the column's own clock, or a plain number."""
+    fills_cells: bool
+    """Whether it also stands in for a column's empty cells. Otherwise their rows are bad."""
+
+    @classmethod
+    def now(cls, column: Column, fills_cells: bool) -> Self:
+        """The present, for a column of timestamps. Local times of no known zone go by this machine's clock."""
+        zone = ZoneInfo(column.timezone) if column.timezone else None if column.has_local_times else UTC
+        return cls(column=column.name, text=f"{datetime.now(zone):%Y-%m-%dT%H:%M:%S}", fills_cells=fills_cells)
+
+    @classmethod
+    def parse(cls, written: str, column: Column) -> Self:
+        """The time that a user has named. Raises unless it is of the kind that the column holds."""
+        if written == NOW and column.type == "timestamp":
+            return cls.now(column, fills_cells=True)
+        for form in (column.replace(date_format=None), column):
+            times = parsers.parse(pa.array([written]), form.replace(default=None), Notation(is_by_value=True))
+            if not times.values.null_count:
+                texts = to_iso(times.values) if column.type == "timestamp" else as_text(times.values).values
+                return cls(column=column.name, text=texts[0].as_py().removesuffix("T00:00:00"), fills_cells=True)
+        problem = times.problem_of(0) if times.bad[0] else "is no time"
+        example = "2024-06-01 or 2024-06-01T08:00" if column.type == "timestamp" else f"those in {quoted(column.name)}"
+        raise InvalidSpecError(f"as_of: {quoted(written)} {problem}. Give a time such as {example}.")
+
+    @property
+    def time(self) -> float:
+        """As one of `durations.Times`."""
+        is_number = re.match(PLAIN_NUMBER, self.text)
+        return float(self.text) if is_number else datetime.fromisoformat(self.text).replace(tzinfo=UTC).timestamp()
+
+    def applied_to(self, columns: list[Column]) -> list[Column]:
+        """The columns, with this time as the default of the one that holds the times."""
+        return [column.replace(default=self.text) if column.name == self.column else column for column in columns]
+
+    def show_in(self, rows: ConvertedRows, file: OpenFile, column: Column) -> None:
+        """Writes this time into the raw cells that it stood in for, or rejects their rows if it may not."""
+        converter, name = file.converter, self.column
+        if name not in converter.names:
+            rows.raw[name] = Cells.constant(self.text, len(rows.lines))
+            note = f"it has no column {quoted(name)}, so its rows are scored as of now, {self.text}."
+            if not self.fills_cells and note not in file.reader.notes:
+                file.reader.notes.append(note)
+            return
+        written = converter.parse(rows, column.replace(default=None))
+        is_empty = (mask(written.values.is_null()) & ~written.bad)[rows.raw[name].codes]
+        if not self.fills_cells:
+            rows.reject(is_empty, name, NO_TIME)
+        elif is_empty.any():
+            rows.raw[name] = Cells.of(pc.if_else(is_empty, self.text, kept_text(rows.raw[name])))

@@ -1,0 +1,92 @@
+"""Counts the rows that related tables know nothing of, and words that and the tables' age as notes."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Self
+
+import numpy as np
+
+from prefect_tensorflow.errors import InvalidDataError, listed
+from prefect_tensorflow.preprocessing.related.tables.rhythm import stoppage
+from prefect_tensorflow.preprocessing.related.tables.summary import Timeline
+from prefect_tensorflow.preprocessing.splits import as_numbers
+from prefect_tensorflow.preprocessing.stored_features import matched_column
+from prefect_tensorflow.reading.conversion import ConvertedRows
+from prefect_tensorflow.schema.arrays import mask
+from prefect_tensorflow.schema.related import TablePlan
+from prefect_tensorflow.storage.records import Record
+
+_FEW_ROWS = 5
+"""So few rows may all be of new entities."""
+
+
+class Matches(Record):
+    """How some rows fared in their joins. A row matches a table that has its fact, or an event before its time."""
+
+    rows: int = 0
+    by_table: dict[str, int] = {}
+    """How many rows each table matched."""
+    unknown: dict[str, int] = {}
+    """By the columns of a join: how many rows matched none of the tables that are joined on them."""
+    latest_time: float | None = None
+
+    @classmethod
+    def of(cls, plans: list[TablePlan], time: str | None, rows: ConvertedRows, indices: np.ndarray) -> Self:
+        """The matches of the rows at these indices of a joined batch."""
+        if not plans or not len(indices):
+            return cls()
+        flags = {plan.table.name: rows.raw[matched_column(plan.table.name)] for plan in plans}
+        matched = {name: mask(cells.values)[cells.codes[indices]] for name, cells in flags.items()}
+        unknown = {
+            columns: int(np.count_nonzero(~np.any([matched[name] for name in names], axis=0)))
+            for columns, names in _tables_by_join(plans).items()
+        }
+        return cls(
+            rows=len(indices),
+            by_table={name: int(np.count_nonzero(of_rows)) for name, of_rows in matched.items()},
+            unknown={columns: count for columns, count in unknown.items() if count},
+            latest_time=as_numbers(rows.cells[time].values)[rows.cells[time].codes[indices]].max() if time else None,
+        )
+
+    def __add__(self, other: "Matches") -> "Matches":
+        if not (self.rows and other.rows):
+            return self if self.rows else other
+        return Matches(
+            rows=self.rows + other.rows,
+            by_table=Counter(self.by_table) + Counter(other.by_table),
+            unknown=Counter(self.unknown) + Counter(other.unknown),
+            latest_time=max((part.latest_time for part in (self, other) if part.latest_time is not None), default=None),
+        )
+
+    def notes(self, plans: list[TablePlan], timelines: Mapping[str, Timeline]) -> list[str]:
+        """A sentence for each join with unknown keys, and for each of the tables in `timelines` that has stopped."""
+        notes = []
+        for columns, names in _tables_by_join(plans).items():
+            if count := self.unknown.get(columns):
+                rows = "1 row has" if count == 1 else f"{count:,} rows have"
+                notes.append(f"Joined on {columns}: {rows} no fact and no earlier event in {listed(names)}.")
+            unmatched = [name for name in names if not self.by_table.get(name)]
+            if self.rows > _FEW_ROWS and 0 < len(unmatched) < len(names):
+                notes.append(f"Joined on {columns}: none of the {self.rows:,} rows has a match in {listed(unmatched)}.")
+        if self.latest_time is not None:
+            tables = (plan.table for plan in plans if plan.table.name in timelines)
+            stopped = filter(None, (stoppage(table, timelines[table.name], self.latest_time) for table in tables))
+            notes += [f"{sentence} Rows are scored as if nothing had happened since." for sentence in stopped]
+        return notes
+
+    def require_any(self, plans: list[TablePlan], advice: str) -> None:
+        """Raises `InvalidDataError` if there are more than a few rows, and no table matched any."""
+        if self.rows > _FEW_ROWS and not any(self.by_table.values()):
+            joins = " or ".join(f"{listed(names)} by {columns}" for columns, names in _tables_by_join(plans).items())
+            raise InvalidDataError(
+                f"None of the {self.rows:,} rows has a fact or an earlier event in {joins}. Check the rows' times, and "
+                f"that they write their keys as the tables do. {advice}"
+            )
+
+
+def _tables_by_join(plans: list[TablePlan]) -> dict[str, list[str]]:
+    """The names of the tables, by the columns on which they are joined."""
+    tables: dict[str, list[str]] = {}
+    for plan in plans:
+        tables.setdefault(", ".join(plan.table.join), []).append(plan.table.name)
+    return tables
