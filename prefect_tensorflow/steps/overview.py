@@ -76,8 +76,11 @@ def of_training(result: RunResult) -> Overview:
 def of_prediction(result: PredictionResult) -> Overview:
     headline = f"Version {result.version} scored {result.rows - result.rejected:,} of {result.rows:,} rows."
     reason = 'The column "error" of the output says what is wrong with the others.' if result.rejected else ""
+    without_files = (
+        f"the entities that are active as of {result.active_at}" if result.active_at else "a table in memory"
+    )
     facts = {
-        "Input": _first_of(result.inputs) or ["a table in memory"],
+        "Input": _first_of(result.inputs) or [without_files],
         "Output": [result.output],
         "Notes": _first_of(result.notes),
     }

@@ -159,7 +159,7 @@ def test_the_flow_scores_a_table_and_keeps_its_rows_from_the_server(shop, tmp_pa
 
 def test_the_form_still_asks_for_paths():
     kinds = prediction_flow.parameters.properties["input"]["anyOf"]
-    assert [kind["type"] for kind in kinds] == ["string", "array"]
+    assert [kind["type"] for kind in kinds] == ["string", "array", "null"]
 
 
 @pytest.mark.slow

@@ -31,8 +31,8 @@ MB = 1 << 20
 
 def parser_for(fields=3):
     columns = [Column(name=name, type="text") for name in ("note", "address.city")]
-    card = SimpleNamespace(columns=[*columns, Column(name="photo", type="image")], image_columns=["photo"])
-    return bodies.BodyParser(SimpleNamespace(card=card, schema=range(fields)))
+    columns, card = [*columns, Column(name="photo", type="image")], SimpleNamespace(image_columns=["photo"])
+    return bodies.BodyParser(SimpleNamespace(card=card, sent_columns=columns, schema=range(fields)))
 
 
 def body_of(*rows, **options):

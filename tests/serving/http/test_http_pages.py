@@ -11,7 +11,7 @@ from support import customers, run_steps, spec_in, write_csv
 
 from prefect_tensorflow.registry import versions
 from prefect_tensorflow.registry.recorded_spec import RecordedSpec
-from prefect_tensorflow.schema.columns import Column
+from prefect_tensorflow.schema.columns import Column, input_names
 from prefect_tensorflow.schema.statistics import ColumnStatistics, Counts, Numbers
 from prefect_tensorflow.serving.explanations import Extras
 from prefect_tensorflow.serving.http.current_model import Served
@@ -42,9 +42,9 @@ def test_no_key_id_or_rare_value_is_shown_also_if_an_earlier_release_stored_it(s
     }
     types = {"tags": "set", "salary": "number"}
     columns = [Column(name=name, type=types.get(name, "category")) for name in statistics]
-    card = version.card.replace(columns=columns, key="customer")
+    card = version.card.replace(columns=columns, input_names=input_names(statistics), key="customer")
     version = version.replace(card=card, spec=RecordedSpec({"data": {"split": {"by": "group", "column": "household"}}}))
-    predictor.training = predictor.training.replace(columns=statistics)
+    predictor.training, predictor.sent_columns = predictor.training.replace(columns=statistics), columns
     served = Served(version, predictor)
     shown = json.dumps([served.card(), served.predict_operation()], default=str)
     assert "SECRET" not in shown
