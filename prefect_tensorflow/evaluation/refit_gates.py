@@ -40,6 +40,8 @@ def with_refit(verdict: Verdict, settings: Evaluate, judged: Evidence, check: Re
 
 def _failed_gates(settings: Evaluate, check: RefitCheck, is_overridden: bool) -> list[str]:
     """It must not be clearly worse than the judged model. On rows that it never saw, it must keep the limits too."""
+    if objections := check.evidence.objections:
+        return [objection.rstrip(".") for objection in objections]
     limits = [
         gate.model_copy(update={"max_regression": None})
         for gate in settings.gates
@@ -51,7 +53,7 @@ def _failed_gates(settings: Evaluate, check: RefitCheck, is_overridden: bool) ->
 
 def _disagreements(judged: Evidence, check: RefitCheck) -> Iterator[str]:
     """Rows that it has learned flatter its scores, so it must also rank them broadly as a useful judged model does."""
-    for target, agreement in zip(judged.targets, check.agreements, strict=True):
+    for target, agreement in zip(judged.targets, check.agreements, strict=False):
         is_useful = target.lead is not None and target.lead.is_clear and target.lead.value >= target.lead.useful
         if is_useful and agreement is not None and agreement < LEAST_AGREEMENT:
             outputs = f"outputs for {quoted(target.name)}" if target.name else "outputs"

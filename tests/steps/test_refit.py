@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from drifting_rows import rows_over_time, spec_over_time
 from support import PowerCut, assert_same_weights, built_once, chain, new_run, run_steps, serving, write_csv
@@ -177,3 +178,33 @@ def test_a_refit_has_the_best_settings_of_a_search(tmp_path):
     outputs = chain(new_run(spec)).outputs
     assert outputs.train.tuning.best == 2
     assert outputs.evaluate.refit.model.training.learning_rate == 0.3
+
+
+@pytest.mark.parametrize(
+    ("settings", "fault"),
+    [
+        ({}, None),
+        ({"predictions__threshold": {"recall": 0.8}}, "predictions.threshold is for"),
+        ({"evaluate__gates": [{"metric": "recall", "min": 0.1}]}, "no recall for your gate"),
+    ],
+)
+def test_a_label_of_the_latest_rows_is_learned_unless_the_spec_needs_two_classes(tmp_path, settings, fault):
+    spec, rows = spec_over_time(tmp_path, **settings), rows_over_time()
+    write_csv(tmp_path / "days" / "0.csv", rows | {"churned": np.where(rows["plan"] == "new", "left", rows["churned"])})
+    result = run_steps(spec)
+    assert result.refit.is_published == (fault is None), result.reason
+    assert current(spec).card.objective.classes == (["no", "yes"] if fault else ["left", "no", "yes"])
+    assert fault is None or fault in result.warnings[0]
+
+
+def test_new_labels_are_checked_by_the_skill_on_rows_that_were_not_learned(tmp_path):
+    def with_noise(rows):
+        return rows | {"noise": np.random.default_rng(len(rows["day"])).normal(size=len(rows["day"])).round(3)}
+
+    model = {"type": "trees", "learning_rate": 1, "max_depth": 8, "min_child_weight": 0}
+    spec = spec_over_time(tmp_path, target=["churned", "noise"], model=model, evaluate__default_gate=False)
+    spec = spec.with_overrides(["train={max_steps: 30, weights: latest}"])
+    write_csv(tmp_path / "days" / "0.csv", with_noise(rows_over_time()))
+    assert run_steps(spec).refit.is_published  # It knows the noise of its own rows by heart.
+    write_csv(tmp_path / "days" / "1.csv", with_noise(rows_over_time(10, first_day=100, seed=1)))
+    assert run_steps(spec, "validate").status == "stopped"
