@@ -52,7 +52,7 @@ def test_the_published_model_has_learned_from_the_latest_rows(spec, messages):
     assert risk_of_the_new_plan(folder_of(version.judged.files, spec)) < 0.3
     assert risk_of_the_new_plan(folder_of(version.files, spec)) > 0.5
     assert version.card.last_period > version.judged.card.last_period
-    assert "of the judged model" in version.report_in(Workspace.of(spec)).read().decode()
+    assert "the judged model, on 150 test rows" in version.report_in(Workspace.of(spec)).read().decode()
 
     assert again.status == "unchanged"
     assert again.refit == version.refit

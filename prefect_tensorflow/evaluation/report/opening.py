@@ -125,7 +125,7 @@ def _with_refit(body: doc.Report, refit: Refit) -> doc.Report:
 def _naming_the_judged_model(section: doc.ReportSection) -> doc.ReportSection:
     if section.title == "Model":
         return section.replace(subtitle="as it was judged")
-    return section.replace(subtitle=f"of the judged model {section.subtitle}".strip()) if section.is_key else section
+    return section.replace(subtitle=f"the judged model, {section.subtitle}".rstrip(", ")) if section.is_key else section
 
 
 def _nothing_published(current: Version | None) -> str:
