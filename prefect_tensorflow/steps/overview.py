@@ -3,7 +3,7 @@
 import itertools
 from dataclasses import dataclass, field
 
-from prefect_tensorflow.errors import InvalidInputError, PrefectTensorFlowError, listed, quoted
+from prefect_tensorflow.errors import InvalidInputError, PrefectTensorFlowError, listed, quoted, share_in_words
 from prefect_tensorflow.objectives.metrics import format_metric, metric_title
 from prefect_tensorflow.preprocessing.split_notes import in_words
 from prefect_tensorflow.results import EvaluationResult, PredictionResult, RowCounts, RunResult
@@ -56,10 +56,13 @@ def of_training(result: RunResult) -> Overview:
     facts = {
         "Task": _line(result.task),
         "Features": _features(result),
+        "Matches": _line(", ".join(f"{quoted(name)} {share_in_words(n)}" for name, n in result.matches.items())),
         "Rows": _rows(result.rows),
         "Times": _line("; ".join(f"{split} {in_words(*times)}" for split, times in result.times.items())),
         "Changes": _first_of(changes),
         "Metrics": metric_lines(result.metrics, result.positive_labels),
+        "Backtests": _backtests(result),
+        "Refit": [result.refit.in_words] if result.refit and result.refit.is_published else [],
         "Tuning": [result.tuning.in_words] if result.tuning else [],
         "Notes": _first_of(notes),
         "Bad rows": _line(result.rejects),
@@ -150,6 +153,16 @@ def _features(result: RunResult) -> list[str]:
         *(f"{kind}: {listed(names)}" for kind, names in own.items() if names),
         *(f"from {quoted(table)}: {listed(names, 2) or 'none'}" for table, names in result.related_features.items()),
     ]
+
+
+def _backtests(result: RunResult) -> list[str]:
+    """Returns for each backtest the times of its test rows, and its first line of metrics."""
+    lines = [
+        f"{in_words(backtest.start, backtest.end)}: {metrics}"
+        for backtest in result.backtests
+        for metrics in metric_lines(backtest.metrics, result.positive_labels)[:1]
+    ]
+    return _first_of(lines)
 
 
 def _line(text: str | None) -> list[str]:

@@ -1,6 +1,7 @@
 """What a run tells a person: why a step runs, what changed, which label a metric is about, and what to doubt."""
 
 import logging
+from datetime import datetime
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from prefect_tensorflow import Spec
 from prefect_tensorflow.cli import console, main
 from prefect_tensorflow.execution import progress
 from prefect_tensorflow.execution.differences import Basis, settings_with_effect, what_changed
-from prefect_tensorflow.results import EvaluationResult, PredictionResult, RowCounts, RunResult
+from prefect_tensorflow.results import Backtest, EvaluationResult, PredictionResult, Refit, RowCounts, RunResult
 from prefect_tensorflow.steps.overview import of_evaluation, of_prediction, of_training
 from prefect_tensorflow.tasks import run_page
 from prefect_tensorflow.tasks.run_page import state_message
@@ -168,3 +169,18 @@ def test_related_features_are_summed_up_by_table():
         'from "people": "people: tier"',
         'from "visits": none',
     ]
+
+
+def test_the_overview_has_the_matches_the_backtests_and_the_refit():
+    span = {"start": datetime(2025, 3, 1), "end": datetime(2025, 4, 1), "training_rows": 90, "test_rows": 10}
+    result = RunResult(
+        status="published",
+        matches={"orders": 1.0, "complaints": 0.69247},
+        backtests=[Backtest(**span, metrics={"auc": 0.75, "recall": 0.5}, intervals={})],
+        positive_labels={"recall": "true"},
+        refit=Refit(is_published=True, rows=100, in_words="It was trained again."),
+    )
+    facts = of_training(result).facts
+    assert facts["Matches"] == ['"orders" 100%, "complaints" 69.2%']
+    assert facts["Backtests"] == ["2025-03-01 to 2025-04-01: auc 0.7500"]
+    assert facts["Refit"] == ["It was trained again."]
