@@ -21,7 +21,7 @@ def has_own_labels(spec: Spec) -> bool:
 
 def table_of_feature(name: str, data: Data) -> str | None:
     """The table whose feature a name stands for, or None if it is that of another column."""
-    if not data.related or any(entry.column == name for entry in (*data.derive, *data.outcomes)):
+    if not data.related or name in (*(d.column for d in data.derive), *(o.column for o in data.outcomes)):
         return None
     for table in data.related:
         if name.startswith(f"{table.name}: ") or any(aggregate.column == name for aggregate in table.aggregates):

@@ -58,11 +58,13 @@ class Source(Record):
     """For a file of a Delta table, whose name is random: when it was written, which gives it its place in the order."""
     is_snapshot: bool = False
     """Whether a run wrote it, from a query or for a cutoff. What the spec says of formats does not apply to it."""
+    title: str | None = None
+    """What users call a file that a run wrote, such as "cutoff 2024-03-01"."""
 
     @property
     def name(self) -> str:
-        """The URL in a form that is safe to show and to store."""
-        return shown(self.url)
+        """Its title, or else the URL in a form that is safe to show and to store."""
+        return self.title or shown(self.url)
 
     def part(self, start: int, stop: int | None) -> "Source":
         """The source as the worker of one span needs it: of a folder of images, only the paths in that span."""

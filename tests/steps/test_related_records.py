@@ -55,7 +55,8 @@ def bought(invoices, who, when):
 
 def joined_rows(caplog, table="invoices"):
     """How many rows the last run joined, and for how many it reused the features."""
-    return [int(n.replace(",", "")) for n in re.findall(rf"{table}: joined ([\d,]+) .* of ([\d,]+)", caplog.text)[-1]]
+    counts = re.findall(rf"{table}: joined ([\d,]+) rows(?:.* of ([\d,]+))?", caplog.text)[-1]
+    return [int(count.replace(",", "") or 0) for count in counts]
 
 
 @pytest.fixture(autouse=True)
@@ -156,6 +157,23 @@ def test_cutoffs_give_the_rows_and_labels_and_an_old_cutoff_is_an_old_file(tmp_p
     assert dataset.rows.incomplete == (~is_complete).sum()
     assert [file.digest for file in dataset.files[:-1]] == [file.digest for file in first.preprocess.files]
     assert dataset.files_processed == 1
+    assert dataset.files[-1].name == "cutoff 2023-09-01"
+
+
+def test_a_table_of_outcomes_may_begin_late_and_have_no_earlier_event(tmp_path):
+    invoices = shop(months=12, customers=40)["invoices"]
+    last = invoices.groupby("customer", as_index=False).time.max()
+    write_shop(tmp_path, {"invoices": invoices, "left": last[last.time > "2023-06-10"]})
+    outcomes = [{"column": "leaves", "table": "left", "expression": "count(*) > 0"}]
+    data = {
+        **FROM_EVENTS,
+        "outcomes": outcomes,
+        "cutoffs": {"table": "invoices", "every": "1mo", "active_within": "20d"},
+    }
+    related = [INVOICES, {"name": "left", "files": "left.csv", "time": "time", "delay": "21d"}]
+    dataset = output_of("preprocess", spec_of(tmp_path, data, related, target="leaves"))
+    assert dataset.matches["left"] == 0
+    assert dataset.times("train").first > pd.Timestamp("2023-05-01").timestamp()
 
 
 def test_a_mistyped_year_does_not_make_outcomes_complete(tmp_path):

@@ -3,7 +3,6 @@
 import io
 import itertools
 import math
-import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
@@ -99,6 +98,8 @@ class Schedule:
             # A table whose first event is in the morning covers that day.
             start = first // _DAY * _DAY if within.unit and within.length >= _DAY else first
             first = float(within.after(np.array([start]))[0])
+        if horizon:  # Before a table begins, its outcomes would all look as if nothing had happened.
+            first = max([first, *horizon.before(np.array([timelines[name].starts[0] for name in names[1:]]))])
         times = boundaries(settings.every, first, last)
         is_known = is_complete(times, horizon, as_of)
         waiting = np.append(times[~is_known], settings.every.after(times[-1:]))[:1]
@@ -125,7 +126,8 @@ def with_outcomes(
 ) -> pa.Table:
     """The `active_rows` with a column for each outcome."""
     cells = {name: Cells.of(rows[name]) for name in rows.column_names}
-    times, computed = _times_of(rows), {}
+    times = _times_of(rows)
+    computed: dict[str, pa.ChunkedArray] = {}
     for name in dict.fromkeys(outcome.table for outcome in outcomes):
         requests = pa.table({KEY: (own_keys := keys.of_rows(tables[name], cells)), TIME: times})
         columns = outcomes_of(tables[name], events_of(name, own_keys), outcomes, horizon, requests)
@@ -245,10 +247,10 @@ def _stored(blocks: list[Block], every: Duration, workspace: Workspace) -> Sourc
     entry = parts.entry_of(digest := digest_of(text.getvalue()), workspace)
     if (stored := entry.load(SnapshotFile)) is None:
         parquet.write_table(rows, content := io.BytesIO(), CHUNK_ROWS)
-        attempt, time = entry.attempt(), re.sub(r"[ :]", "-", _in_words(_times_of(rows)[0], every))
-        file = attempt.write(f"cutoff-{time}.parquet", content.getvalue())
+        attempt = entry.attempt()
+        file = attempt.write("rows.parquet", content.getvalue())
         stored = attempt.commit(SnapshotFile(digest=digest, rows=len(rows), file=file))
-    return stored.as_source(workspace)
+    return stored.as_source(workspace).replace(title=f"cutoff {_in_words(_times_of(rows)[0], every)}")
 
 
 def _why_no_rows(data: Data, timeline: Timeline, schedule: Schedule) -> str:

@@ -70,6 +70,8 @@ class JoinedBucket(Record):
     sums: list[int]
     """For each block, a sum of hashes of its rows' positions and fingerprints."""
     matched: int
+    known: int
+    """How many rows have a key that the table has at any time."""
     reused: int
     """How many rows had their features from an earlier run."""
 
@@ -108,7 +110,7 @@ class JoinBucket(Record):
         attempt, content = self.entry(workspace).attempt(), self.content.load(workspace).combine_chunks()
         fingerprints, earlier = RowFingerprints(content), _EarlierFeatures(self.earlier, workspace)
         history = functools.cache(lambda: History(self.plan.table, content))
-        blocks, sums, matched, reused = [], [], 0, 0
+        blocks, sums, matched, known, reused = [], [], 0, 0, 0
         with writing_blocks(attempt) as writer:
             # Several blocks at once, since each call of the history has a cost of its own.
             for group in slices_within(np.array([block.rows for block in self.requests]), CHUNK_ROWS):
@@ -122,9 +124,10 @@ class JoinBucket(Record):
                     blocks.append(writer.add(features[start:stop]))
                     sums.append(int(placed[start:stop].sum()))
                 matched += int(mask(features[matched_column(self.plan.table.name)].combine_chunks()).sum())
+                known += fingerprints.count_known(requests)
                 reused += int(earlier.has(hashes).sum())
         place = {"plan": plan_fingerprint(self.plan), "bucket": self.bucket, "buckets": self.buckets}
-        attempt.commit(JoinedBucket(**place, blocks=blocks, sums=sums, matched=matched, reused=reused))
+        attempt.commit(JoinedBucket(**place, blocks=blocks, sums=sums, matched=matched, known=known, reused=reused))
 
     def _features(
         self, requests: pa.Table, hashes: Hashes, earlier: "_EarlierFeatures", history: Callable[[], History]

@@ -33,6 +33,10 @@ class RowFingerprints:
         start, stop = np.searchsorted(self._places, [first, first + np.searchsorted(self._times, times)])
         return hash_rows(requests[KEY], times, self._sums[stop] - self._sums[start])
 
+    def count_known(self, requests: pa.Table) -> int:
+        """How many of the requests have a key that the table has."""
+        return len(pc.index_in(requests[KEY], self._keys).drop_null())
+
     def _times_of(self, table: pa.Table, for_facts: float) -> npt.NDArray[np.float64]:
         return table[TIME].to_numpy() if self._has_events else np.full(len(table), for_facts, np.float64)
 

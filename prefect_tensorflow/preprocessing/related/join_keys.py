@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -141,7 +142,7 @@ class ReadKeys(Record):
         for table, count in self.config.buckets.items():
             places = chunks * count + keys.bucket_of(keyed[key_column(table)], count)
             for place, members in grouped(places):
-                chunk, bucket = divmod(int(place), count)
+                chunk, bucket = divmod(place, count)
                 yield KeyBlock(table=table, bucket=bucket, chunk=chunk, block=writer.add(keyed.take(members)))
 
 
@@ -179,7 +180,7 @@ def narrowed(schema: Schema, names: Iterable[str]) -> Schema:
     return schema.replace(columns=[column for column in schema.columns if column.name in kept])
 
 
-def grouped(labels: np.ndarray) -> Iterator[tuple[float, np.ndarray]]:
+def grouped(labels: np.ndarray) -> Iterator[tuple[Any, np.ndarray]]:
     """Each distinct label in order, with the indices at which it stands."""
     order = np.argsort(labels, kind="stable")
     distinct, starts = np.unique(labels[order], return_index=True)

@@ -100,11 +100,13 @@ class Joining:
         }
         joined = joins.join(choice.plans, contents, row_keys, workers, [] if workers.afresh else self._earlier_joins())
         for name in contents:
-            if name in tables and not joined.matched[name]:
+            # The events of an outcome may all be later than the rows, as cancellations are.
+            found = joined.known if any(outcome.table == name for outcome in spec.data.outcomes) else joined.matched
+            if name in tables and not found[name]:
                 raise joins.no_match(tables[name], row_keys, workers.workspace)
             reused = joined.reused[name]
-            work = f"joined {row_keys.rows - reused:,} rows, and reused the features of {reused:,}"
-            log.info("preprocess: %s: %s", name, work)
+            saved = f", and reused the features of {reused:,}" if reused else ""
+            log.info("preprocess: %s: joined %s rows%s", name, f"{row_keys.rows - reused:,}", saved)
         keys, before = plan_keys(spec), before_joins(spec)
         plans = {keys[plan.table.name]: plan for plan in choice.plans}
         pieces = [piece.replace(features=features) for piece, features in zip(pieces, joined.features, strict=True)]

@@ -53,6 +53,8 @@ class Joins:
     """For each piece."""
     matched: Counter[str]
     """For each table, how many rows found a match."""
+    known: Counter[str]
+    """For each table, how many rows have a key that it has at any time."""
     reused: Counter[str]
     """For each table, how many rows had their features stored already."""
 
@@ -104,12 +106,14 @@ def join(
             )
     results = workers.results("Join", units, JoinedBucket)
     matched: Counter[str] = Counter()
+    known: Counter[str] = Counter()
     reused: Counter[str] = Counter()
     for unit, result in zip(units, results, strict=True):
         is_new = unit.entry(workers.workspace).path in workers.processed
         matched[unit.plan.table.name] += result.matched
+        known[unit.plan.table.name] += result.known
         reused[unit.plan.table.name] += result.reused if is_new else sum(block.rows for block in result.blocks)
-    return Joins(_by_piece(plans, row_keys, units, results), matched, reused)
+    return Joins(_by_piece(plans, row_keys, units, results), matched, known, reused)
 
 
 def _by_piece(

@@ -18,7 +18,8 @@ def plan_keys(spec: Spec) -> dict[str, str]:
     settings = {table.name: table for table in without_sources(data.related)}
     of_rows = [
         [data.entity_columns, data.time_column, data.label_horizon, spec.targets, spec.task],
-        [entry for entry in (*data.derive, *data.outcomes) if entry.column in learned],
+        [entry for entry in data.derive if entry.column in learned],
+        [outcome for outcome in data.outcomes if outcome.column in learned],
         [field for field in data.fields if field.column in (*learned, data.time_column)],
     ]
     keys = {}
