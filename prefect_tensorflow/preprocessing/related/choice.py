@@ -139,13 +139,13 @@ class _Chooser:
         steady = [each for each in found if not (selection.is_constant(each.ranks) or self._counts_up(each))]
         self.candidates = _without_duplicates(steady)
         """Those of the `features` that are worth keeping, the best first."""
+        if self.candidates:
+            self.candidates = [self.candidates[n] for n in selection.distinct_columns(*_matrix(self.candidates))]
 
     def drop_noise(self, signals: np.ndarray) -> selection.Trial:
         """Keeps only the candidates that help to predict the signals."""
         found = self.candidates
-        ranks = np.column_stack([candidate.ranks for candidate in found])
-        is_category = [candidate.feature.type == "category" for candidate in found]
-        trial = selection.try_columns(ranks, is_category, signals, self.keys, self._rows.times)
+        trial = selection.try_columns(*_matrix(found), signals, self.keys, self._rows.times)
         # Counts and recency are what changes first when behaviour does, so a useful table always gives them.
         basic = [n for n, each in enumerate(found) if each.feature.statistic in ("count", "since_latest")]
         self.candidates = [found[n] for n in dict.fromkeys([*basic, *trial.useful])] if trial.useful else []
@@ -154,8 +154,8 @@ class _Chooser:
     def _counts_up(self, candidate: _Candidate) -> bool:
         """Whether a feature merely counts up with the calendar, as a total does if all entities start at once."""
         feature, times = candidate.feature, self._rows.times
-        can_only_rise = feature.statistic in ("count", "sum", "max", "since_first", "fact") and not feature.window
-        return can_only_rise and times is not None and selection.follows_calendar(candidate.ranks, times)
+        accumulates = not feature.window and feature.statistic not in ("latest", "since_latest")
+        return accumulates and times is not None and selection.follows_calendar(candidate.ranks, times)
 
     def _values(self, features: list[RelatedFeature]) -> list[pa.ChunkedArray]:
         return self._history.features(features, self._requests).columns.columns if features else []
@@ -204,6 +204,11 @@ def _known_by(table: TableSample, times: Times | None) -> pa.Table:
         return content
     last = np.max(schema.delay.before(times) if schema.delay else times, initial=-np.inf)
     return content.filter(pc.field(TIME) <= last if schema.holds_labels else pc.field(TIME) < last)
+
+
+def _matrix(found: list[_Candidate]) -> tuple[np.ndarray, list[bool]]:
+    """Returns the ranks side by side, and which of them are those of categories."""
+    return np.column_stack([each.ranks for each in found]), [each.feature.type == "category" for each in found]
 
 
 def _with_unique_names(features: list[RelatedFeature]) -> list[RelatedFeature]:

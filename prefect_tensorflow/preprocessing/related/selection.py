@@ -22,8 +22,9 @@ _MOST_SIGNALS = 3
 _MOST_CATEGORIES = 32
 _PERIODS = 8
 _LEAST_GROUPS = 40
-_FEATURE_ERRORS, _TABLE_ERRORS = 1.0, 2.0
+_FEATURE_ERRORS, _TABLE_ERRORS = 1.5, 2.0
 """By how many standard errors a feature, and a table as a whole, must improve the answers."""
+_DUPLICATE_CORRELATION = 0.99
 _CALENDAR_CORRELATION = 0.7
 """At this correlation, a row's time explains half of a feature's variance."""
 _ROUNDS = 60
@@ -49,12 +50,26 @@ def is_constant(ranks: _Floats) -> bool:
     return len(np.unique(ranks)) <= 1
 
 
+def distinct_columns(ranks: _Floats, is_category: list[bool]) -> list[int]:
+    """Returns the columns of `ranks` that do not order the rows almost exactly as an earlier one does."""
+    centred = np.zeros_like(ranks)
+    for column in np.flatnonzero(np.logical_not(is_category)):
+        known = ~np.isnan(ranks[:, column])
+        centred[known, column] = _quantiles(ranks[known, column]) - 0.5
+    centred /= np.linalg.norm(centred, axis=0) + np.finfo(np.float32).tiny
+    kept: list[int] = []
+    for column, correlations in enumerate(np.abs(centred.T @ centred)):
+        if not np.any(correlations[kept] > _DUPLICATE_CORRELATION):
+            kept.append(column)
+    return kept
+
+
 def follows_calendar(ranks: _Floats, times: Times) -> bool:
-    """Whether a feature mostly rises with the rows' time, so that later rows would lie beyond what was learned."""
+    """Whether a feature mostly rises or falls with the rows' time, so that later rows would lie beyond its range."""
     known = ~np.isnan(ranks)
     if is_constant(ranks[known]) or np.ptp(times[known]) == 0:
         return False
-    return bool(np.corrcoef(_quantiles(ranks[known]), _quantiles(times[known]))[0, 1] > _CALENDAR_CORRELATION)
+    return bool(abs(np.corrcoef(_quantiles(ranks[known]), _quantiles(times[known]))[0, 1]) > _CALENDAR_CORRELATION)
 
 
 def signals_of(targets: pa.Table, times: Times | None) -> _Floats | None:
@@ -92,18 +107,20 @@ def try_columns(
     """Tries the columns of `ranks`, of shape [rows, candidates], on each half of the rows' `keys` in turn."""
     groups = _groups(keys, times)
     matrix = np.where(is_category, np.minimum(ranks, _MOST_CATEGORIES - 1), ranks)
-    # For each group and column, by how much the squared error rises without that column's part of the answer.
+    # For each group and column, how well that column's part of the answer agrees with what the other parts leave.
+    # The rise in the error without that part would be the plainer measure, but overfitting hides weak features in it.
     gains, answers = np.zeros((groups.max() + 1, matrix.shape[1])), np.zeros_like(signals)
     for signal, answer in zip(signals.T, answers.T, strict=True):
         for is_held_out in (groups % 2 == 0, groups % 2 == 1):
             parts = _contributions(matrix, is_category, signal, is_held_out)
             answer[is_held_out] = parts.sum(axis=1)
             errors = (signal - answer)[is_held_out, None]
-            np.add.at(gains, groups[is_held_out], (errors + parts) ** 2 - errors**2)
-    agreement = np.bincount(groups, (signals * answers).sum(axis=1))
-    is_useful = _is_clearly_positive(gains, _FEATURE_ERRORS) & _is_clearly_positive(agreement, _TABLE_ERRORS)
-    best_first = np.argsort(-gains.sum(axis=0), kind="stable")
-    return Trial(best_first[is_useful[best_first]].tolist(), answers)
+            np.add.at(gains, groups[is_held_out], parts * (errors + parts))
+    if not _is_clearly_positive(np.bincount(groups, (signals * answers).sum(axis=1)), _TABLE_ERRORS):
+        return Trial([], answers)
+    best, *others = np.argsort(-gains.sum(axis=0), kind="stable").tolist()
+    is_useful = _is_clearly_positive(gains, _FEATURE_ERRORS)
+    return Trial([best, *(column for column in others if is_useful[column])], answers)
 
 
 def unexplained(signals: _Floats, trials: Sequence[Trial]) -> _Floats:

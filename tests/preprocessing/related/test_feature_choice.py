@@ -243,3 +243,13 @@ def test_earlier_labels_are_kept_only_if_the_other_tables_do_not_say_as_much(wor
     chosen = world.choose(labels, levels)
     assert not names(chosen)
     assert chosen.notes == ["An entity's earlier labels give no features, as they added nothing on the training rows."]
+
+
+def test_a_weak_fact_is_kept_beside_facts_that_invite_overfitting():
+    world = World(entities=2000)
+    is_old = world.random.random(2000) < 0.5
+    facts = {"key": np.arange(2000), "model": np.where(is_old, "old", "new")}
+    facts |= {f"part {n}": world.random.choice(list("abcdefghijklmnopqrstuvwxyz"), 2000) for n in range(3)}
+    late = world.random.random(len(world.rows)) < np.where(is_old, 0.27, 0.2)[world.rows.key]
+    chosen = world.choose(world.table("planes", facts), targets={"late": pa.array(late.astype(str))})
+    assert "planes: model" in names(chosen)
