@@ -42,8 +42,9 @@ def check_refit(
     objection = _misfit(spec, dataset, refitted.card, judged.card)
     if not probe.is_finite:
         objection = "its output is NaN or infinite for some of the rows that it was tried on"
+    agreements: list[float | None] = []
     if objection:
-        evidence, agreements = Evidence(scores=Scores(rows=0, candidate={}), targets=[], objections=[objection]), []
+        evidence = Evidence(scores=Scores(rows=0, candidate={}), targets=[], objections=[objection])
     else:
         probe.check(scorer)
         training = all_rows.load_statistics(workspace)["train"]

@@ -62,7 +62,7 @@ def of_training(result: RunResult) -> Overview:
         "Changes": _first_of(changes),
         "Metrics": metric_lines(result.metrics, result.positive_labels),
         "Backtests": _backtests(result),
-        "Refit": [result.refit.in_words] if result.refit and result.refit.is_published else [],
+        "Refit": _refit_lines(result),
         "Tuning": [result.tuning.in_words] if result.tuning else [],
         "Notes": _first_of(notes),
         "Bad rows": _line(result.rejects),
@@ -163,6 +163,21 @@ def _backtests(result: RunResult) -> list[str]:
         for metrics in metric_lines(backtest.metrics, result.positive_labels)[:1]
     ]
     return _first_of(lines)
+
+
+def _refit_lines(result: RunResult) -> list[str]:
+    """Returns what is known of a refitted model that was published. One that was not has a warning."""
+    if (refit := result.refit) is None or not refit.is_published:
+        return []
+    scores = metric_lines(refit.metrics, result.positive_labels)
+    thresholds = ", ".join(f"{quoted(label)} from {value:.3g}" for label, value in refit.thresholds.items())
+    return _first_of(
+        [
+            refit.in_words,
+            *(f"Its own on data.test: {line}" for line in scores),
+            *([f"Its own thresholds: {thresholds}"] if thresholds else []),
+        ]
+    )
 
 
 def _line(text: str | None) -> list[str]:

@@ -6,6 +6,7 @@ from drifting_rows import rows_over_time, spec_over_time
 from support import chain, new_run, run_steps, spec_in, write_csv
 
 from prefect_tensorflow.registry import cleaning
+from prefect_tensorflow.steps import overview
 from prefect_tensorflow.steps.other_machines import find_training
 from prefect_tensorflow.steps.refit import refit_training
 from prefect_tensorflow.steps.summary import summarise
@@ -20,6 +21,9 @@ def test_backtests_learn_from_less_history_and_are_reused(tmp_path, messages):
     older, newer = result.backtests
     assert older.training_rows < newer.training_rows < result.rows.train
     assert min(older.metrics["auc"], newer.metrics["auc"]) > 0.75
+    facts = overview.of_training(result).facts
+    assert len(facts["Backtests"]) == 2
+    assert "The scores are those of the judged model" in facts["Refit"][0]
     for view, model in run.outputs.backtests.models:
         assert model.card.last_period < min(int(shard.part) for shard in view.shards["test"])
 
