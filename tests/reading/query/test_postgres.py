@@ -155,6 +155,14 @@ def test_a_refused_password_is_not_tried_again(server, password):
     assert "6c1f9a" not in str(refusal.value)
 
 
+def test_a_refused_password_of_a_related_table_names_the_table(server, orders, monkeypatch):
+    monkeypatch.setenv("OTHER_PASSWORD", "wrong-pw6c1f9a")
+    query = {"sql": "select id from orders", "database": server.url, "password_env": "OTHER_PASSWORD"}
+    result = run_steps(orders(data__related=[{"name": "prices", "join": "id", "query": query}]), "preprocess")
+    assert result.reason.startswith('data.related "prices": query: the database refuses the connection')
+    assert "pw6c1f9a" not in result.reason
+
+
 def test_rows_come_from_a_cursor_on_the_server_and_a_lost_connection_is_a_fault_to_retry(server):
     rows = database.fetch("select * from orders", Login(url=server.url, password=server.PASSWORD), None)
     next(rows)
@@ -173,7 +181,10 @@ def test_a_password_from_a_block_or_the_environment_shows_nowhere(server, prefec
     arguments = [COMMAND[0], "-c", f"{saving} Secret(value=value).save(name)"]
     subprocess.run(arguments, input=json.dumps(blocks), text=True, env=os.environ | env, check=True)
     name, query = uuid.uuid4().hex, {"sql": "select * from orders", "database": server.url, "block": "shop-password"}
-    path = spec_file(tmp_path, name=name, data={"query": query}, target="returned", key="id", **LINEAR)
+    prices = {"name": "prices", "join": "id", "query": {"sql": "select id, price from orders", "block": "shop-url"}}
+    path = spec_file(
+        tmp_path, name=name, data={"query": query, "related": [prices]}, target="returned", key="id", **LINEAR
+    )
 
     command_lines = set()
     with running([*COMMAND, "run", path], tmp_path / "log", env) as flow:
