@@ -65,7 +65,8 @@ class TableChecks:
         if not (events and (name := self._dataset.schema.time)):
             return
         times = StatisticsMerger(self._dataset.load_statistics(self._workspace).parts.values()).total()[name].numbers
-        assert times
+        if not times:  # No row is left, which a later check explains.
+            return
         for table in events:
             if self._dataset.schema[name].type == "timestamp" and (np.array(times.points) % _DAY).any():
                 self._check_clock(table)

@@ -7,7 +7,7 @@ from pasting import pasted
 from shop_data import FROM_EVENTS, FROM_LABELS, RELATED, labels_of, shop, write_shop
 from support import SMALL_TREES, built_once, output_of, run_steps, spec_in
 
-from prefect_tensorflow.errors import InvalidDataError, RejectedError
+from prefect_tensorflow.errors import InvalidDataError, InvalidInputError, RejectedError
 
 MONTHS, CUSTOMERS = 12, 300
 SPENT = {"column": "spent", "expression": "sum(quantity * price)"}
@@ -93,6 +93,12 @@ def test_a_new_file_of_a_table_must_fit_the_kept_schema(tmp_path, change, expect
     output_of("validate", spec)
     write_shop(tmp_path, {"lines-2": tables["lines"][:200].assign(**change).dropna(axis=1)})
     assert expected in stops_of(spec)
+
+
+def test_the_checks_of_tables_do_not_hide_that_no_row_is_left(tmp_path):
+    write_shop(tmp_path)
+    with pytest.raises(InvalidInputError, match="complete"):
+        output_of("validate", spec_of(tmp_path, FROM_LABELS | {"as_of": "2020-01-01"}))
 
 
 def test_a_table_that_ended_long_before_the_rows_stops_the_first_run(tmp_path):
