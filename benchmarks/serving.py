@@ -1,4 +1,4 @@
-"""The cost of a prediction from Python, over HTTP and with reasons, beside that of the bare signature, on Adult."""
+"""The cost of a prediction from Python, over HTTP and with reasons, beside that of the bare signature."""
 
 import asyncio
 import contextlib
@@ -13,6 +13,7 @@ import psutil
 import pyarrow as pa
 from harness import run_cases, run_steps, spec_of
 from pyarrow import csv
+from related_quality import tables_in
 from speed import COMMAND, timed, without_server
 
 from prefect_tensorflow import load_model
@@ -137,5 +138,37 @@ def adult_dnn(data, root):
     adult(data, root, "dnn")
 
 
+def one_entity(data, root):
+    """One driver over HTTP, with the default model and three tables of races. Aggregates add to the chosen features."""
+    folder = data / "related/f1"
+    related = tables_in(folder, "date", ["results", "driver_standings", "qualifying"], ["drivers"])
+    expressions = (
+        "sum(points * laps)",
+        "avg(grid - positionOrder)",
+        "max(laps - grid)",
+        "stddev_samp(points)",
+    )
+    related[0]["aggregates"] = [
+        {"column": f"{expression} in {days} days", "expression": expression, "within": f"{days}d"}
+        for expression in expressions
+        for days in (30, 60, 91, 182, 270, 365, 540, 730, 1095, 1825)
+    ]
+    task = folder / "task_driver_dnf.csv"
+    rows = {"train": task, "entity": "driverId", "time": "date", "label_horizon": "30d", "related": related}
+    spec = spec_of(root, "dnf", data=rows, target="did_not_finish", ignore=["split"])
+    (spec_file := root / "dnf.yaml").write_text(spec.model_dump_json(exclude_defaults=True))
+    run_steps(spec)
+    features = sum(len(plan.features) for plan in versions.kept(Workspace.of(spec)).card.related)
+    asked = csv.read_csv(task).select(["driverId", "date"])[-300:].to_pylist()
+    with server([*COMMAND, "api", spec_file, "--port", 0]) as (process, port):
+        for name, columns in (("at a time", ["driverId", "date"]), ("as of now", ["driverId"])):
+            bodies = [json.dumps({"rows": [{c: str(row[c]) for c in columns}]}).encode() for row in asked]
+            before = sum(psutil.Process(process.pid).cpu_times()[:2])
+            times = sorted(1000 * seconds for seconds in asyncio.run(ask(port, bodies, len(bodies))))
+            cpu = 1000 * (sum(psutil.Process(process.pid).cpu_times()[:2]) - before) / len(times)
+            spread = f"least {times[0]:.1f}, median {statistics.median(times):.1f}, 99% {times[-4]:.1f} ms"
+            print(f"one entity {name}, {features} related features: {spread}; {cpu:.1f} ms of CPU", flush=True)
+
+
 if __name__ == "__main__":
-    run_cases(__doc__, [adult, adult_dnn])
+    run_cases(__doc__, [adult, adult_dnn, one_entity])

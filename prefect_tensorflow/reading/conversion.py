@@ -27,6 +27,7 @@ from prefect_tensorflow.storage.sources import Source
 
 DecimalMarks = dict[str, DecimalMark]
 """The decimal mark that goes with each delimiter in this data, for a file whose own values do not tell."""
+_FLOAT = pa.float64()
 
 
 @dataclass
@@ -171,6 +172,9 @@ class Converter:
 
     def convert(self, rows: ConvertedRows, column: Column) -> None:
         """Adds the typed column to `rows.cells`, and rejects the rows whose value is bad."""
+        if self._needs_no_parsing(rows, column):
+            rows.cells[column.name] = rows.raw[column.name]
+            return
         parsed = self.parse(rows, column)
         raw = rows.raw[column.name]
         rows.cells[column.name] = Cells(parsed.values, raw.codes)
@@ -188,6 +192,12 @@ class Converter:
         if column.line_height:
             rows.reject(rows.cells[column.name].missing(), column.name, "is empty")
         self.parse_counts[column.name] += counts
+
+    def _needs_no_parsing(self, rows: ConvertedRows, column: Column) -> bool:
+        """Whether these are a join's floats for a waiting caller. Parsing a row of them costs more than the model."""
+        has_rules = column.missing or column.default is not None or column.known_numbers
+        is_joined = self.notation.is_by_value and column.name in self.joined and column.type == "number"
+        return is_joined and not has_rules and rows.raw[column.name].values.type == _FLOAT
 
     def _parse_values(self, rows: ConvertedRows, values: pa.Array, column: Column) -> Parsed:
         """Parses values of one kind. One with two readings refuses a file, and is a bad value in rows from memory."""

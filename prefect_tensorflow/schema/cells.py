@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from prefect_tensorflow.schema.arrays import Indices, Mask, is_text, mask
 
 _SAMPLED_VALUES = 2000
+_FLOAT = pa.float64()
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,11 @@ class Cells:
     @classmethod
     def of(cls, column: pa.Array | pa.ChunkedArray) -> Self:
         """The cells of an Arrow column. Durations become seconds, and all kinds of text plain strings."""
-        array = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+        array = column
+        if isinstance(column, pa.ChunkedArray):
+            array = column.chunk(0) if column.num_chunks == 1 and column.type == _FLOAT else column.combine_chunks()
+        if array.type == _FLOAT:
+            return cls(array, np.arange(len(array)))
         if pa.types.is_null(array.type):
             return cls.constant(None, len(array))
         if pa.types.is_duration(array.type):

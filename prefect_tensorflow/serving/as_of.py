@@ -1,8 +1,9 @@
 """The time at which rows are scored if they have none of their own."""
 
 import re
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Self
+from typing import Any, Self
 from zoneinfo import ZoneInfo
 
 import pyarrow as pa
@@ -15,6 +16,7 @@ from prefect_tensorflow.reading.loop import OpenFile
 from prefect_tensorflow.reading.parsers.parsed import Notation
 from prefect_tensorflow.reading.parsers.strings import as_text
 from prefect_tensorflow.reading.parsers.timestamps import to_iso
+from prefect_tensorflow.reading.readers.objects import ModelColumns
 from prefect_tensorflow.schema.arrays import mask
 from prefect_tensorflow.schema.cells import Cells
 from prefect_tensorflow.schema.columns import PLAIN_NUMBER, Column
@@ -63,6 +65,15 @@ class AsOf(Record):
     def applied_to(self, columns: list[Column]) -> list[Column]:
         """The columns, with this time as the default of the one that holds the times."""
         return [column.replace(default=self.text) if column.name == self.column else column for column in columns]
+
+    def notes_on(self, rows: Sequence[Any], wanted: list[str]) -> list[str]:
+        """A note if the first dict without a time has a key that is not `wanted`, which may be a misnamed time."""
+        row = next((row for row in rows if isinstance(row, Mapping) and self.column not in row), {})
+        keys, columns = list(map(str, row)), ModelColumns(wanted)
+        others = [key for key in keys if not columns.uses(key)]
+        if not others or self.column in map(columns.name_for, keys):
+            return []
+        return [f"A row has no {quoted(self.column)}, so it is scored as of now. Its {quoted(others[0])} is not read."]
 
     def show_in(self, rows: ConvertedRows, file: OpenFile, column: Column) -> None:
         """Writes this time into the raw cells that it stood in for, or rejects their rows if it may not."""

@@ -80,10 +80,10 @@ class Predictor:
         self.scorer, self.card, self.training, self._extras = scorer, scorer.card, training, extras
         self.settings, self.tables = settings, tables
         self.schema, self.carried = extras.output_schema(self.card), extras.carried(self.card)
-        self._joined = settings.joined_names
-        is_sent = set(self.card.input_names).difference(self._joined)
+        joined = set(settings.joined_names)
+        is_sent = set(self.card.input_names) - joined
         self.columns = [self.as_learned(c) if c.name in is_sent else c for c in settings.columns]
-        self.sent_columns = [column for column in self.columns if column.name not in set(self._joined)]
+        self.sent_columns = [column for column in self.columns if column.name not in joined]
         """The columns that are read from the input."""
         self.wanted = [*settings.wanted, *extras.keep]
         """The names that must be told apart in the input."""
@@ -123,12 +123,12 @@ class Predictor:
 
         `settings` are the predictor's own, `at` the time of rows that have none.
         """
-        as_of, has_rows = settings.as_of, False
+        as_of, time_column, has_rows = settings.as_of, settings.time_column, False
         columns = as_of.applied_to(self.columns) if as_of else self.columns
         for rows in file.batches(Derivation(columns, self._derived), span, join):
             has_rows = has_rows or len(rows.lines) > 0
-            if as_of and (column := settings.time_column):
-                as_of.show_in(rows, file, column)
+            if as_of and time_column:
+                as_of.show_in(rows, file, time_column)
             elif settings.joined and (time := settings.subject.time):
                 rows.reject(rows.cells[time].missing(), time, NO_TIME)
             yield rows
@@ -207,6 +207,8 @@ class Predictor:
         for (start, stop), found in zip(itertools.pairwise(starts.tolist()), findings, strict=True):
             notes = [*found.matches.notes(settings.joined, timelines), *found.notes(self.training, for_sender=True)]
             as_given = {} if is_table else self._as_given(data[start:stop])
+            if settings.as_of and as_of is None and not is_table:
+                notes[:0] = settings.as_of.notes_on(data[start:stop], self.wanted)
             scored.append(Scored(table[start:stop], found.unknown_rows, [*reading_notes, *notes], as_given))
         return scored, bool(reading_notes)
 

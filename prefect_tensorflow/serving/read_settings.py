@@ -61,10 +61,11 @@ class InputSettings(Record):
             if value not in (getattr(trained, name), Reading.model_fields[name].default)
         ]
         own = cls._of_card(card, version, card.related)
+        joined = set(own.joined_names)
         return own.replace(
             reading=reading,
             layouts=layouts,
-            columns=[c if c.name in own.joined_names else _overridden(c, overrides) for c in own.columns],
+            columns=[c if c.name in joined else _overridden(c, overrides) for c in own.columns],
             legacy_encoding=card.legacy_encoding,
             notes=passed_over,
         )
@@ -106,6 +107,8 @@ class InputSettings(Record):
     @property
     def time_column(self) -> Column | None:
         """The input's column of times. There is none if the time is derived."""
+        if not self.subject.time:
+            return None
         return next((column for column in self.columns if column.stored_name == self.subject.time), None)
 
     @property

@@ -173,14 +173,27 @@ class UsualValues:
             if numbers and column.type in ("number", "vector", "timestamp") and name not in self.known:
                 margin = _MARGIN * (numbers.maximum - numbers.minimum)
                 self.bounds[name] = (numbers.minimum - margin, numbers.maximum + margin)
+        of_numbers = {column.stored_name for column in card.learned_columns if column.type == "number"}
+        self._numbers = [name for name in self.bounds if name in of_numbers]
+        self._others = [name for name in self.bounds if name not in of_numbers]
+        self._lows, self._highs = np.reshape([self.bounds[name] for name in self._numbers], (-1, 2)).T[..., None]
 
     def compare(self, cells: Mapping[str, Cells], rows: np.ndarray) -> Unusual:
         """What is unusual in the rows at these indices. `cells` has the columns by their stored names."""
-        outside = {name: _count_outside(cells[name].take(rows), *bounds) for name, bounds in self.bounds.items()}
+        outside = self._numbers_outside(cells, rows)
+        outside |= {name: _count_outside(cells[name].take(rows), *self.bounds[name]) for name in self._others}
         return Unusual(
             unknown=count_unknown(cells, rows, self._card, self.known),
             out_of_range={name: count for name, count in outside.items() if count},
         )
+
+    def _numbers_outside(self, cells: Mapping[str, Cells], rows: np.ndarray) -> dict[str, int]:
+        """`_count_outside` for all columns of numbers at once, since a row may have hundreds."""
+        columns = (cells[name] for name in self._numbers)
+        numbers = [column.values.to_numpy(zero_copy_only=False)[column.codes[rows]] for column in columns]
+        matrix = np.array(numbers).reshape(len(numbers), len(rows))
+        counts = np.count_nonzero((matrix < self._lows) | (matrix > self._highs), axis=1)
+        return dict(zip(self._numbers, counts.tolist(), strict=True))
 
 
 def _count_outside(cells: Cells, low: float, high: float) -> int:

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from endpoint import client_of
 from shop_data import FROM_EVENTS, FROM_LABELS, shop, write_shop
-from support import built_once, chain, files_in, new_run, spec_file, wait_for
+from support import built_once, chain, customers, files_in, new_run, spec_file, spec_in, wait_for, write_csv
 
 from prefect_tensorflow import load_model, load_split
 from prefect_tensorflow.errors import InvalidDataError, InvalidSpecError
@@ -70,7 +70,7 @@ def test_a_row_gets_the_answer_of_its_training_record_in_every_entrance(tmp_path
     expected = as_columns.predict(records)[SCORE].tolist()
     assert len(set(expected)) > 20
     rows, model, stored = records[["customer", time]], load_model(spec), files_in(tmp_path / "runs")
-    assert model.columns == ["customer", time] or model.columns == [time, "customer"]
+    assert set(model.columns) == {"customer", time}
     answers = {
         "file": by_flow(spec, rows, tmp_path)[1],
         "frame": model.predict(rows),
@@ -145,7 +145,7 @@ def test_rows_without_a_time_or_a_match_are_told_of(tmp_path, caplog):
         caplog.clear()
         known, unknown = load_model(spec).predict([{"customer": 1001}, {"customer": 7, "date": JULY}])
     assert (known["error"], unknown["error"], unknown["date"]) == (None, None, JULY)
-    assert "Joined on customer: 1 row has no fact" in caplog.text
+    assert 'Column "customer": 1 row has no fact' in caplog.text
     assert "has stopped getting events" in caplog.text
 
 
@@ -220,6 +220,8 @@ def test_the_server_follows_a_changed_table(tmp_path, monkeypatch):
         body = client.get("/openapi.json").json()["paths"]["/predict"]["post"]["requestBody"]["content"]
         assert body["application/json"]["example"] == {"rows": [{"customer": "1"}]}
         assert set(client.get("/model").json()["columns"]) == {"customer", "date"}
+        misnamed = client.post("/predict", json={"rows": [{"customer": 1001, "time": JULY}]}).json()
+        assert misnamed["notes"][0] == 'A row has no "date", so it is scored as of now. Its "time" is not read.'
         before, added = score(), invoices[:3].assign(customer=1001, time=pd.Timestamp("2023-06-30"))
         write_shop(tmp_path, {"invoices": pd.concat([invoices, added])})
         wait_for(lambda: score() != before)
@@ -251,3 +253,19 @@ def test_a_table_that_may_be_half_written_is_not_taken_at_once(tmp_path, monkeyp
     monkeypatch.setattr(current_tables, "SHRUNK_SECONDS", 0)
     assert rows_after(invoices[:500]) == (500, False)
     assert rows_after(invoices[:0]) == (500, True)
+
+
+def test_without_related_tables_the_entity_and_the_time_are_carried_if_they_are_sent(tmp_path):
+    days = [str(day) for day in np.datetime64("2024-01-01") + np.arange(400) // 4]
+    write_csv(tmp_path / "data.csv", customers(error=np.arange(400) % 97, day=days))
+    settings = {"data__entity": "error", "data__time": "day", "ignore": ["day"], "train__refit": False}
+    spec = spec_in(tmp_path, model={"type": "linear"}, evaluate__default_gate=False, **settings)
+    chain(new_run(spec))
+    model, row = load_model(spec), {"age": 40, "plan": "pro", "visits": 3}
+    assert model.columns == list(row)
+    bare, named = model.predict([row, row | {"error": "007", "day": "2024-05-01"}])
+    assert (bare["error (input)"], bare["day"], bare["error"]) == (None, None, None)
+    assert named == bare | {"error (input)": "007", "day": "2024-05-01"}
+    for _ in range(2):  # The second replaces the first.
+        _, scored = by_flow(spec, pd.DataFrame([row | {"error": "007"}]), tmp_path, as_of="2024-05-01")
+    assert scored.to_dict("records") == [pytest.approx(named)]

@@ -1,6 +1,7 @@
 """Reads the body of a request, and refuses one that is past a limit before any row is scored."""
 
 import functools
+import itertools
 import json
 import unicodedata
 from collections.abc import Iterator
@@ -114,6 +115,7 @@ class BodyParser:
         columns = predictor.sent_columns
         self.max_rows = min(MAX_ROWS, MAX_ANSWER_VALUES // len(predictor.schema))
         self._used = {key for column in columns for name in (column.name, *column.size_columns) for key in _keys(name)}
+        self._time = as_of.column if (as_of := predictor.settings.at(None).as_of) else None
         self._images = {key for name in predictor.card.image_columns for key in _keys(name)}
 
     def __call__(self, content: bytearray) -> Body:
@@ -162,11 +164,15 @@ class BodyParser:
     def _used_part(self, rows: list[Any]) -> Body:
         fold = functools.lru_cache(MAX_COLUMNS)(_folded)
         images: list[str] = []
+        time = self._time
         for index, row in enumerate(rows):
             if not isinstance(row, dict):
                 rows[index] = str(row)[:100]  # It is only quoted in that row's error.
                 continue
             rows[index] = used = {name: value for name, value in row.items() if fold(name) in self._used}
+            if time and time not in row:  # One other key stays, for the note on a time that may be misnamed.
+                used.update((name, None) for name in itertools.islice((key for key in row if key not in used), 1))
+                time = None
             for name, value in used.items():
                 if fold(name) in self._images:
                     images += _texts_in(value)

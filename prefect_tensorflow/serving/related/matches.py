@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from prefect_tensorflow.errors import InvalidDataError, listed
+from prefect_tensorflow.errors import InvalidDataError, listed, quoted
 from prefect_tensorflow.preprocessing.related.tables.rhythm import stoppage
 from prefect_tensorflow.preprocessing.related.tables.summary import Timeline
 from prefect_tensorflow.preprocessing.splits import as_numbers
@@ -64,10 +64,10 @@ class Matches(Record):
         for columns, names in _tables_by_join(plans).items():
             if count := self.unknown.get(columns):
                 rows = "1 row has" if count == 1 else f"{count:,} rows have"
-                notes.append(f"Joined on {columns}: {rows} no fact and no earlier event in {listed(names)}.")
+                notes.append(f"Column {quoted(columns)}: {rows} no fact and no earlier event in {listed(names)}.")
             unmatched = [name for name in names if not self.by_table.get(name)]
             if self.rows > _FEW_ROWS and 0 < len(unmatched) < len(names):
-                notes.append(f"Joined on {columns}: none of the {self.rows:,} rows has a match in {listed(unmatched)}.")
+                notes.append(f"None of the {self.rows:,} rows has a fact or an earlier event in {listed(unmatched)}.")
         if self.latest_time is not None:
             tables = (plan.table for plan in plans if plan.table.name in timelines)
             stopped = filter(None, (stoppage(table, timelines[table.name], self.latest_time) for table in tables))
@@ -77,7 +77,9 @@ class Matches(Record):
     def require_any(self, plans: list[TablePlan], advice: str) -> None:
         """Raises `InvalidDataError` if there are more than a few rows, and no table matched any."""
         if self.rows > _FEW_ROWS and not any(self.by_table.values()):
-            joins = " or ".join(f"{listed(names)} by {columns}" for columns, names in _tables_by_join(plans).items())
+            joins = " or ".join(
+                f"{listed(names)} by {quoted(columns)}" for columns, names in _tables_by_join(plans).items()
+            )
             raise InvalidDataError(
                 f"None of the {self.rows:,} rows has a fact or an earlier event in {joins}. Check the rows' times, and "
                 f"that they write their keys as the tables do. {advice}"

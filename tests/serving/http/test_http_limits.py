@@ -24,6 +24,8 @@ from support import REPOSITORY, wait_for
 from prefect_tensorflow.schema.columns import Column
 from prefect_tensorflow.serving.http import bodies, server, transfers
 from prefect_tensorflow.serving.predictor import Predictor
+from prefect_tensorflow.serving.read_settings import InputSettings
+from prefect_tensorflow.spec.reading import Reading
 
 ROW = {"age": 41.5, "plan": "pro", "visits": 3}
 MB = 1 << 20
@@ -32,7 +34,8 @@ MB = 1 << 20
 def parser_for(fields=3):
     columns = [Column(name=name, type="text") for name in ("note", "address.city")]
     columns, card = [*columns, Column(name="photo", type="image")], SimpleNamespace(image_columns=["photo"])
-    return bodies.BodyParser(SimpleNamespace(card=card, sent_columns=columns, schema=range(fields)))
+    settings = InputSettings(reading=Reading(), columns=columns, namesakes=[])
+    return bodies.BodyParser(SimpleNamespace(card=card, sent_columns=columns, settings=settings, schema=range(fields)))
 
 
 def body_of(*rows, **options):
