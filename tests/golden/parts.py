@@ -4,7 +4,11 @@ import typing
 
 from prefect_tensorflow.objectives import OBJECTIVES, objective_named
 from prefect_tensorflow.preprocessing.pieces import PieceInputs
+from prefect_tensorflow.preprocessing.related.cutoffs import CutoffInputs
 from prefect_tensorflow.preprocessing.related.history import History
+from prefect_tensorflow.preprocessing.related.join_features import JoinInputs
+from prefect_tensorflow.preprocessing.related.join_keys import KeysInputs
+from prefect_tensorflow.preprocessing.related.tables.pieces import TableInputs
 from prefect_tensorflow.reading.parsers import PARSERS
 from prefect_tensorflow.reading.readers import ALL_READERS
 from prefect_tensorflow.schema.columns import Formula
@@ -24,7 +28,7 @@ INPUTS = (PreprocessInputs, PieceInputs, ValidateInputs, WeightsInputs, Candidat
 INPUTS += (RefitInputs, RefitCheckInputs, BacktestsInputs)
 FAMILIES = typing.get_args(typing.get_args(Model)[0])
 OWNERS = {
-    **{inputs.part: inputs for inputs in INPUTS},
+    **{inputs.part: inputs for inputs in (*INPUTS, TableInputs, CutoffInputs, KeysInputs, JoinInputs)},
     **{f"reader {reader.format}": reader for reader in ALL_READERS},
     **{f"parser {name}": parser for name, parser in PARSERS.items()},
     **{f"encoder {name}": feature for name, feature in FEATURE_CLASSES.items()},
