@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from typing import NamedTuple, Self
 
 import numpy as np
+from isal import isal_zlib
 
 from prefect_tensorflow.features.plan import is_named_as_id
 from prefect_tensorflow.preprocessing.splits import as_numbers, as_shares, hash_rows
@@ -165,7 +166,7 @@ class EntitySamples:
         width = 1 + len(watchlist.times) + len(watchlist.targets)
         self.samples = [EntitySample(np.empty((0, width))) for _ in watchlist.ids]
         for data in stored:
-            arrays = np.load(io.BytesIO(data))
+            arrays = np.load(io.BytesIO(isal_zlib.decompress(data)))
             self._join(EntitySample(arrays[f"table{n}"], share) for n, share in enumerate(arrays["shares"]))
 
     def add(self, rows: ConvertedRows, chosen: Mask, notation: Notation) -> None:
@@ -188,8 +189,8 @@ class EntitySamples:
 
     def encoded(self) -> bytes:
         file, tables = io.BytesIO(), {f"table{n}": sample.table for n, sample in enumerate(self.samples)}
-        np.savez_compressed(file, allow_pickle=False, shares=[sample.share for sample in self.samples], **tables)
-        return file.getvalue()
+        np.savez(file, allow_pickle=False, shares=[sample.share for sample in self.samples], **tables)
+        return isal_zlib.compress(file.getvalue(), 1)
 
     def _join(self, others: Iterable[EntitySample]) -> None:
         self.samples = [own.joined(other) for own, other in zip(self.samples, others, strict=True)]

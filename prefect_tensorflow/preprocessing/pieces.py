@@ -229,7 +229,7 @@ def process(piece: Piece, config: PieceConfig, workspace: Workspace) -> None:
         statistics=attempt.write("statistics.json", statistics),
         rejects=attempt.write("rejects.json", json.dumps(rejections).encode()) if rejections else None,
         latest=latest,
-        entity_samples=attempt.write("entities.npz", samples.encoded()) if samples else None,
+        entity_samples=attempt.write("entities.npz.zlib", samples.encoded()) if samples else None,
     )
     attempt.commit(result, outside=report.images)
 

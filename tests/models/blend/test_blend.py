@@ -58,7 +58,9 @@ def test_equal_rows_share_a_fold_whatever_their_padding_and_folds_are_even():
 def test_folds_follow_the_groups_and_the_time_order_of_the_split(tmp_path, messages):
     rows = np.arange(600)
     write_csv(tmp_path / "data.csv", customers(600) | {"shop": rows % 120, "region": rows % 30, "day": rows // 6})
-    assert folds_of(tmp_path).count == 5
+    assert folds_of(tmp_path, data__split={"by": "rows"}).count == 5
+    entities = folds_of(tmp_path, name="entities", data__entity=["shop", "region"])
+    assert [column.name for column in entities.columns] == ["shop", "region"]
     grouped = folds_of(tmp_path, name="shops", data__split={"by": "group", "column": "shop"})
     assert grouped.count == 5
     assert [column.name for column in grouped.columns] == ["shop"]
