@@ -22,6 +22,8 @@ class Circumstances:
     """Whether the candidate was published before, and what became of it."""
     published_as: int | None = None
     """The last version that it was published as."""
+    is_judged_anew: bool = False
+    """Whether it is the current model, and was published with other gates, backtests or the like."""
     published_by_override: str | None = None
     """The reason, if it is the current model and took an override to become that."""
     earlier_verdict: str = ""
@@ -94,8 +96,8 @@ def _on_the_judged_model(settings: Evaluate, evidence: Evidence, circumstances: 
         return Verdict(passed=True, reason=f"{reason} Overridden: {override}", gates=results, override=override)
     keeps_current = is_current and may_keep
     if keeps_current:
-        unjudged = [result for result in results if result.outcome == "skipped"]
-        reason = _in_words(unjudged, "The data and settings give the current model.")
+        news = [result for result in results if circumstances.is_judged_anew or result.outcome == "skipped"]
+        reason = _in_words(news, "The data and settings give the current model.")
     shortfalls = dict(circumstances.shortfalls) if is_current else gates.shortfalls()
     return Verdict(passed=True, keeps_current=keeps_current, reason=reason, gates=results, shortfalls=shortfalls)
 

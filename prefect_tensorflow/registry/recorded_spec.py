@@ -84,6 +84,11 @@ class RecordedSpec(RootModel[dict[str, Any]]):
         return self._section("evaluate").get("positive_label")
 
     @property
+    def judging(self) -> dict[str, Any]:
+        """The settings under `evaluate`, without the override, which is for one run."""
+        return {key: value for key, value in self._section("evaluate").items() if key != "override"}
+
+    @property
     def override(self) -> str | None:
         """`evaluate.override`, whether or not a gate had failed."""
         return self._section("evaluate").get("override")

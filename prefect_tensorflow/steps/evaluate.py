@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from prefect_tensorflow.errors import RejectedError
-from prefect_tensorflow.evaluation.changes import changes_since, has_same_files_and_settings
+from prefect_tensorflow.evaluation.changes import changes_since, has_same_files_and_settings, recorded_settings
 from prefect_tensorflow.evaluation.decision import Circumstances, decide
 from prefect_tensorflow.evaluation.report import document, opening
 from prefect_tensorflow.evaluation.report.document import Report
@@ -17,6 +17,7 @@ from prefect_tensorflow.execution.runs import LatestEntry, latest_path
 from prefect_tensorflow.preprocessing.dataset import Dataset
 from prefect_tensorflow.registry import versions
 from prefect_tensorflow.registry.card import Candidate
+from prefect_tensorflow.registry.recorded_spec import RecordedSpec
 from prefect_tensorflow.registry.versions import Version
 from prefect_tensorflow.spec.evaluation import Evaluate
 from prefect_tensorflow.steps.backtests import backtests
@@ -82,7 +83,8 @@ def _conclude(
 ) -> Evaluation:
     """Reaches the verdict, and stores the report."""
     verdict = decide(run.spec.evaluate, assessment, circumstances, refit)
-    has_published_report = verdict.keeps_current and circumstances.candidate == "current"
+    is_repeated = circumstances.candidate == "current" and not circumstances.is_judged_anew
+    has_published_report = verdict.keeps_current and is_repeated
     report = None
     if assessment.report_body and not has_published_report:
         report = _store_report(run, dataset, assessment.report_body, verdict, run.outputs.baseline)
@@ -164,8 +166,13 @@ def _circumstances(run: Run, dataset: Dataset, candidate: Candidate, current: Ve
     if current is None:
         return new
     if current.candidate == candidate.identity:
-        override, verdict = current.override, current.verdict
-        known = replace(new, candidate="current", published_by_override=override, earlier_verdict=verdict)
+        known = replace(
+            new,
+            candidate="current",
+            is_judged_anew=current.spec.judging != RecordedSpec(recorded_settings(run.spec)).judging,
+            published_by_override=current.override,
+            earlier_verdict=current.verdict,
+        )
     elif _was_rolled_back(run, dataset, candidate, current):
         known = replace(new, candidate="rolled back")
     elif number := versions.last_number_of(candidate.identity, workspace, below=current.number):

@@ -109,7 +109,10 @@ def _summary_of(backtest: results.Backtest) -> Backtest:
 def _add_version(result: RunResult, run: Run, candidate: Candidate, version: Version) -> None:
     result.version = version.number
     result.model = version.folder(run.workspace).url
-    result.report = version.report_in(run.workspace).url
+    is_kept = version.candidate == candidate.identity and version.run != run.id
+    # A model that was judged anew, as by further gates, has a report that the version's own lacks.
+    if not (is_kept and run.outputs.evaluate and run.outputs.evaluate.report):
+        result.report = version.report_in(run.workspace).url
     result.refit = version.refit
     if version.refit and not version.refit.is_published:
         result.warnings.append(version.refit.in_words)

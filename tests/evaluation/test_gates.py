@@ -248,6 +248,7 @@ USED = {"used_overrides": {"why": 1}}
         ("better", "why", USED, "publish", "auc rose from"),
         ("better", "why", {"data_stops": "Drift."}, "reject", "Drift."),
         ("better", None, {"candidate": "current"}, "keep", "give the current model"),
+        ("better", None, {"candidate": "current", "is_judged_anew": True}, "keep", "beats a guess"),
         ("better", None, {"candidate": "current", "data_stops": "Drift."}, "reject", "Drift."),
         ("much worse", None, {"candidate": "current"}, "keep", "give the current model"),
         ("a guess", None, {"candidate": "current"}, "reject", "no better than a guess"),

@@ -154,6 +154,10 @@ def test_each_report_names_its_version_or_the_next_step_and_only_todays_drift(tm
     assert report_at(second.report).banner.headline.endswith("published as version 2")
     assert "Largest drift of new rows" in tables_in(second.report, "Columns")[0][0]
     assert run_steps(spec_in(tmp_path, **settings)).report == second.report
+    stricter = run_steps(spec_in(tmp_path, **settings, evaluate__gates=[{"metric": "auc", "min": 0.51}]))
+    assert stricter.status == "unchanged"
+    assert "must be at least 0.51" in stricter.reason
+    assert "must be at least 0.51" in Path(stricter.report).read_text()
 
     spec = spec_in(tmp_path, **settings, train__seed=5, evaluate__gates=[{"metric": "auc", "min": 0.9999}])
     rejected = run_steps(spec)
