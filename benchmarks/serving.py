@@ -4,11 +4,14 @@ import asyncio
 import contextlib
 import json
 import re
+import shutil
 import statistics
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 
+import numpy as np
 import psutil
 import pyarrow as pa
 from harness import run_cases, run_steps, spec_of
@@ -140,7 +143,8 @@ def adult_dnn(data, root):
 
 def one_entity(data, root):
     """One driver over HTTP, with the default model and three tables of races. Aggregates add to the chosen features."""
-    folder = data / "related/f1"
+    folder = shutil.copytree(data / "related/f1", root / "f1", copy_function=shutil.copyfile)
+    folder.chmod(0o755)
     related = tables_in(folder, "date", ["results", "driver_standings", "qualifying"], ["drivers"])
     expressions = (
         "sum(points * laps)",
@@ -151,7 +155,7 @@ def one_entity(data, root):
     related[0]["aggregates"] = [
         {"column": f"{expression} in {days} days", "expression": expression, "within": f"{days}d"}
         for expression in expressions
-        for days in (30, 60, 91, 182, 270, 365, 540, 730, 1095, 1825)
+        for days in range(60, 1260, 60)
     ]
     task = folder / "task_driver_dnf.csv"
     rows = {"train": task, "entity": "driverId", "time": "date", "label_horizon": "30d", "related": related}
@@ -160,14 +164,31 @@ def one_entity(data, root):
     run_steps(spec)
     features = sum(len(plan.features) for plan in versions.kept(Workspace.of(spec)).card.related)
     asked = csv.read_csv(task).select(["driverId", "date"])[-300:].to_pylist()
+    print(f"one entity: {features} related features")
+    ask_entities(spec_file, asked, folder / "results.csv.gz")
+
+
+def ask_entities(spec_file, asked, table):
+    """Times one request at a time: with a time, without, and while the server reads the table again and again."""
     with server([*COMMAND, "api", spec_file, "--port", 0]) as (process, port):
-        for name, columns in (("at a time", ["driverId", "date"]), ("as of now", ["driverId"])):
-            bodies = [json.dumps({"rows": [{c: str(row[c]) for c in columns}]}).encode() for row in asked]
+
+        def measure(name, columns):
+            bodies = [
+                json.dumps({"rows": [{column: str(row[column]) for column in columns}]}).encode() for row in asked
+            ]
             before = sum(psutil.Process(process.pid).cpu_times()[:2])
             times = sorted(1000 * seconds for seconds in asyncio.run(ask(port, bodies, len(bodies))))
             cpu = 1000 * (sum(psutil.Process(process.pid).cpu_times()[:2]) - before) / len(times)
-            spread = f"least {times[0]:.1f}, median {statistics.median(times):.1f}, 99% {times[-4]:.1f} ms"
-            print(f"one entity {name}, {features} related features: {spread}; {cpu:.1f} ms of CPU", flush=True)
+            spread = f"least {times[0]:.1f}, median {statistics.median(times):.1f}, 99% {np.quantile(times, 0.99):.1f}"
+            print(f"one entity {name}: {spread} ms; {cpu:.1f} ms of CPU", flush=True)
+
+        measure("at a time", ["driverId", "date"])
+        measure("as of now", ["driverId"])
+        with ThreadPoolExecutor(1) as pool:
+            measuring = pool.submit(measure, "while a table changes", ["driverId"])
+            while not wait([measuring], timeout=0.5).done:
+                table.touch()
+            measuring.result()
 
 
 if __name__ == "__main__":

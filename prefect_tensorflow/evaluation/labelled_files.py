@@ -93,7 +93,7 @@ class LabelledFiles:
     def notes(self) -> list[str]:
         """The notes that `predict` would give: what was guessed in reading, and which values are unusual."""
         guesses = self._reports.notes(self._derivation.inputs, self._predictor.card.disputed_dates)
-        of_joins = [*self._unusual.matches.notes(self._settings.joined, self._related.timelines), *self._related.notes]
+        of_joins = [*self._unusual.matches.notes(self._settings.joined, self._related.stoppages), *self._related.notes]
         incomplete = [f"{self._on_incomplete_rows()} They are left out."] if self._incomplete_rows else []
         return [*incomplete, *of_joins, *guesses, *self._unusual.notes(self._predictor.training)]
 

@@ -113,7 +113,7 @@ def predict_files(
     unusual = sum((found.unusual for found in findings), Unusual())
     if spec.data.max_bad_fraction < 1:
         unusual.matches.require_any(card.related, _NO_MATCH_ADVICE)
-    notes = [*settings.notes, *unusual.matches.notes(card.related, related.timelines), *related.notes]
+    notes = [*settings.notes, *unusual.matches.notes(card.related, related.stoppages), *related.notes]
     notes += [*reports.notes(settings.sent_columns, card.disputed_dates), *unusual.notes(training)]
     schema = extras.output_schema(card)
     with tempfile.TemporaryDirectory() as folder:

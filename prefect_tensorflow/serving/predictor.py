@@ -203,9 +203,10 @@ class Predictor:
                     findings[part] += found if len(lengths) == 1 else self.unusual(rows, good[parts == part])
                 tables += self.score(rows, place)
             table, reading_notes = pa.concat_tables(tables), file.reader.notes
-        scored, timelines = [], self.tables.timelines if self.tables else {}
+        scored = []
         for (start, stop), found in zip(itertools.pairwise(starts.tolist()), findings, strict=True):
-            notes = [*found.matches.notes(settings.joined, timelines), *found.notes(self.training, for_sender=True)]
+            notes = found.matches.notes(settings.joined, self.tables.stoppages) if self.tables else []
+            notes += found.notes(self.training, for_sender=True)
             as_given = {} if is_table else self._as_given(data[start:stop])
             if settings.as_of and as_of is None and not is_table:
                 notes[:0] = settings.as_of.notes_on(data[start:stop], self.wanted)

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -22,6 +23,7 @@ from prefect_tensorflow.registry.card import ModelCard
 from prefect_tensorflow.schema.columns import Derivation
 from prefect_tensorflow.schema.related import KEY, TIME, TablePlan, TableSchema
 from prefect_tensorflow.serving.related.labels import labels_in, outcomes_in
+from prefect_tensorflow.serving.related.matches import Stoppages
 from prefect_tensorflow.serving.related.sources import TableSources, names_in, parts_of
 from prefect_tensorflow.storage.locations import StorageOptions
 
@@ -52,10 +54,9 @@ class HeldTables:
         tables = {plan.table.name: reader.held(plan) for plan in plans}
         return cls(tables, reader.card.subject.time, reader.sources.warns_of_age)
 
-    @property
-    def timelines(self) -> dict[str, Timeline]:
-        """Those of the tables whose age is watched."""
-        return {name: table.timeline for name, table in self.tables.items()} if self.warns_of_age else {}
+    @cached_property
+    def stoppages(self) -> Stoppages:
+        return Stoppages((table.plan.table, table.timeline) for table in self.tables.values() if self.warns_of_age)
 
     def joiner(self, row_keys: Derivation) -> Joiner:
         """A joiner that adds the features, and each table's `matched_column`."""

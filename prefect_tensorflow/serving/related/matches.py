@@ -1,7 +1,8 @@
 """Counts the rows that related tables know nothing of, and words that and the tables' age as notes."""
 
+import functools
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable
 from typing import Self
 
 import numpy as np
@@ -13,9 +14,10 @@ from prefect_tensorflow.preprocessing.splits import as_numbers
 from prefect_tensorflow.preprocessing.stored_features import matched_column
 from prefect_tensorflow.reading.conversion import ConvertedRows
 from prefect_tensorflow.schema.arrays import mask
-from prefect_tensorflow.schema.related import TablePlan
+from prefect_tensorflow.schema.related import TablePlan, TableSchema
 from prefect_tensorflow.storage.records import Record
 
+_REMEMBERED_TIMES = 256
 _FEW_ROWS = 5
 """So few rows may all be of new entities."""
 
@@ -58,8 +60,8 @@ class Matches(Record):
             latest_time=max((part.latest_time for part in (self, other) if part.latest_time is not None), default=None),
         )
 
-    def notes(self, plans: list[TablePlan], timelines: Mapping[str, Timeline]) -> list[str]:
-        """A sentence for each join with unknown keys, and for each of the tables in `timelines` that has stopped."""
+    def notes(self, plans: list[TablePlan], stoppages: "Stoppages") -> list[str]:
+        """A sentence for each join with unknown keys, and for each table that had stopped by the latest row's time."""
         notes = []
         for columns, names in _tables_by_join(plans).items():
             if count := self.unknown.get(columns):
@@ -68,11 +70,7 @@ class Matches(Record):
             unmatched = [name for name in names if not self.by_table.get(name)]
             if self.rows > _FEW_ROWS and 0 < len(unmatched) < len(names):
                 notes.append(f"None of the {self.rows:,} rows has a fact or an earlier event in {listed(unmatched)}.")
-        if self.latest_time is not None:
-            tables = (plan.table for plan in plans if plan.table.name in timelines)
-            stopped = filter(None, (stoppage(table, timelines[table.name], self.latest_time) for table in tables))
-            notes += [f"{sentence} Rows are scored as if nothing had happened since." for sentence in stopped]
-        return notes
+        return notes if self.latest_time is None else [*notes, *stoppages.at(self.latest_time)]
 
     def require_any(self, plans: list[TablePlan], advice: str) -> None:
         """Raises `InvalidDataError` if there are more than a few rows, and no table matched any."""
@@ -84,6 +82,24 @@ class Matches(Record):
                 f"None of the {self.rows:,} rows has a fact or an earlier event in {joins}. Check the rows' times, and "
                 f"that they write their keys as the tables do. {advice}"
             )
+
+
+class Stoppages:
+    """Tells which of some tables have stopped getting events."""
+
+    def __init__(self, tables: Iterable[tuple[TableSchema, Timeline]] = ()) -> None:
+        self._tables = list(tables)
+        self._at = functools.lru_cache(_REMEMBERED_TIMES)(functools.partial(_sentences, self._tables))
+
+    def at(self, time: float) -> list[str]:
+        """A sentence for each that had stopped by then."""
+        # To the minute, so that a server's requests as of now share their answer.
+        return self._at(time // 60 * 60 if any(table.has_timestamps for table, _ in self._tables) else time)
+
+
+def _sentences(tables: list[tuple[TableSchema, Timeline]], time: float) -> list[str]:
+    stopped = filter(None, (stoppage(table, timeline, time) for table, timeline in tables))
+    return [f"{sentence} Rows are scored as if nothing had happened since." for sentence in stopped]
 
 
 def _tables_by_join(plans: list[TablePlan]) -> dict[str, list[str]]:

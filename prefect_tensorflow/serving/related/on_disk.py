@@ -19,7 +19,6 @@ from prefect_tensorflow.preprocessing.related.tables.parts import PartWriter
 from prefect_tensorflow.preprocessing.related.tables.rhythm import time_in_words
 from prefect_tensorflow.preprocessing.related.tables.stored import StoredTable
 from prefect_tensorflow.preprocessing.related.tables.storing import TableStore
-from prefect_tensorflow.preprocessing.related.tables.summary import Timeline
 from prefect_tensorflow.preprocessing.stored_features import StoredFeatures
 from prefect_tensorflow.preprocessing.workers import Workers
 from prefect_tensorflow.reading import frames
@@ -30,6 +29,7 @@ from prefect_tensorflow.schema.related import TablePlan, TableSchema
 from prefect_tensorflow.serving.as_of import AsOf
 from prefect_tensorflow.serving.related.in_memory import require_rows
 from prefect_tensorflow.serving.related.labels import labels_in, outcome_settings
+from prefect_tensorflow.serving.related.matches import Stoppages
 from prefect_tensorflow.serving.related.sources import TableSources, names_in
 from prefect_tensorflow.spec.data import Data
 from prefect_tensorflow.spec.reading import Reading
@@ -65,9 +65,8 @@ class TablesOnDisk:
         self.stored: dict[str, StoredTable] = {}
 
     @property
-    def timelines(self) -> dict[str, Timeline]:
-        """Those of the tables whose age is watched."""
-        return {name: table.timeline for name, table in self.stored.items()} if self._sources.warns_of_age else {}
+    def stoppages(self) -> Stoppages:
+        return Stoppages((table.schema, table.timeline) for table in self.stored.values() if self._sources.warns_of_age)
 
     @property
     def notes(self) -> list[str]:
