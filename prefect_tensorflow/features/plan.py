@@ -125,7 +125,7 @@ def _reason_to_leave_out(column: Column, spec: Spec, schema: Schema, training: S
         return None if is_source else f"is of no use to {spec.model.type}, which learns from one column"
     if column.name in schema.groups and (spec.data.group_column or not schema.time):
         return "groups the split, so no test row has a value that was trained on"
-    if column.name in schema.entity and schema.label_horizon:
+    if column.name in schema.entity and schema.label_horizon and schema.label_horizon.amount:
         return "names the entities, whose overlapping labels a model would learn by heart"
     if (where := spec.definitions.where) and column.name in where.sources and _is_constant(column, training):
         return FIXED_BY_FILTER
