@@ -21,6 +21,8 @@ Statistic = Literal[
     "since_latest",
     "since_first",
     "gap",
+    "active_days",
+    "day_gap",
     "latest",
     "sum",
     "mean",

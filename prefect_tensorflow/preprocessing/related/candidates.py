@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from prefect_tensorflow.features.plan import is_named_as_id
 from prefect_tensorflow.features.privacy import MIN_ROWS, may_show
+from prefect_tensorflow.preprocessing.related.events import DAY
 from prefect_tensorflow.schema.columns import Column
 from prefect_tensorflow.schema.related import KEY, TIME, RelatedFeature, Statistic, TableSchema
 from prefect_tensorflow.spec.durations import Duration
@@ -29,6 +30,8 @@ _PHRASES: dict[Statistic, str] = {
     "since_latest": "{unit} since the latest",
     "since_first": "{unit} since the first",
     "gap": "mean {unit} apart",
+    "active_days": "active days",
+    "day_gap": "mean days between active days",
     "latest": "latest {column}",
     "mean": "mean {column}",
     "sum": "total {column}",
@@ -58,7 +61,7 @@ def event_feature(
     phrase = phrase.format(column=column, value=value, unit="days" if table.has_timestamps else "time")
     if window:
         phrase += f", last {window.in_words.removeprefix('1 ')}"
-    elif statistic not in ("since_latest", "since_first", "gap", "latest"):
+    elif statistic not in ("since_latest", "since_first", "gap", "day_gap", "latest"):
         phrase += ", all time"
     name = f"{table.name}: {phrase}"
     return RelatedFeature(name=name, statistic=statistic, column=column, window=window, value=value)
@@ -80,6 +83,10 @@ def event_candidates(
     spans = [*windows, None]
     counts = [event_feature(table, "count", window=window) for window in spans]
     timing = [event_feature(table, statistic) for statistic in ("since_latest", "gap", "since_first")]
+    if table.has_timestamps:
+        # Events come in bursts, such as the parts of one order. Days count each burst once.
+        timing += [event_feature(table, "active_days", window=w) for w in spans if not w or w.length > DAY]
+        timing.append(event_feature(table, "day_gap"))
     columns = (_Values(column, events, keys) for column in _plain_columns(table))
     by_column = in_turns(_column_candidates(table, values, spans) for values in columns if values.present)
     return [*counts, *timing, *by_column]

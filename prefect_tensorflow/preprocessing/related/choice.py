@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from prefect_tensorflow.errors import listed, quoted
 from prefect_tensorflow.preprocessing.related import candidates, selection
 from prefect_tensorflow.preprocessing.related.aggregates import aggregate_type
+from prefect_tensorflow.preprocessing.related.events import DAY
 from prefect_tensorflow.preprocessing.related.history import History
 from prefect_tensorflow.preprocessing.related.values import Values
 from prefect_tensorflow.preprocessing.related.windows import choose_windows, round_windows
@@ -27,7 +28,6 @@ _MOST_CANDIDATES = 400
 """Of one table. With very many columns, each gives only its first few."""
 _PLACES_FOR_A_TABLE = 10
 """What a new table may add although the others have reached the limit."""
-_DAY = Duration("1d").length
 _CHOOSE_ANEW = "Raise data.schema_revision to have the features chosen anew."
 
 _Item = TypeVar("_Item")
@@ -174,7 +174,7 @@ class _Chooser:
             return settings.windows
         are_timestamps = self.schema.has_timestamps
         waits = [candidates.event_feature(self.schema, statistic) for statistic in ("since_latest", "since_first")]
-        latest, first = (days.drop_null().to_numpy() * (_DAY if are_timestamps else 1) for days in self._values(waits))
+        latest, first = (days.drop_null().to_numpy() * (DAY if are_timestamps else 1) for days in self._values(waits))
         windows = round_windows(self._content[TIME].to_numpy(), are_timestamps)
         return choose_windows(windows, latest, first, self._rows.label_horizon)
 
@@ -194,7 +194,7 @@ class _Chooser:
         """Whether a date is after the day of its row in more than a few rows, as that of the last login is."""
         dates = self._content[age.column].take(pc.index_in(self.keys, self._content[KEY]))
         lead = Values.of(dates).numbers - self._rows.times
-        return bool(np.sum(lead >= _DAY) > 0.01 * np.sum(~np.isnan(lead)))
+        return bool(np.sum(lead >= DAY) > 0.01 * np.sum(~np.isnan(lead)))
 
 
 def _known_by(table: TableSample, times: Times | None) -> pa.Table:

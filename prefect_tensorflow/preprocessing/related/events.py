@@ -56,7 +56,15 @@ class Events:
     @functools.cached_property
     def moments(self) -> Values:
         """The time of one of an entity's events at each of its times, and a missing value for the others."""
-        is_first = np.diff(self.times.numbers, prepend=np.nan) != 0
+        return self._first_in_each(self.times.numbers)
+
+    @functools.cached_property
+    def days(self) -> Values:
+        """The time of an entity's first event on each day, and a missing value for the others."""
+        return self._first_in_each(self.times.numbers // self.time_unit)
+
+    def _first_in_each(self, periods: Times) -> Values:
+        is_first = np.diff(periods, prepend=np.nan) != 0
         is_first[self.timeline.origins[self.timeline.origins < len(self)]] = True
         return self.times.only(is_first)
 

@@ -182,6 +182,10 @@ def _measure(events: Events, feature: RelatedFeature) -> _Measure:
             return lambda window: number_array(window.reduce(reductions.slope, values, events.times) * events.time_unit)
         case "gap":
             return lambda window: number_array(window.reduce(reductions.mean_step, events.moments) / events.time_unit)
+        case "day_gap":
+            return lambda window: number_array(window.reduce(reductions.mean_step, events.days) / events.time_unit)
+        case "active_days":
+            return functools.partial(_active_days, events)
         case "share":
             number = None if feature.value is None else values.number_of(feature.value)
             return lambda window: number_array(window.reduce(reductions.share, values, number))
@@ -189,6 +193,12 @@ def _measure(events: Events, feature: RelatedFeature) -> _Measure:
             place = f"data.related[{quoted(events.schema.name)}].aggregates[{quoted(feature.name)}]"
             return functools.partial(_custom, Aggregator(events, feature.expression, feature.where, place))
     raise ValueError(f"A table of events has no statistic {feature.statistic}.")
+
+
+def _active_days(events: Events, window: Window) -> pa.Array:
+    """The days with an event. One more counts if the window begins after the first event of its day."""
+    first, first_of_a_day = (window.reduce(reductions.minimum, times) for times in (events.times, events.days))
+    return number_array(window.reduce(reductions.count, events.days) + (~np.isnan(first) & (first != first_of_a_day)))
 
 
 def _as_feature(

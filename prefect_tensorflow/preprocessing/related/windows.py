@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from prefect_tensorflow.preprocessing.related.events import DAY
 from prefect_tensorflow.spec.durations import Duration, Times
 
 _MOST_WINDOWS = 4
-_DAY = Duration("1d").length
 _ROUND_WINDOWS = ("1min", "10min", "1h", "3h", "24h", "7d", "28d", "91d", "365d", "3y", "10y")
 _MONTHLY_WINDOWS = ("1mo", "3mo", "12mo", "3y", "10y")
 _NUMBER_WINDOWS = tuple(f"{digit * 10.0**power:.3f}" for power in range(-3, 9) for digit in (1, 3))
@@ -18,7 +18,7 @@ def round_windows(times: Times, are_timestamps: bool) -> list[Duration]:
     """
     if not are_timestamps:
         return list(map(Duration, _NUMBER_WINDOWS))
-    days = np.unique(times // _DAY).astype("datetime64[D]")
+    days = np.unique(times // DAY).astype("datetime64[D]")
     is_monthly = len(days) > 1 and len(np.unique(days.astype("datetime64[M]"))) == len(days)
     return list(map(Duration, _MONTHLY_WINDOWS if is_monthly else _ROUND_WINDOWS))
 

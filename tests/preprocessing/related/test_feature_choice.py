@@ -95,6 +95,8 @@ def test_names_read_plainly(world):
         "orders: count, all time",
         "orders: days since the latest",
         "orders: mean days apart",
+        "orders: active days, last 28 days",
+        "orders: mean days between active days",
         "orders: latest amount",
         "orders: total amount, last hour",
         "orders: mean amount, all time",
@@ -117,7 +119,7 @@ def test_ids_codes_and_other_times_are_not_summed(world):
     )
     found = candidates_of(world.table(columns=events, types={"delivered": "timestamp"}))
     shares = {f"orders: share with statusId = {code}, all time" for code in (1, 4, 11)}
-    assert set(found[4:]) == {"orders: latest statusId", *shares}
+    assert set(found[6:]) == {"orders: latest statusId", *shares}
 
 
 def test_the_frequent_value_of_one_entity_is_in_no_name(world):

@@ -27,6 +27,8 @@ def features_over(*windows):
         for window in windows
         for one in (
             *(feature(statistic, window=window) for statistic in ("count", "since_latest", "since_first", "gap")),
+            feature("active_days", window=window),
+            *([] if window else [feature("day_gap")]),
             *(feature(name, "amount", window=window) for name in ("latest", "sum", "mean", "min", "max", "trend")),
             feature("latest", "kind", type="category", window=window),
             *(feature("share", "kind", value=value, window=window) for value in ("web", "é'", "unseen", None)),
@@ -60,6 +62,10 @@ def by_loop(wanted, events, time):
             return (time - times[-1 if wanted.statistic == "since_latest" else 0]) / DAY
         case "gap" if len(times) > 1:
             return (times[-1] - times[0]) / (len(times) - 1) / DAY
+        case "active_days":
+            return len({moment // DAY for moment in times})
+        case "day_gap" if len(firsts := {moment // DAY: moment for moment in reversed(times)}) > 1:
+            return (max(firsts.values()) - times[0]) / (len(firsts) - 1) / DAY
         case "share" if events:
             sought = float(wanted.value) if wanted.value and wanted.column == "quantity" else wanted.value
             return values.count(sought) / len(events)
