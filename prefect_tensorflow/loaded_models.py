@@ -102,9 +102,9 @@ def load_model(
     """
     if not isinstance(source, Spec) and os.fspath(source).endswith((".yaml", ".yml", ".json")):
         source = Spec.load(os.fspath(source))
-    spec = source.resolved() if isinstance(source, Spec) else None
-    if spec:
-        workspace = open_workspace(spec)
+    spec = None
+    if isinstance(source, Spec):
+        workspace = open_workspace(spec := source.resolved())
         published = versions.kept(workspace, version)
     elif version is not None:
         raise InvalidSpecError("load_model: a model's folder is one version. Give the spec to choose among them.")

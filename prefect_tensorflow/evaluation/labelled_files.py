@@ -125,9 +125,11 @@ class LabelledFiles:
 
     def _end_of_complete_labels(self) -> float:
         """When a label must be complete: by `data.as_of`, or by the tables' latest event, or else by now."""
+        if not (self.schema.time and self.schema.time in self.schema):
+            return math.inf
         tables = (table for table in self._related.stored.values() if not table.schema.holds_labels)
         events = [latest_times(table.timeline) for table in tables if table.schema.time]
-        timeline = Timeline.of(self.schema, self._spec.data, events) if self.schema.time in self.schema else Timeline()
+        timeline = Timeline.of(self.schema, self._spec.data, events)
         return timeline.as_of if events else timeline.named_as_of
 
     def _on_incomplete_rows(self) -> str:

@@ -35,11 +35,14 @@ class Subject(Record):
         """`plans` are those of all the dataset's tables."""
         if not (data.entity or data.time or data.related):
             return cls()
-        derivation = Derivation.of(schema).giving(_key_names(plans, [*schema.entity, schema.time]))
+        # The schema may have further roles, which were found in the data. Callers know nothing of those.
+        entity = schema.entity if data.entity_columns else []
+        time = schema.time if data.time_column or data.related else None
+        derivation = Derivation.of(schema).giving(_key_names(plans, [*entity, time]))
         tables = {source.table for source in (data.cutoffs, *data.outcomes) if source}
         return cls(
-            entity=schema.entity,
-            time=schema.time,
+            entity=entity,
+            time=time,
             inputs=derivation.inputs,
             derived=derivation.derived,
             label_horizon=schema.label_horizon,

@@ -73,9 +73,20 @@ def predict(
         if not overwrite:
             _refuse_training_file(target, current)
             check_replaceable(target, schema)
-        arguments = {"version": current, "settings": settings, "files": files, "parts": parts, "output": output}
-        arguments |= {"table_sources": tables, "scratch": _scratch_of(run), "extras": extras, "overwrite": overwrite}
-        outcome = run.call(_PREDICT_FILES, spec=run.spec, workspace=workspace, **arguments)
+        outcome = run.call(
+            _PREDICT_FILES,
+            spec=run.spec,
+            workspace=workspace,
+            version=current,
+            settings=settings,
+            extras=extras,
+            table_sources=tables,
+            scratch=_scratch_of(run),
+            files=files,
+            parts=parts,
+            output=output,
+            overwrite=overwrite,
+        )
     finally:
         (workspace / parts).remove()
     inputs = [] if is_table else [source.name for source in files or ()]

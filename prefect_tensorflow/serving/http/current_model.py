@@ -25,6 +25,7 @@ from prefect_tensorflow.serving.predictor import Predictor
 from prefect_tensorflow.serving.read_settings import InputSettings
 from prefect_tensorflow.serving.related.sources import SecretsOf, TableSources, no_secrets
 from prefect_tensorflow.spec import Spec
+from prefect_tensorflow.spec.data import Split
 from prefect_tensorflow.storage.workspace import Workspace
 
 POLL_SECONDS = 1.0
@@ -160,7 +161,8 @@ class Served:
 def _spec_with_roles(version: Version) -> Spec:
     """A spec with only the version's key, entity and group, which say what its ids are."""
     split, card = version.spec.split, version.card
-    data = {"train": "unused", "entity": card.subject.entity or None, "split": split if split.by == "group" else {}}
+    groups = split if split.by == "group" else Split()
+    data = {"train": "unused", "entity": card.subject.entity or None, "split": groups}
     return Spec.parse({"name": "served", "target": "(target)", "key": card.key, "data": data})
 
 

@@ -73,7 +73,7 @@ class HeldTables:
             if form not in own_keys:
                 own_keys[form] = pa.table({KEY: keys.of_rows(schema, rows.cells), TIME: times})
             joins.append(Join(table.history, table.plan.features, own_keys[form]))
-        columns = {}
+        columns: dict[str, pa.Array | pa.ChunkedArray] = {}
         for name, joined in zip(self.tables, join_all(joins), strict=True):
             columns |= dict(zip(joined.columns.column_names, joined.columns.columns, strict=True))
             columns[matched_column(name)] = pa.array(joined.matched)
@@ -124,8 +124,9 @@ class TableReader(contextlib.ExitStack):
     def _labels(self, table: TableSchema) -> pa.Table:
         subject = self.card.subject
         if subject.cutoffs:
-            read = {part.name: self._rows(part) for part in subject.tables}
-            events, timelines = ({name: each[index] for name, each in read.items()} for index in (0, 1))
+            events, timelines = {}, {}
+            for part in subject.tables:
+                events[part.name], timelines[part.name], _ = self._rows(part)
             labelled: TableInput = outcomes_in(events, timelines, subject)
         else:
             labelled = self.input(table.name)

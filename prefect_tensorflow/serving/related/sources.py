@@ -121,7 +121,7 @@ class TableSources(Record):
         if name != OWN_LABELS:
             return [table for table in self.data.related if table.name == name]
         data = self.data
-        places = [{"query": data.query}] if data.query else []
+        places: list[dict[str, Any]] = [{"query": data.query}] if data.query else []
         places += [{"files": patterns} for split in SPLITS if (patterns := getattr(data, split))]
         return [Related.model_construct(name=name, **place, **dict(data.reading)) for place in places]
 
