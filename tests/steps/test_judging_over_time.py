@@ -6,10 +6,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
+from shop_data import FROM_LABELS, write_shop
+from sklearn.metrics import roc_auc_score
 from support import built_once, chain, new_run, output_of, run_steps, spec_in
 
 from prefect_tensorflow.evaluation.report.document import read_beside
 from prefect_tensorflow.registry.leaks import leak_of
+from prefect_tensorflow.steps.file_scoring import evaluate_version
 from prefect_tensorflow.storage.workspace import Workspace
 
 pytestmark = [pytest.mark.slow, pytest.mark.long]
@@ -110,3 +113,24 @@ def test_the_report_shows_the_baseline_and_the_score_of_each_period_and_backtest
     texts = [getattr(block, "text", "") for block in sections["Metrics"].blocks]
     assert any(text.startswith('Against the baseline "visits"') for text in texts)
     assert any(text.startswith("Chance is measured over") for text in texts)
+
+
+def test_later_labels_are_judged_against_an_aggregate_or_a_column_that_the_version_ignored(tmp_path):
+    tables = write_shop(tmp_path, months=10, customers=400)
+    labels = tables["labels"].assign(tip=lambda rows: rows.buys + np.random.default_rng(0).random(len(rows)) * 1.1)
+    labels.to_csv(tmp_path / "labels.csv", index=False)
+    aggregates = [{"column": "returns", "expression": "avg(cancellation)"}]
+    invoices = {"name": "invoices", "files": "invoices.csv", "time": "time", "aggregates": aggregates}
+    settings = TREES | {"data": FROM_LABELS | {"related": [invoices]}, "target": "buys", "ignore": ["tip", "returns"]}
+
+    def against(column):
+        return spec_in(tmp_path, **settings, evaluate={"baseline": {"column": column}})
+
+    assert 'the baseline "returns"' in run_steps(against("returns")).reason
+    of_aggregate, of_column = (
+        evaluate_version(new_run(against(column)), [str(tmp_path / "labels.csv")], 1) for column in ("returns", "tip")
+    )
+    assert 'The model beats the baseline "returns"' in of_aggregate.reason
+    assert "lift_top_10" in of_aggregate.intervals
+    assert of_column.status == "rejected"
+    assert f"against {roc_auc_score(labels.buys, labels.tip):.4f}" in of_column.reason

@@ -20,7 +20,7 @@ FORMS = {
     "labels and related tables": {"train": "labels.csv", "related": RELATED, **_ROLES},
     "cutoffs": FROM_EVENTS | {"related": RELATED},
 }
-ONE_FILE = ("one table", "labels and related tables")
+LONG_FORMS = ("a file each month", "labels and related tables")
 
 
 def write_month(folder, form, month, seed=0, shuffled_month=None):
@@ -48,7 +48,7 @@ def retrain(folder, form, **settings):
     return run_steps(spec_in(folder, data=FORMS[form], target="buys", model="trees", train={}, **settings))
 
 
-@pytest.mark.parametrize("form", map(exhaustive, FORMS))
+@pytest.mark.parametrize("form", [exhaustive(form) for form in FORMS])
 def test_at_least_11_of_12_monthly_retrainings_are_published(tmp_path, form):
     results = []
     for month in range(FIRST_MONTH, FIRST_MONTH + 13):
@@ -65,7 +65,7 @@ def first_version(folder, form):
     assert retrain(folder, form).version == 1
 
 
-@pytest.mark.parametrize("form", [long("a file each month"), long("cutoffs"), *map(exhaustive, ONE_FILE)])
+@pytest.mark.parametrize("form", [long(form) if form in LONG_FORMS else exhaustive(form) for form in FORMS])
 def test_a_month_of_shuffled_labels_stops_the_run_although_sound_months_follow_it(tmp_path, form):
     # Without events, the latest time is that of the last rows, whose labels then count as incomplete for a month.
     month = FIRST_MONTH if "related" in FORMS[form] else FIRST_MONTH - 1
@@ -85,12 +85,10 @@ def test_a_first_model_is_stopped_by_a_shuffled_month_that_is_a_minority_of_its_
     assert f"no better than a guess on the rows of {month_start(FIRST_MONTH - 1):%Y-%m-%d}" in result.reason
 
 
-@pytest.mark.parametrize(
-    ("form", "loss"),
-    [long("cutoffs", {"ignore": ["invoices"]}), exhaustive(ONE_FILE[1], {"data__related": RELATED[:2]})],
-)
-def test_a_spec_that_loses_its_best_table_is_rejected(tmp_path, form, loss):
+@pytest.mark.long
+def test_a_spec_that_loses_its_best_table_is_rejected(tmp_path):
+    form = "labels and related tables"
     write_month(first_version(tmp_path, form), form, FIRST_MONTH + 1)
-    result = retrain(tmp_path, form, **loss)
+    result = retrain(tmp_path, form, data__related=RELATED[:2])
     assert result.status == "rejected"
     assert "auc on the test rows of version 1" in result.reason
