@@ -24,7 +24,8 @@ false alarms in twenty retrainings are rare."""
 _RISK_AGAINST_A_RECORD = 0.005
 """The same against a recorded score. That score was lucky more often than not, since it got its model published."""
 _MARGINS_OF_A_USUAL_LEAD = 2.5
-"""A period is judged if the others' lead is this many margins of its interval. Chance then hides under 1 in 500."""
+"""A period is judged if the others' lead is this many margins of its interval. Chance seldom hides so much."""
+_MARGIN_PER_MEDIAN_DEVIATION = NormalDist().inv_cdf(0.975) / NormalDist().inv_cdf(0.75)
 _LARGE_PERIOD = 0.2
 """A period with this share of the rows is judged by itself, as the latest always is."""
 
@@ -226,11 +227,14 @@ class Gates:
         periods = [period for period in self.evidence.periods if period.metrics.get(auc) is not None]
         for period in periods if len(periods) > 1 else []:
             own = period.scores.candidate[auc]
-            usual = median(other.metrics[auc] or 0 for other in periods if other is not period)
             is_judged = period is periods[-1] or own.rows >= _LARGE_PERIOD * self.evidence.scores.rows_of(auc)
             if not (is_judged and own.margins and own.low is not None and own.low <= 0.5):
                 continue
-            if usual - 0.5 > _MARGINS_OF_A_USUAL_LEAD * max(own.margins):
+            others = [other.metrics[auc] or 0 for other in periods if other is not period]
+            usual = median(others)
+            # Sound periods can differ by more than their rows explain, as those of storms and of calm weather do.
+            spread = _MARGIN_PER_MEDIAN_DEVIATION * median(abs(value - usual) for value in others)
+            if usual - 0.5 > _MARGINS_OF_A_USUAL_LEAD * max(*own.margins, spread):
                 problem = f"The model{_of_target(target)} is no better than a guess on the rows of {period.name}"
                 figures = f"auc is {format_metric(own.value)} there, and {format_metric(usual)} in the other periods"
                 yield GateResult.of(False, f"{problem}: {figures}. See that their labels are right and complete")

@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+from scipy.special import expit
+from scores import binary
 from support import long
 
 from prefect_tensorflow.evaluation.dependence import Dependence, coarse, periods_of
@@ -61,6 +63,28 @@ def without_roles(entities, times):
 )
 def test_the_intervals_hold_the_true_value_about_19_times_in_20(shape, of_entities, of_times, dependence_of):
     assert 0.9 <= coverage(shape, of_entities, of_times, dependence_of, trials=100) <= 0.995
+
+
+def ranking(random, entities, times):
+    """Two classifiers of labels that last for an entity's life. The first ranks better at some times than at others."""
+    truth = random.random(entities.max() + 1)[entities] < 0.3
+    strength = random.normal(1, 0.4, times.max() + 1)[times]
+    lasting = random.normal(size=(2, entities.max() + 1))[:, entities]
+    scores = np.stack([strength * truth, 0.8 * truth]) + 0.6 * lasting + 0.8 * random.normal(size=lasting.shape)
+    return [binary(truth, expit(own)) for own in scores]
+
+
+@pytest.mark.long
+def test_the_intervals_of_an_auc_and_of_its_change_hold_the_true_values():
+    many = np.arange(400_000)
+    first, second = (m.metrics(np.ones(len(many)))["auc"] for m in ranking(np.random.default_rng(0), many, many))
+    (entities, times), held = panel(100, 8), []
+    for seed in range(1, 101):
+        models = ranking(np.random.default_rng(seed), entities, times)
+        scores = bootstrap_scores({"auc": False}, *models, np.ones(len(times)), with_roles(entities, times))
+        own, change = scores.candidate["auc"], scores.change["auc"]
+        held.append([own.low <= first <= own.high, change.low <= first - second <= change.high])
+    assert np.mean(held, axis=0) == pytest.approx([0.95, 0.95], abs=0.045)
 
 
 def test_intervals_over_rows_miss_the_true_value_where_those_over_both_roles_hold_it():

@@ -35,7 +35,7 @@ def periods_sections(evidence: Evidence, backtests: Sequence[Backtest], judged: 
 
 
 def _backtests_table(metric: str, backtests: Sequence[Backtest], rule: RuleComparison | None) -> doc.ReportTable:
-    header = ["Period", "Training rows", "Test rows", metric, *(["Less the baseline's"] if rule else [])]
+    header = ["Period", "Training rows", "Test rows", metric, *(["Difference from the baseline"] if rule else [])]
     rows = []
     for backtest in backtests:
         row = [backtest.name, f"{backtest.training_rows:,}", *_cells(backtest, metric)]
@@ -50,7 +50,8 @@ def _cells(period: Period, metric: str) -> list[doc.Cell | str]:
 def _chart(metric: str, periods: Sequence[Period], backtests: Sequence[Backtest], judged: str) -> Chart:
     from matplotlib import dates
 
-    axes = new_axes("", metric.rpartition("/")[2], left=0.2)
+    name = metric.rpartition("/")[2]
+    axes = new_axes("", name, left=0.2)
     _plot(axes, metric, backtests, "Backtests", OLD)
     _plot(axes, metric, periods, judged, NEW)
     if isinstance([*backtests, *periods][0].start, datetime):
@@ -58,9 +59,10 @@ def _chart(metric: str, periods: Sequence[Period], backtests: Sequence[Backtest]
         axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(ticks))
     note = "Each point is one period, and its bar the interval."
     if backtests:
-        axes.legend()
+        axes.margins(y=0.2)
+        axes.legend(loc="upper center", ncols=2, borderaxespad=0)
         note += " Each backtest is a model of its own, which learned only from earlier rows."
-    return as_chart(axes, "Score by period", note)
+    return as_chart(axes, f"{name} over time", note)
 
 
 def _plot(axes: "Axes", metric: str, periods: Sequence[Period], label: str, color: str) -> None:
