@@ -107,10 +107,10 @@ def coarse(times: Times) -> Times:
 
 
 def added_by_periods(over_periods: float, over_cells: float) -> float:
-    """The standard error that periods add to the one over groups, given the errors over periods and over cells.
+    """The margin that periods add, in squares, to the one over groups, given the margins over periods and cells.
 
-    Those over groups and over periods both hold the error over cells, which must count only once. This is the
-    two-way clustering of Cameron, Gelbach and Miller, except that periods never make an error smaller.
+    Those over groups and over periods both hold the one over cells, which must count only once. This is the two-way
+    clustering of Cameron, Gelbach and Miller, except that periods never make an interval narrower.
     """
     excess = over_periods**2 - over_cells**2
     return math.sqrt(excess) if excess > 0 else 0.0

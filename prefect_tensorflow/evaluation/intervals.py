@@ -67,9 +67,8 @@ def skill_with_error(
     over_periods, over_cells = (skill_of(model, trivial, weights, groups) for groups in (periods, dependence.cells))
     assert over_periods
     assert over_cells
-    count = int(periods.max()) + 1
-    added = added_by_periods(over_periods[1] * math.sqrt(count / (count - 1)), over_cells[1])
-    return measured[0], math.hypot(measured[1], added * _student(count) / special.ndtri(0.975))
+    added = added_by_periods(over_periods[1] * _widening(int(periods.max()) + 1), over_cells[1])
+    return measured[0], math.hypot(measured[1], added)
 
 
 @dataclass(frozen=True)
@@ -113,9 +112,9 @@ def _margins_of_periods(table: _MetricTable, dependence: Dependence, errors: Flo
         return np.zeros(errors.shape[1:])
     if dependence.cells.max() > dependence.groups.max():  # Otherwise no group spans two periods, and is a cell itself.
         errors = table.bootstrap_errors(dependence.cells)
-    over_cells = np.ma.masked_invalid(errors).std(axis=0).filled(np.nan)
-    added = np.vectorize(added_by_periods)(table.jackknife_errors(periods), over_cells)
-    return added * _student(int(periods.max()) + 1)
+    over_cells = np.ma.masked_invalid(errors).std(axis=0).filled(np.nan) * special.ndtri(0.975)
+    over_periods = table.jackknife_errors(periods) * special.stdtrit(periods.max(), 0.975)
+    return np.vectorize(added_by_periods)(over_periods, over_cells)
 
 
 def _resamples(groups: Indices) -> tuple[Indices, Indices, float]:
@@ -136,13 +135,11 @@ def _estimate(value: float, errors: Floats, margin_of_periods: float, support: i
     errors = errors[np.isfinite(errors)]
     if not np.isfinite(value) or len(errors) < _RESAMPLES / 2 or support < LEAST_GROUPS:
         return Estimate(value=value if np.isfinite(value) else None)
-    # A bootstrap of few rows is too sure of itself, by about what Student's t allows for.
-    widening = _student(support) / special.ndtri(0.975) * (support / (support - 1)) ** 0.5
-    below, above = widening * np.quantile(errors, [0.025, 0.975])
+    below, above = _widening(support) * np.quantile(errors, [0.025, 0.975])
     below, above = math.hypot(min(below, 0), margin_of_periods), math.hypot(max(above, 0), margin_of_periods)
     return Estimate(value=value, low=value - below, high=value + above)
 
 
-def _student(groups: int) -> float:
-    """How many standard errors a 95% interval reaches, if they are estimated from so many groups."""
-    return special.stdtrit(groups - 1, 0.975)
+def _widening(groups: int) -> float:
+    """How much wider an interval must be that rests on so few groups. It is about what Student's t allows for."""
+    return special.stdtrit(groups - 1, 0.975) / special.ndtri(0.975) * (groups / (groups - 1)) ** 0.5

@@ -163,8 +163,9 @@ def test_a_gate_can_limit_the_lift_in_a_top_share():
         ([1.5, 1000, 1.5], False),
         ([1.5, 1000] + [1.5] * 4, True),
         ([12] * 6, True),
+        ([3, 20, 2, 8, 4, 1000], True),
     ],
-    ids=["sound", "the latest", "a large one", "a small earlier one", "a weak model"],
+    ids=["sound", "the latest", "a large one", "a small earlier one", "a weak model", "periods that differ anyway"],
 )
 def test_a_period_in_which_the_model_only_guesses_rejects_it(noises, passed):
     models = [noisy(400, noise, seed) for seed, noise in enumerate(noises)]

@@ -27,6 +27,7 @@ from prefect_tensorflow import RejectedError
 from prefect_tensorflow.evaluation.decision import Circumstances, decide
 from prefect_tensorflow.evaluation.judged_rows import unseen_test_rows
 from prefect_tensorflow.export.scoring import Scorer
+from prefect_tensorflow.objectives.metrics import range_of
 from prefect_tensorflow.preprocessing.shards import Shards
 from prefect_tensorflow.registry import versions
 from prefect_tensorflow.spec.evaluation import Evaluate
@@ -288,7 +289,7 @@ def test_a_slice_of_few_rows_has_no_interval_and_none_leaves_its_metrics_range(s
         (True, True),
         (False, False),
     }
-    highs = [e.high for scores in slices for e in scores.candidate.values() if e.high and not e.lower_is_better]
+    highs = [e.high for scores in slices for name, e in scores.candidate.items() if e.high and range_of(name)[1] == 1]
     assert max(highs) == 1, "An interval ends where its metric does."
 
 

@@ -128,7 +128,8 @@ def test_after_a_change_of_split_the_change_is_the_difference_of_the_columns_bes
     assert int(compared[0]["Metric"].detail.split()[1]) < result.rows.test
     for row in [*compared, *on_earlier_rows, *tables_in(result.report, "Slices")[1]]:
         difference = float(row["Candidate"].text) - float(row["Version 1"].text)
-        assert float(row["Change"].text) == pytest.approx(difference, abs=2e-4)
+        last_digit = 1e-3 if "Metric" in row and row["Metric"].text.startswith("lift") else 1e-4
+        assert float(row["Change"].text) == pytest.approx(difference, abs=2 * last_digit)
 
 
 def test_a_partly_labelled_target_names_its_own_rows(tmp_path):
