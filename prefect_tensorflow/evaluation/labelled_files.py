@@ -94,7 +94,7 @@ class LabelledFiles:
         """The notes that `predict` would give: what was guessed in reading, and which values are unusual."""
         guesses = self._reports.notes(self._derivation.inputs, self._predictor.card.disputed_dates)
         of_joins = [*self._unusual.matches.notes(self._settings.joined, self._related.stoppages), *self._related.notes]
-        incomplete = [f"{self._on_incomplete_rows()} They are left out."] if self._incomplete_rows else []
+        incomplete = [f"Some rows are left out. {self._on_incomplete_rows()}"] if self._incomplete_rows else []
         return [*incomplete, *of_joins, *guesses, *self._unusual.notes(self._predictor.training)]
 
     def batches(self, files: list[Source]) -> Iterator[Raw]:
@@ -134,7 +134,7 @@ class LabelledFiles:
 
     def _on_incomplete_rows(self) -> str:
         by = in_words(moment(self._known_until, self.schema))
-        advice = "If they were taken later, pass that time as --set data.as_of=..."
+        advice = "If they were taken later, set data.as_of to that time."
         return f"The labels of {self._incomplete_rows:,} rows cannot be complete by {by}. {advice}"
 
     def _usable(self, rows: ConvertedRows) -> Iterator[Raw]:

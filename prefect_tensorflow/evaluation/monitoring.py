@@ -1,7 +1,6 @@
 """The heavy part of `prefect-tf evaluate`: scores a published version on labelled files."""
 
 import itertools
-import posixpath
 from datetime import UTC, datetime
 
 import tensorflow as tf
@@ -73,7 +72,7 @@ def evaluate_files(
         status="passed" if verdict.passed else "rejected",
         reason=verdict.reason,
         version=version.number,
-        files=[_file_name(source) if source.is_snapshot else source.name for source in files],
+        files=[source.name for source in files],
         rows=labelled.counts,
         metrics=measured.evidence.metrics,
         intervals={name: (e.low, e.high) for name, e in estimates.items() if e.low is not None and e.high is not None},
@@ -103,18 +102,14 @@ def evaluate_files(
 def _later_cutoffs(spec: Spec, version: Version, related: TablesOnDisk) -> list[Source]:
     """The file of each complete cutoff after those that the version learned from or was tested on."""
     settings = version.card.subject.as_data.model_copy(update={"as_of": spec.data.as_of})
-    files, seen = related.outcomes(settings).sources, {posixpath.basename(file.name) for file in version.card.files}
-    later = list(itertools.takewhile(lambda source: _file_name(source) not in seen, reversed(files)))
+    files, seen = related.outcomes(settings).sources, {file.name for file in version.card.files}
+    later = list(itertools.takewhile(lambda source: source.name not in seen, reversed(files)))
     if not later:
         raise InvalidDataError(
             f"data.cutoffs: no further cutoff has become complete since version {version.number} was trained. "
             "Judge it once the events reach further, or name labelled files."
         )
     return later[::-1]
-
-
-def _file_name(source: Source) -> str:
-    return posixpath.basename(source.name)
 
 
 def _verdict(spec: Spec, version: Version, evidence: Evidence, drifts: dict[str, float]) -> Verdict:

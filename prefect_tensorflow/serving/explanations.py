@@ -100,8 +100,8 @@ def explain(
             found[f"{prefix}reason_{rank}"] = np.where(effect != 0, names[chosen], None)
             found[f"{prefix}effect_{rank}"] = pa.array(effect, mask=effect == 0)
             if model.card.related:
-                values = (inputs[name][row] if effect[row] else None for row, name in enumerate(names[chosen]))
-                found[f"{prefix}value_{rank}"] = list(map(_in_words, values))
+                given = (inputs[name][row] if effect[row] else None for row, name in enumerate(names[chosen]))
+                found[f"{prefix}value_{rank}"] = np.array(list(map(_in_words, given)), object)
     return found
 
 

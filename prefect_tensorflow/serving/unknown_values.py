@@ -1,5 +1,6 @@
 """Finds the values that a model never saw or that lie far outside its training range, and words them as notes."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 
@@ -172,7 +173,9 @@ class UsualValues:
             name, numbers = column.stored_name, training[column.stored_name].numbers
             if numbers and column.type in ("number", "vector", "timestamp") and name not in self.known:
                 margin = _MARGIN * (numbers.maximum - numbers.minimum)
-                self.bounds[name] = (numbers.minimum - margin, numbers.maximum + margin)
+                # A model of rows over time is made for later rows than it has seen.
+                highest = math.inf if name == card.subject.time else numbers.maximum + margin
+                self.bounds[name] = (numbers.minimum - margin, highest)
         of_numbers = {column.stored_name for column in card.learned_columns if column.type == "number"}
         self._numbers = [name for name in self.bounds if name in of_numbers]
         self._others = [name for name in self.bounds if name not in of_numbers]

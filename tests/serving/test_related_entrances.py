@@ -211,7 +211,8 @@ def test_evaluate_joins_the_rows_and_leaves_out_incomplete_labels(tmp_path):
     pd.concat([later, later[:5].assign(cutoff=pd.Timestamp("2023-11-20"))]).to_csv(tmp_path / "later.csv", index=False)
     of_file, of_events = (evaluate_version(new_run(spec), given) for given in ([str(tmp_path / "later.csv")], None))
     assert (of_file.rows.test, of_file.rows.incomplete) == (len(later), 5)
-    assert of_events.files == ["cutoff-2023-10-01.parquet", "cutoff-2023-11-01.parquet"]
+    assert of_events.files == ["cutoff 2023-10-01", "cutoff 2023-11-01"]
+    assert of_events.notes == []
     assert of_events.metrics == pytest.approx(of_file.metrics)
     scores = load_model(spec).predict(later)[SCORE]
     pairs = scores[later.buys == 1].to_numpy()[:, None] - scores[later.buys == 0].to_numpy()

@@ -77,7 +77,7 @@ class TableSources(Record):
         names = set(names)
         changes: dict[str, Any] = {"related": [table for table in self.data.related if table.name in names]}
         if OWN_LABELS not in names:
-            changes |= {"query": None, **dict.fromkeys(SPLITS)}
+            changes |= dict.fromkeys(["query", *SPLITS])
         return self.replace(data=self.data.model_copy(update=changes))
 
     def for_tables(self, tables: Iterable[TableSchema], card: ModelCard, secrets_of: SecretsOf) -> Self:
