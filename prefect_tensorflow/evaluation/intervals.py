@@ -45,7 +45,7 @@ def bootstrap_scores(
     exact, errors = table.values(weights), table.bootstrap_errors(dependence.groups)
     margins = _margins_of_periods(table, dependence, errors)
     deciding = candidate.deciding_rows()
-    support = [np.count_nonzero(np.bincount(dependence.groups, weights * deciding.get(name, 1))) for name in names]
+    support = [int(np.count_nonzero(np.bincount(dependence.groups, weights * deciding.get(n, 1)))) for n in names]
 
     def estimates(side: int) -> dict[str, Estimate]:
         found = map(_estimate, exact[side], errors[:, side].T, margins[side], support)

@@ -1,5 +1,8 @@
 """Reads a rule of the user's own as a classifier. Its answers are labels or, for two classes, scores."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -20,11 +23,11 @@ def obstacle(objective: LabelObjective, rule: Column, statistics: ColumnStatisti
     has_two_classes = len(objective.classes) == 2
     if rule.type == "number" and has_two_classes:
         return None
-    rows_by_value: dict[str, float] | dict[float, float] = {}
+    rows_by_value: Mapping[Any, float] = {}
     if rule.type == "number" and statistics.numbers:
         rows_by_value = statistics.numbers.values
     elif rule.type == "category" and statistics.counts:
-        rows_by_value = dict(statistics.counts.top)
+        rows_by_value = statistics.counts.top
     rows = np.array(list(rows_by_value.values()))
     if len(rows) and 2 * rows[_classes_of(pa.array(list(rows_by_value)), objective) >= 0].sum() > rows.sum():
         return None
