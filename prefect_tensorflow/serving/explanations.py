@@ -93,7 +93,8 @@ def explain(
                 changed[column.name] = np.full_like(changed[column.name], usual)
                 of_column[:, rows] += share * (actual[:, rows] - explained(model(changed), rows))
     effects[~(np.abs(effects) > _ROUNDING * np.abs(actual))] = 0
-    names, found = np.array([column.name for column in columns], object), {}
+    names = np.array([column.name for column in columns], object)
+    found: dict[str, Any] = {}
     for of_target, prefix in zip(effects.transpose(1, 0, 2), prefixes, strict=True):
         for rank, chosen in enumerate(np.argsort(-np.abs(of_target), axis=0, kind="stable")[:count], 1):
             effect = of_target[chosen, np.arange(len(chosen))]
