@@ -94,7 +94,7 @@ def choose_features(rows: RowSample, tables: Sequence[TableSample], settled: Seq
         notes += chooser.notes
         if not features:
             notes.append(_note_on_useless(chooser.schema))
-    if signals is None and tables:
+    if signals is None and tables and rows.targets.num_columns:
         notes.append(f"The training rows are too few to tell which related features are useless. {_CHOOSE_ANEW}")
     return Choice(plans, notes)
 
@@ -180,8 +180,9 @@ class _Chooser:
 
     def _of_facts(self, keys: Container[str]) -> list[RelatedFeature]:
         features, identifying = candidates.fact_candidates(self.schema, self._content, keys)
-        ages = candidates.age_candidates(self.schema) if self._rows.times is not None else []
-        late = [age for age in ages if self._is_often_to_come(age)]
+        times = self._rows.times
+        ages = [] if times is None else candidates.age_candidates(self.schema)
+        late = [] if times is None else [age for age in ages if self._is_often_to_come(age, times)]
         start = f"Of the related table {quoted(self.schema.name)}, these columns give no features"
         if identifying:
             self.notes.append(f"{start}, as they are names, ids or free texts: {listed(identifying)}.")
@@ -190,10 +191,10 @@ class _Chooser:
             self.notes.append(f"{start}, as {reason}: {listed(age.column for age in late)}.")
         return [*features, *(age for age in ages if age not in late)]
 
-    def _is_often_to_come(self, age: RelatedFeature) -> bool:
+    def _is_often_to_come(self, age: RelatedFeature, times: Times) -> bool:
         """Whether a date is after the day of its row in more than a few rows, as that of the last login is."""
         dates = self._content[age.column].take(pc.index_in(self.keys, self._content[KEY]))
-        lead = Values.of(dates).numbers - self._rows.times
+        lead = Values.of(dates).numbers - times
         return bool(np.sum(lead >= DAY) > 0.01 * np.sum(~np.isnan(lead)))
 
 
@@ -202,7 +203,7 @@ def _known_by(table: TableSample, times: Times | None) -> pa.Table:
     schema, content = table.schema, table.content
     if not schema.time_column or times is None:
         return content
-    last = np.max(schema.delay.before(times) if schema.delay else times, initial=-np.inf)
+    last = np.fmax.reduce(schema.delay.before(times) if schema.delay else times, initial=-np.inf)
     return content.filter(pc.field(TIME) <= last if schema.holds_labels else pc.field(TIME) < last)
 
 

@@ -53,7 +53,7 @@ def is_constant(ranks: _Floats) -> bool:
 def distinct_columns(ranks: _Floats, is_category: list[bool]) -> list[int]:
     """Returns the columns of `ranks` that do not order the rows almost exactly as an earlier one does."""
     centred = np.zeros_like(ranks)
-    for column in np.flatnonzero(np.logical_not(is_category)):
+    for column in np.flatnonzero(np.logical_not(is_category)).tolist():
         known = ~np.isnan(ranks[:, column])
         centred[known, column] = _quantiles(ranks[known, column]) - 0.5
     centred /= np.linalg.norm(centred, axis=0) + np.finfo(np.float32).tiny
@@ -79,7 +79,7 @@ def signals_of(targets: pa.Table, times: Times | None) -> _Floats | None:
     Each period's mean is taken off, so that a feature gains nothing by telling early rows from late ones.
     """
     columns = [signal for target in targets.columns for signal in _target_signals(target)]
-    if not columns:
+    if not columns or len(targets) < _LEAST_ROWS:
         return None
     signals = np.column_stack(columns)
     if len(signals) - np.unique(signals, axis=0, return_counts=True)[1].max() < _LEAST_ROWS:
