@@ -7,7 +7,7 @@ from collections.abc import Container
 from typing import Literal
 
 from prefect_tensorflow.schema.columns import Column, Schema
-from prefect_tensorflow.spec.durations import Duration
+from prefect_tensorflow.spec.durations import Duration, Times
 from prefect_tensorflow.spec.reading import ColumnType, DecimalMark
 from prefect_tensorflow.storage.records import Record
 
@@ -86,6 +86,14 @@ class TableSchema(Record):
     def has_timestamps(self) -> bool:
         """Whether its events have dates as their times, and not plain numbers."""
         return self.time_column is not None and self.time_column.type == "timestamp"
+
+    def known_at(self, times: Times) -> Times:
+        """When events at these times become known."""
+        return self.delay.after(times) if self.delay else times
+
+    def known_until(self, times: Times) -> Times:
+        """How far its events are known at each of these times."""
+        return self.delay.before(times) if self.delay else times
 
     def matches_as_written(self, name: str) -> bool:
         """Whether 007 and 7 are two keys in this column of its `join`, which they are in a column of type text."""

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from isal import igzip
-from shop_data import FROM_EVENTS, FROM_LABELS, RELATED, shop, write_shop
+from shop_data import FROM_EVENTS, FROM_LABELS, RELATED, START, shop, write_shop
 from support import SHARED, PowerCut, chain, derive, needs_shared, new_run, output_of, run_steps, spec_in
 
 from prefect_tensorflow import InvalidDataError, InvalidSpecError
@@ -210,6 +210,35 @@ def test_a_feature_that_the_spec_names_later_is_added_to_the_stored_choice(tmp_p
         *(c.name for c in first.columns),
     }
     assert "bought" not in second.validate.plan.columns
+
+
+def test_the_days_since_a_date_among_facts_are_each_rows_own(tmp_path):
+    customers = write_shop(tmp_path, customers=30)["customers"]
+    write_shop(tmp_path, {"customers": customers.assign(signup=START)})
+    age = "customers: days since signup"
+    records = records_of(spec_of(tmp_path, related=RELATED[:1], features=[{"column": age, "type": "number"}]))
+    days = (records.index.get_level_values("when") - START).days
+    assert list(records[age]) == list(days)
+
+
+def test_another_order_of_a_joins_columns_gives_the_same_features(tmp_path):
+    pairs = pd.DataFrame({"a": [1, 1, 2, 2], "b": [1, 2, 1, 2]})
+    rows = pd.concat([pairs] * 20).assign(x=range(80), buys=[0, 1] * 40)
+    write_shop(tmp_path, {"rows": rows, "pairs": pairs.assign(size=[11, 12, 21, 22])})
+    for join in (["a", "b"], ["b", "a"]):
+        related = [{"name": "pairs", "files": "pairs.csv", "join": join}]
+        spec = spec_of(tmp_path, {"train": "rows.csv"}, related, features=[{"column": "pairs: size", "type": "number"}])
+        records = pd.DataFrame(rows_of(output_of("preprocess", spec), spec))
+        assert list(records["pairs: size"]) == list(10 * records.a + records.b)
+
+
+def test_a_sum_beyond_32_bits_is_kept(tmp_path):
+    lines = write_shop(tmp_path, customers=30)["lines"]
+    write_shop(tmp_path, {"lines": lines.assign(price=2.0**127)})
+    sums = [{"column": "spent", "expression": "sum(price)"}, {"column": "items", "expression": "count(*)"}]
+    records = records_of(spec_of(tmp_path, related=[RELATED[2] | {"aggregates": sums}]))
+    assert list(records.spent) == list(records["items"] * 2.0**127)
+    assert records["items"].max() > 2
 
 
 def test_the_run_tells_each_tables_share_of_matches(tmp_path):

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from prefect_tensorflow.errors import InvalidSpecError, quoted
 from prefect_tensorflow.preprocessing.related.spans import Blocks, Spans, Window
-from prefect_tensorflow.preprocessing.related.timeline import Timeline
+from prefect_tensorflow.preprocessing.related.timeline import Search, Timeline
 from prefect_tensorflow.preprocessing.related.values import Values
 from prefect_tensorflow.reading.inference.formulas import operand_type
 from prefect_tensorflow.reading.parsers import strings
@@ -26,7 +26,7 @@ _EVENTS_AT_ONCE = 1_000_000
 
 
 class Events:
-    """The events that have a key and a time, sorted by key, by when they become known, and by their values."""
+    """The events that have a key and a time, sorted by key, by time, and by their values."""
 
     def __init__(self, schema: TableSchema, table: pa.Table) -> None:
         self.schema = schema
@@ -41,12 +41,13 @@ class Events:
         keys, times = Values.of(table[KEY].cast(pa.string())), Values.of(table[TIME]).numbers
         self.columns = {time: Values(times, "number" if has_numbers else "timestamp")}
         self.columns |= {column.name: values_of(column, table[column.name]) for column in columns}
-        known = schema.delay.after(times) if schema.delay else times
-        order = _order([keys.numbers, known], [values.numbers for values in self.columns.values()])
+        order = _order([keys.numbers, times], [self.columns[column.name].numbers for column in columns])
         for name, values in self.columns.items():
             self.columns[name] = values.take(order)
         self.times = self.columns[time]
-        self.timeline = timeline_of(keys.take(order), known[order] if schema.delay else self.times.numbers)
+        self.timeline = timeline_of(keys.take(order), self.times.numbers)
+        self.known = self.timeline.delayed(schema.delay) if schema.delay else self.timeline
+        """The events by when they become known."""
         self._blocks = Blocks(self.timeline.origins)
         self._evaluated: dict[Expression, Values] = {}
 
@@ -75,9 +76,15 @@ class Events:
         return np.nextafter(times, np.inf) if self.schema.holds_labels and delay and delay.length else times
 
     def start(self, times: Times, window: Duration) -> Times:
-        """The bound from which on an event must become known, to count in the window of a row at each time."""
-        delay = self.schema.delay
-        return delay.after(window.before(delay.before(times))) if delay else window.before(times)
+        """The earliest time of an event in the window of a row at each of these times."""
+        return window.before(self.schema.known_until(times))
+
+    def searches(self, keys: pa.Array, times: Times, windows: Sequence[Duration]) -> list[Search]:
+        """What finds the end of all windows of these requests, and then the start of each."""
+        bounds = np.stack([self.end(times), *(self.start(times, window) for window in windows)])
+        if self.known is self.timeline or not windows:
+            return [Search(self.known, keys, bounds)]
+        return [Search(self.known, keys, bounds[:1]), Search(self.timeline, keys, bounds[1:])]
 
     def windows(self, times: Times, starts: Indices, stops: Indices) -> list[Window]:
         """The windows between `starts` [windows, requests] and `stops` [requests], which are as `locate` gives them."""

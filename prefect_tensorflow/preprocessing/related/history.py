@@ -40,8 +40,6 @@ class Joined(NamedTuple):
     """The features, by their names. Numbers are 64-bit floats."""
     matched: Mask
     """Whether the key has a row of facts, or an event that was known at the request's time."""
-    known: Mask
-    """Whether the table has the key at all."""
 
 
 class History:
@@ -56,7 +54,7 @@ class History:
         joined.columns["invoices: count, last 28 days"]
     """
 
-    revision = 1
+    revision = 2
     """Raise it when a feature or an outcome gets another value than before."""
 
     def __init__(self, schema: TableSchema, table: pa.Table) -> None:
@@ -71,9 +69,9 @@ class History:
     def features(self, features: Sequence[RelatedFeature], requests: pa.Table) -> Joined:
         """The features for each `KEY` at its `TIME`. A request that lacks either finds no events."""
         batches, places = in_batches(requests)
-        columns, matched, known = zip(*(join_all([Join(self, features, batch)])[0] for batch in batches), strict=True)
+        columns, matched = zip(*(join_all([Join(self, features, batch)])[0] for batch in batches), strict=True)
         table = pa.concat_tables(columns).take(places) if features else columns[0]
-        return Joined(table, np.concatenate(matched)[places], np.concatenate(known)[places])
+        return Joined(table, np.concatenate(matched)[places])
 
 
 class Join(NamedTuple):
@@ -88,21 +86,23 @@ def join_all(joins: Sequence[Join]) -> list[Joined]:
     """What `History.features` gives for each. For a few requests, this is quicker than asking the tables in turn."""
     if any(len(join.requests) > REQUESTS_AT_ONCE for join in joins):
         return [history.features(features, requests) for history, features, requests in joins]
-    searches, times = [], [times_of(join.requests) for join in joins]
-    for (history, features, requests), of_join in zip(joins, times, strict=True):
-        bounds = np.stack([np.full(len(requests), np.inf), *history.content.bounds(features, of_join)])
-        searches.append(Search(history.content.timeline, keys_of(requests), bounds))
+    searches = [
+        history.content.searches(features, keys_of(requests), times_of(requests))
+        for history, features, requests in joins
+    ]
+    located = iter(locate([search for of_join in searches for search in of_join]))
     joined = []
-    for (history, features, _), of_join, stops in zip(joins, times, locate(searches), strict=True):
+    for (history, features, requests), of_join in zip(joins, searches, strict=True):
+        stops = np.vstack([next(located) for _ in of_join])
         with np.errstate(all="ignore"):
-            columns = history.content.columns(features, of_join, stops[1:])
+            columns = history.content.columns(features, times_of(requests), stops)
         # Numbers that are codes, such as a region's, may be wanted as categories.
         columns = [
             column.cast(pa.string()) if feature.type == "category" else column
             for feature, column in zip(features, columns, strict=True)
         ]
         table = pa.Table.from_arrays(columns, [feature.name for feature in features])
-        joined.append(Joined(table, matched=stops[1] > 0, known=stops[0] > 0))
+        joined.append(Joined(table, matched=stops[0] > 0))
     return joined
 
 
@@ -116,10 +116,10 @@ class _Facts:
         self._rows = np.argsort(keys.numbers)[: len(table) - table[KEY].null_count]
         self._table = table.combine_chunks()
         self._timestamps = {column.name: column for column in schema.value_columns if column.type == "timestamp"}
-        self.timeline = timeline_of(keys.take(self._rows), np.zeros(len(self._rows)))
+        self._timeline = timeline_of(keys.take(self._rows), np.zeros(len(self._rows)))
 
-    def bounds(self, features: Sequence[RelatedFeature], times: Times) -> list[Times]:
-        return [np.full(len(times), np.inf)]
+    def searches(self, features: Sequence[RelatedFeature], keys: pa.Array, times: Times) -> list[Search]:
+        return [Search(self._timeline, keys, np.full((1, len(keys)), np.inf))]
 
     def columns(self, features: Sequence[RelatedFeature], times: Times, stops: Indices) -> list[pa.Array]:
         rows = pa.array(self._rows[stops[0] - 1] if len(self._rows) else stops[0], mask=stops[0] == 0)
@@ -138,15 +138,13 @@ class _EventFeatures:
     def __init__(self, schema: TableSchema, table: pa.Table) -> None:
         self._events = Events(schema, table)
         self._measures: dict[RelatedFeature, _Measure] = {}
-        self.timeline = self._events.timeline
         self.latest_time = float(self._events.times.numbers.max()) if len(self._events) else None
 
-    def bounds(self, features: Sequence[RelatedFeature], times: Times) -> list[Times]:
-        """The end of all windows, and the start of each."""
-        return [self._events.end(times), *(self._events.start(times, window) for window in _windows(features))]
+    def searches(self, features: Sequence[RelatedFeature], keys: pa.Array, times: Times) -> list[Search]:
+        return self._events.searches(keys, times, _windows(features))
 
     def columns(self, features: Sequence[RelatedFeature], times: Times, stops: Indices) -> list[pa.Array]:
-        """The features, given where the `bounds` lie."""
+        """The features, given what the `searches` have found."""
         starts = np.vstack([np.zeros_like(stops[0]), stops[1:]])
         windows = dict(zip([None, *_windows(features)], self._events.windows(times, starts, stops[0]), strict=True))
         return [self._measure(feature)(windows[feature.window]) for feature in features]

@@ -19,16 +19,17 @@ class RowFingerprints:
 
     def __init__(self, content: pa.Table) -> None:
         keys = pc.dictionary_encode(content[KEY].combine_chunks())
-        self._keys, self._has_events = keys.dictionary, TIME in content.column_names
-        self._times, ranks = np.unique(self._times_of(content, for_facts=-np.inf), return_inverse=True)
+        times = content[TIME].to_numpy() if TIME in content.column_names else np.full(len(content), -np.inf)
+        self._keys = keys.dictionary
+        self._times, ranks = np.unique(times, return_inverse=True)
         places = self._first_places(keys.indices) + ranks
         order = np.argsort(places)
         self._places = places[order]
         self._sums = np.concatenate([np.zeros(1, np.uint64), np.cumsum(hash_rows(*content.columns)[order])])
 
     def of(self, requests: pa.Table) -> Hashes:
-        """The hash for each `KEY` and `TIME`."""
-        times = self._times_of(requests, for_facts=0)
+        """The hash for each `KEY` and `TIME`. The time counts for facts too, which give the days since a date."""
+        times = requests[TIME].to_numpy()
         first = self._first_places(pc.index_in(requests[KEY], self._keys).fill_null(-1))
         start, stop = np.searchsorted(self._places, [first, first + np.searchsorted(self._times, times)])
         return hash_rows(requests[KEY], times, self._sums[stop] - self._sums[start])
@@ -36,9 +37,6 @@ class RowFingerprints:
     def count_known(self, requests: pa.Table) -> int:
         """How many of the requests have a key that the table has."""
         return len(pc.index_in(requests[KEY], self._keys).drop_null())
-
-    def _times_of(self, table: pa.Table, for_facts: float) -> npt.NDArray[np.float64]:
-        return table[TIME].to_numpy() if self._has_events else np.full(len(table), for_facts, np.float64)
 
     def _first_places(self, codes: pa.Array | pa.ChunkedArray) -> npt.NDArray[np.int64]:
         """Where the events of these keys start, on one axis that orders all events by key and then by time."""

@@ -151,10 +151,11 @@ def no_match(table: StoredTable, row_keys: RowKeys, workspace: Workspace) -> Inv
         return InvalidDataError(f"{place}: it has no row with a key, so no row has a match. Check its files or query.")
     theirs = table.of_keys(workspace, ours[KEY].combine_chunks())
     if not len(theirs):
+        our_names, their_names = zip(*sorted(schema.join.items()), strict=True)
         return InvalidDataError(
-            f"{place}: no row has a match. The rows' {listed(schema.join)} has keys such as {_some_keys(ours)}, and "
-            f"the table's {listed((schema.parent or schema).join.values())} has keys such as "
-            f"{_some_keys(table.sample(workspace))}. Check `join`, or derive a column that has the table's spelling."
+            f"{place}: no row has a match. The rows' {listed(our_names)} has keys such as {_some_keys(ours)}, and the "
+            f"table's {listed(their_names)} has keys such as {_some_keys(table.sample(workspace))}. Check `join`, or "
+            "derive a column that has the table's spelling."
         )
     return InvalidDataError(
         f"{place}: no row has a match, since its events were not known before the rows' times. The rows have times "

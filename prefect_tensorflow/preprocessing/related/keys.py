@@ -45,12 +45,12 @@ def of_rows(table: TableSchema, columns: Mapping[str, Cells]) -> pa.Array:
 
     A row that lacks one of the values has a null key, which matches nothing.
     """
-    return _joined(table, [columns[name] for name in table.join])
+    return _joined(table, {theirs: columns[ours] for ours, theirs in table.join.items()})
 
 
 def of_table(table: TableSchema, columns: Mapping[str, Cells]) -> pa.Array:
     """`of_rows` for the table's own rows."""
-    return _joined(table, [columns[name] for name in table.join.values()])
+    return _joined(table, columns)
 
 
 def slot_of(keys: pa.Array | pa.ChunkedArray) -> npt.NDArray[np.uint16]:
@@ -85,11 +85,14 @@ def have_lost_digits(values: pa.Array) -> Mask:
     return matches(values, r"^-?\d(\.\d+)?[eE]\+(1[6-9]|[2-9]\d)$")
 
 
-def _joined(table: TableSchema, columns: list[Cells]) -> pa.Array:
+def _joined(table: TableSchema, columns: Mapping[str, Cells]) -> pa.Array:
+    """`columns` has the values under the table's own names."""
     parts = []
-    for name, cells in zip(table.join.values(), columns, strict=True):
+    # In a fixed order, since the fingerprints of stored work do not tell one order of a join's columns from another.
+    for name in map(table.join.__getitem__, sorted(table.join)):
+        cells = columns[name]
         texts = _as_written(cells.values) if table.matches_as_written(name) else _by_value(cells.values)
-        if len(columns) > 1:  # So that no value can pass for two.
+        if len(table.join) > 1:  # So that no value can pass for two.
             texts = pc.replace_substring(pc.replace_substring(texts, "\\", "\\\\"), "|", "\\|")
         parts.append(texts.take(cells.codes))
     return pc.binary_join_element_wise(*parts, "|") if len(parts) > 1 else parts[0]

@@ -22,11 +22,13 @@ def active_keys(schema: TableSchema, table: pa.Table, settings: Cutoffs, cutoffs
     conditions = [Expression.parse(settings.where, "data.cutoffs.where")] if settings.where else []
     counting = np.flatnonzero(events.meeting(conditions))
     counting = counting[np.argsort(events.timeline.times[counting])]
-    known, entities = events.timeline.times[counting], events.timeline.entities_at(counting)
-    within = settings.active_within
-    starts = np.searchsorted(known, events.start(cutoffs, within)) if within else np.zeros(len(cutoffs), np.int64)
-    stops = np.searchsorted(known, events.end(cutoffs))
-    active = [np.flatnonzero(np.bincount(entities[start:stop])) for start, stop in zip(starts, stops, strict=True)]
+    times, known = events.timeline.times[counting], events.known.times[counting]
+    entities, within = events.timeline.entities_at(counting), settings.active_within
+    starts = np.searchsorted(times, events.start(cutoffs, within)) if within else np.zeros(len(cutoffs), np.int64)
+    active = [
+        np.flatnonzero(np.bincount(entities[start:stop][known[start:stop] < cutoff]))
+        for start, stop, cutoff in zip(starts, np.searchsorted(times, cutoffs), cutoffs, strict=True)
+    ]
     keys = events.timeline.keys.take(np.concatenate([entities[:0], *active]))
     return pa.table({KEY: keys, TIME: np.repeat(cutoffs, [len(some) for some in active])})
 

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from prefect_tensorflow.schema.arrays import Indices
 from prefect_tensorflow.schema.related import KEY, TIME
-from prefect_tensorflow.spec.durations import Times
+from prefect_tensorflow.spec.durations import Duration, Times
 from prefect_tensorflow.sql import database
 
 REQUESTS_AT_ONCE = 2048
@@ -44,6 +44,15 @@ class Timeline:
         """The key with which each page begins, and None for what comes after the last."""
         self._page_marks = _marks(np.searchsorted(entities[firsts], entities[firsts]), times[firsts])
         """Where each page begins: the first page that begins with the same key, and the time."""
+
+    def delayed(self, delay: Duration) -> "Timeline":
+        """The same events at the times at which they become known, which none does before an earlier one.
+
+        A month after noon on January 28 is later than a month after the morning of January 29.
+        """
+        entities = self.entities_at(np.arange(len(self.times)))
+        known = np.maximum.accumulate(_marks(entities, delay.after(self.times))).imag
+        return Timeline(self.keys, entities, known.copy())
 
     def entities_at(self, positions: Indices) -> Indices:
         """The entity of the event at each position."""

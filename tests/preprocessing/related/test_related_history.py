@@ -12,6 +12,7 @@ from event_logs import DAY, START, event, log, moved, random_time, requests_for,
 
 from prefect_tensorflow.preprocessing.related import spans
 from prefect_tensorflow.preprocessing.related.history import History, Join, join_all
+from prefect_tensorflow.preprocessing.related.join_fingerprints import RowFingerprints
 from prefect_tensorflow.schema.related import KEY, TIME, RelatedFeature
 from prefect_tensorflow.sql import database
 
@@ -95,7 +96,7 @@ def test_the_features_equal_a_plain_loop(seed, step, delay, holds_labels):
     events = log(seed, sizes=(1, 2, 15, 16, 17, 40, 256, 700, *[4500] * (seed == 0)), step=step)
     pairs = requests_for(seed, events, step=step)
     history = History(schema_of(delay=delay, holds_labels=holds_labels), table_of(events))
-    joined = history.features(FEATURES, requests_of(pairs))
+    joined, fingerprints = history.features(FEATURES, requests_of(pairs)), RowFingerprints(table_of(events))
 
     for number, ((key, time), row) in enumerate(zip(pairs, joined.columns.to_pylist(), strict=True)):
         end = moved(time, delay, -1)
@@ -106,7 +107,7 @@ def test_the_features_equal_a_plain_loop(seed, step, delay, holds_labels):
         expected = {one.name: by_loop(one, within[one.window], time) for one in FEATURES}
         assert row == {name: nearly(value) for name, value in expected.items()}
         assert joined.matched[number] == bool(known)
-        assert joined.known[number] == bool(own)
+        assert fingerprints.count_known(requests_of([(key, time)])) == bool(own)
 
 
 @pytest.mark.parametrize(("seed", "delay"), [(0, None), (1, "3d"), (2, "1mo")])
@@ -164,6 +165,18 @@ def test_a_label_at_the_end_of_a_month_is_known_at_the_end_of_the_next():
     assert counts(delay="1mo", holds_labels=True) == [0, 1, 2, 3]
     assert counts(delay="1mo") == [0, 0, 2, 2]
     assert counts(delay="0d", holds_labels=True) == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("step", [DAY, 5 * 3600])
+def test_a_delay_in_months_moves_neither_a_windows_start_nor_its_days(step):
+    times = [START + n * step for n in range(150 * DAY // step)]
+    rows = [START + day * DAY for day in range(60, 150)]
+    wanted = [feature(statistic, window="30d") for statistic in ("count", "active_days")]
+    found = computed([{KEY: "a", TIME: time} for time in times], [("a", row) for row in rows], wanted, delay="1mo")
+    for row, features in zip(rows, found, strict=True):
+        start = moved(row, "1mo", -1) - 30 * DAY
+        within = [time for time in times if time >= start and moved(time, "1mo", 1) < row]
+        assert list(features.values()) == [len(within), len({time // DAY for time in within})]
 
 
 def test_times_that_are_numbers_keep_their_unit():

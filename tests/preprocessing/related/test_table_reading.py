@@ -110,6 +110,16 @@ def test_a_hop_that_matches_nothing_or_several_rows_stops(tmp_path):
         store_in(tmp_path, EVENTS, items | {"time": "at"}).prepare(LOCAL_DATES)
 
 
+def test_a_delay_in_months_lets_no_event_count_before_its_parent(tmp_path):
+    (tmp_path / "orders.csv").write_text("customer,at,item\n1,2023-03-31,A\n")
+    items = {"name": "items", "files": "items.csv", "of": "orders", "join": "item", "time": "at", "delay": "1mo"}
+    (tmp_path / "items.csv").write_text("item,at\nA,2023-01-01\n")
+    store = store_in(tmp_path, EVENTS, items)
+    stored = store.prepare(LOCAL_DATES).tables["items"]
+    [known] = stored.schema.known_at(stored.load(store.workspace)[TIME].to_numpy())
+    assert known == pd.Timestamp("2023-04-01").timestamp()
+
+
 def test_only_the_columns_that_can_be_used_are_read(tmp_path):
     columns = {"customer": [1], "at": ["2024-01-01"], "a.b": [1.5], "note": ["x"], "fee": [2], "tags": [[[1]]]}
     pd.DataFrame(columns).to_parquet(tmp_path / "orders.parquet")

@@ -6,6 +6,7 @@ import pyarrow.compute as pc
 
 from prefect_tensorflow.errors import InvalidDataError, listed, quoted
 from prefect_tensorflow.preprocessing.related import keys
+from prefect_tensorflow.preprocessing.related.events import DAY
 from prefect_tensorflow.preprocessing.related.tables.files import place_of
 from prefect_tensorflow.preprocessing.related.tables.summary import Matches
 from prefect_tensorflow.schema.cells import Cells
@@ -36,8 +37,11 @@ def through_parent(events: pa.Table, table: TableSchema, parent_rows: pa.Table) 
     theirs = parent_rows.take(positions.drop_null())
     columns |= {name: theirs[name] for name in (KEY, *parent.join.values())}
     if parent.time:
-        known = parent.delay.after(theirs[TIME].to_numpy()) if parent.delay else theirs[TIME].to_numpy()
-        earliest = table.delay.before(known) if table.delay else known
+        known = parent.known_at(theirs[TIME].to_numpy())
+        earliest = table.known_until(known)
+        if table.delay and table.delay.unit in ("mo", "y"):
+            # A month before March 31 is February 28, and a month after that is too early.
+            earliest = earliest + DAY * (table.known_at(earliest) < known)
         columns[TIME] = pc.max_element_wise(columns.get(TIME, theirs[TIME]), earliest)
     return pa.table(columns), matches
 

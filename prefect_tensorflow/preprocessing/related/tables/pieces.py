@@ -44,7 +44,7 @@ class TableInputs(Inputs):
     """All that decides some stored rows of a related table. The revision also covers keys and their slots."""
 
     part = "related tables"
-    revision = 1
+    revision = 2
 
     work: str
     """The fingerprint of what is done."""
@@ -72,7 +72,7 @@ class TablePiece(Record):
     def entry(self, workspace: Workspace) -> Entry:
         table = self.table.replace(name="", delay=None, ignored=[])
         inputs = TableInputs(
-            work=fingerprint_of([table, list(table.join.values()), self.reading, self.reader_source]),
+            work=fingerprint_of([table, self.reading, self.reader_source]),
             rows=fingerprint_of([FileIdentity.of(self.source), self.span]),
             revisions=reader_revisions() | parser_revisions(column.type for column in table.columns),
         )
