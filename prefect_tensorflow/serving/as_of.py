@@ -13,7 +13,7 @@ from prefect_tensorflow.errors import InvalidSpecError, quoted
 from prefect_tensorflow.reading import parsers
 from prefect_tensorflow.reading.conversion import ConvertedRows
 from prefect_tensorflow.reading.loop import OpenFile
-from prefect_tensorflow.reading.parsers.parsed import Notation
+from prefect_tensorflow.reading.parsers.parsed import AmbiguousValueError, Notation
 from prefect_tensorflow.reading.parsers.strings import as_text
 from prefect_tensorflow.reading.parsers.timestamps import to_iso
 from prefect_tensorflow.reading.readers.objects import ModelColumns
@@ -47,14 +47,21 @@ class AsOf(Record):
         """The time that a user has named. Raises unless it is of the kind that the column holds."""
         if written == NOW and column.type == "timestamp":
             return cls.now(column, fills_cells=True)
+        example = "2024-06-01 or 2024-06-01T08:00" if column.type == "timestamp" else f"those in {quoted(column.name)}"
+        advice = f"Give a time such as {example}."
+        if written == NOW:
+            raise InvalidSpecError(f"as_of: the model's times are numbers, so there is no now. {advice}")
         for form in (column.replace(date_format=None), column):
-            times = parsers.parse(pa.array([written]), form.replace(default=None), Notation(is_by_value=True))
+            try:
+                times = parsers.parse(pa.array([written]), form.replace(default=None), Notation(is_by_value=True))
+            except AmbiguousValueError as error:
+                problem = error.problem
+                continue
             if not times.values.null_count:
                 texts = to_iso(times.values) if column.type == "timestamp" else as_text(times.values).values
                 return cls(column=column.name, text=texts[0].as_py().removesuffix("T00:00:00"), fills_cells=True)
-        problem = times.problem_of(0) if times.bad[0] else "is no time"
-        example = "2024-06-01 or 2024-06-01T08:00" if column.type == "timestamp" else f"those in {quoted(column.name)}"
-        raise InvalidSpecError(f"as_of: {quoted(written)} {problem}. Give a time such as {example}.")
+            problem = times.problem_of(0) if times.bad[0] else "is no time"
+        raise InvalidSpecError(f"as_of: {quoted(written)} {problem}. {advice}")
 
     @property
     def time(self) -> float:

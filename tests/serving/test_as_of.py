@@ -19,6 +19,7 @@ DATES, NUMBERS = Column(name="at", type="timestamp"), Column(name="week", type="
         ("1970-01-02", DATES.replace(date_format="%Y%m%d"), "1970-01-02", 86_400),
         ("19700102", DATES.replace(date_format="%Y%m%d"), "1970-01-02", 86_400),
         ("1970-01-01T00:00Z", DATES.replace(timezone="Asia/Tokyo"), "1970-01-01T09:00:00", 9 * 3600),
+        ("02/01/1970", DATES.replace(date_format="%d/%m/%Y"), "1970-01-02", 86_400),
         ("12", NUMBERS, "12", 12),
     ],
 )
@@ -29,7 +30,8 @@ def test_a_named_time_is_on_the_clock_of_its_column(written, column, text, time)
 
 
 @pytest.mark.parametrize(
-    ("written", "column"), [("soon", DATES), ("", DATES), ("now", NUMBERS), ("2024-06-01", NUMBERS)]
+    ("written", "column"),
+    [("soon", DATES), ("", DATES), ("03/08/2024", DATES), ("now", NUMBERS), ("2024-06-01", NUMBERS)],
 )
 def test_a_time_of_another_kind_is_refused(written, column):
     with pytest.raises(InvalidSpecError, match=r"as_of: .* Give a time such as"):
