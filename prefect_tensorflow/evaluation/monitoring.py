@@ -101,7 +101,7 @@ def evaluate_files(
 
 def _later_cutoffs(spec: Spec, version: Version, related: TablesOnDisk) -> list[Source]:
     """The file of each complete cutoff after those that the version learned from or was tested on."""
-    settings = version.card.subject.as_data.model_copy(update={"as_of": spec.data.as_of})
+    settings = version.card.subject.as_data.model_copy(update={"as_of": spec.data.as_of, "related": spec.data.related})
     files, seen = related.outcomes(settings).sources, {file.name for file in version.card.files}
     later = list(itertools.takewhile(lambda source: source.name not in seen, reversed(files)))
     if not later:

@@ -141,6 +141,13 @@ class Data(Reading, Files):
         return self.time or (self.split.column if self.split.by == "time" else None)
 
     @property
+    def outcome_delay(self) -> Duration | None:
+        """The longest `delay` among the tables of `outcomes`. A label is known that long after its horizon."""
+        names = {outcome.table for outcome in self.outcomes}
+        delays = (table.delay for table in self.related if table.name in names and table.delay)
+        return max(delays, key=lambda delay: delay.length, default=None)
+
+    @property
     def input_patterns(self) -> list[str]:
         """What names the files of the splits and of the related tables."""
         named = [*(getattr(self, split) for split in SPLITS), *(table.files for table in self.related)]

@@ -3,6 +3,7 @@
 Times are 64-bit floats: seconds since 1970 for timestamps, and the numbers themselves for a column of numbers.
 """
 
+import math
 import re
 from typing import Any, NamedTuple, Self
 
@@ -78,6 +79,17 @@ class Duration(str):
         if not self.unit:
             return str(self)
         return f"{self.amount:.0f} {_UNITS[self.unit].word}{'' if self.amount == 1 else 's'}"
+
+    def plus(self, other: "Duration") -> "Duration":
+        """The sum of the two, rounded up where a month's length would matter."""
+        shorter, longer = sorted([self, other], key=lambda part: part.length / part.amount if part.amount else 0)
+        if not shorter.amount:
+            return longer
+        if not self.unit:
+            return Duration(f"{self.amount + other.amount:f}")
+        if (months := _UNITS[longer.unit].months) and not _UNITS[shorter.unit].months:
+            return Duration(f"{int(longer.amount) * months + math.ceil(shorter.length / (28 * _DAY))}mo")
+        return Duration(f"{round((self.length + other.length) / _UNITS[shorter.unit].seconds)}{shorter.unit}")
 
     def after(self, times: Times) -> Times:
         """The times that come this long after these."""

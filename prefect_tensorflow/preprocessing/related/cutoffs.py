@@ -28,6 +28,7 @@ from prefect_tensorflow.reading.parsers import timestamps
 from prefect_tensorflow.reading.query import parts
 from prefect_tensorflow.reading.query.parts import SnapshotFile
 from prefect_tensorflow.schema.cells import Cells
+from prefect_tensorflow.schema.columns import Column
 from prefect_tensorflow.schema.related import KEY, TIME, TableSchema
 from prefect_tensorflow.spec.data import Data
 from prefect_tensorflow.spec.durations import Duration, Times
@@ -91,9 +92,11 @@ class Schedule:
         first, clock = timelines[settings.table].starts[0], as_time("now") if settings.every.unit else math.inf
         last, *ends = (min(latest_times(timelines[n]).latest(horizon or settings.every), clock) for n in names)
         if data.as_of is None:
-            as_of = min(ends, default=last)
+            as_of, delay = min(ends, default=last), None
         else:
             as_of = last = clock if data.as_of == "now" else as_time(data.as_of)
+            delay = data.outcome_delay
+        known_until = float(delay.before(np.array([as_of]))[0]) if delay else as_of
         if within := settings.active_within:
             # A table whose first event is in the morning covers that day.
             start = first // _DAY * _DAY if within.unit and within.length >= _DAY else first
@@ -101,10 +104,12 @@ class Schedule:
         if horizon:  # Before a table begins, its outcomes would all look as if nothing had happened.
             first = max([first, *horizon.before(np.array([timelines[name].starts[0] for name in names[1:]]))])
         times = boundaries(settings.every, first, last)
-        is_known = is_complete(times, horizon, as_of)
+        is_known = is_complete(times, horizon, known_until)
         waiting = np.append(times[~is_known], settings.every.after(times[-1:]))[:1]
-        expires = (horizon.after(waiting) if horizon else waiting)[0] if as_of == clock and len(waiting) else None
-        return cls(times[is_known], times[~is_known], as_of, expires)
+        for duration in filter(None, (horizon, delay)):
+            waiting = duration.after(waiting)
+        expires = waiting[0] if as_of == clock and len(waiting) else None
+        return cls(times[is_known], times[~is_known], known_until, expires)
 
 
 def active_rows(table: TableSchema, events: pa.Table, settings: Cutoffs, cutoffs: Times) -> pa.Table:
@@ -229,7 +234,9 @@ def store_cutoffs(data: Data, tables: Mapping[str, StoredTable], workers: Worker
     if not blocks:
         raise InvalidDataError(_why_no_rows(data, used[settings.table].timeline, schedule))
     by_cutoff = [[block for _, block in group] for _, group in itertools.groupby(blocks, lambda block: block[0])]
-    sources = in_parallel(workspace.folder, lambda group: _stored(group, settings.every, workspace), by_cutoff)
+    time = used[settings.table].schema.time_column
+    assert time
+    sources = in_parallel(workspace.folder, lambda group: _stored(group, time, settings.every, workspace), by_cutoff)
     return CutoffFiles(sources, sum(result.incomplete for result in results), schedule)
 
 
@@ -237,11 +244,13 @@ def _in_words(time: float, every: Duration) -> str:
     return time_in_words(time, is_date=bool(every.unit))
 
 
-def _stored(blocks: list[Block], every: Duration, workspace: Workspace) -> Source:
-    """The file with one cutoff's rows, which is written unless it is stored."""
+def _stored(blocks: list[Block], time: Column, every: Duration, workspace: Workspace) -> Source:
+    """The file with one cutoff's rows, which is written unless it is stored. `time` is the column of their events."""
     from pyarrow import parquet  # Slow to import, and most runs do without it.
 
     rows = _in_order(pa.concat_tables(block.read(workspace) for block in blocks))
+    if time.type == "timestamp" and not (time.has_local_times or time.timezone):
+        rows = rows.set_column(rows.column_names.index(CUTOFF), CUTOFF, pc.assume_timezone(rows[CUTOFF], "UTC"))
     # As text, since another release of Arrow writes other Parquet for the same rows.
     csv.write_csv(rows, text := io.BytesIO())
     entry = parts.entry_of(digest := digest_of(text.getvalue()), workspace)

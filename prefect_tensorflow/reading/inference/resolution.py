@@ -16,6 +16,7 @@ from prefect_tensorflow.spec.data import Data
 from prefect_tensorflow.spec.definitions import REPLACED, Definitions
 from prefect_tensorflow.spec.features import ImageFeature
 from prefect_tensorflow.spec.reading import ColumnType, DataField
+from prefect_tensorflow.spec.related import CUTOFF
 from prefect_tensorflow.spec.related_features import OWN_LABELS, join_columns
 from prefect_tensorflow.storage import sources
 from prefect_tensorflow.storage.locations import StorageOptions
@@ -67,7 +68,7 @@ def with_declarations(column: Column, data: Data) -> Column:
         date_order=data.date_order or column.date_order,
         date_format=field.date_format,
         first_year=field.first_year or column.first_year,
-        timezone=field.timezone,
+        timezone=field.timezone or (_zone_of_cutoffs(data) if column.name == CUTOFF else None),
         default=field.default,
         labels=field.labels,
         folder=field.folder,
@@ -79,6 +80,14 @@ def with_declarations(column: Column, data: Data) -> Column:
             column = column.replace(type="set" if field.length == "variable" else "vector")
         column = column.replace(repeated=True, length=None if field.length == "variable" else field.length)
     return column.replace(type="timestamp") if field.date_format else column
+
+
+def _zone_of_cutoffs(data: Data) -> str | None:
+    """The zone that the spec gives the times of the events from which `cutoffs` makes the rows."""
+    if not data.cutoffs:
+        return None
+    table = data.table(data.cutoffs.table)
+    return next((field.timezone for field in table.fields if field.column == table.time), None)
 
 
 def as_declared(inferred: InferredSchema, data: Data) -> list[Column]:
