@@ -136,7 +136,7 @@ class _Chooser:
         self.features = _with_unique_names(offered[:_MOST_CANDIDATES])
         self.asked_for = [*self._aggregates(), *(feature for feature in possible if feature.name in table.named)]
         found = map(_Candidate, self.features, map(selection.ranks_of, self._values(self.features)))
-        steady = [each for each in found if not (selection.is_constant(each.ranks) or self._counts_up(each))]
+        steady = [each for each in found if not (_is_constant(each) or self._counts_up(each))]
         self.candidates = _without_duplicates(steady)
         """Those of the `features` that are worth keeping, the best first."""
         if self.candidates:
@@ -205,6 +205,15 @@ def _known_by(table: TableSample, times: Times | None) -> pa.Table:
         return content
     last = np.fmax.reduce(schema.delay.before(times) if schema.delay else times, initial=-np.inf)
     return content.filter(pc.field(TIME) <= last if schema.holds_labels else pc.field(TIME) < last)
+
+
+def _is_constant(candidate: _Candidate) -> bool:
+    """Whether a feature has one value. A recency may also be missing, which only repeats that the count is 0.
+
+    Such a recency is the step between regular times, and would have unseen values at any time between two of them.
+    """
+    ranks = candidate.ranks
+    return selection.is_constant(ranks[~np.isnan(ranks)] if candidate.feature.statistic == "since_latest" else ranks)
 
 
 def _matrix(found: list[_Candidate]) -> tuple[np.ndarray, list[bool]]:

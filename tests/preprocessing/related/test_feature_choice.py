@@ -237,6 +237,13 @@ def test_tables_without_a_match_give_nothing(world):
     assert [plan.features for plan in chosen.plans] == [[], []]
 
 
+def test_a_recency_that_is_only_the_step_between_the_rows_is_dropped(world):
+    labels = world.table("earlier labels", world.rows, schema={"holds_labels": True, "delay": Duration("28d")})
+    chosen = names(world.choose(labels))
+    assert "earlier labels: mean score, all time" in chosen
+    assert "earlier labels: days since the latest" not in chosen
+
+
 def test_earlier_labels_are_kept_only_if_the_other_tables_do_not_say_as_much(world):
     labels = world.table("earlier labels", world.rows, schema={"holds_labels": True, "delay": Duration("28d")})
     assert "earlier labels: mean score, all time" in names(world.choose(labels))
