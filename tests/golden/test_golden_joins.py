@@ -12,7 +12,7 @@ KEPT = ["customer", "cutoff", "spent", "recent", "earlier labels: mean spent, al
 
 
 def test_the_joined_records_are_the_recorded_ones(tmp_path):
-    days = range(0, 150, 7)
+    days = range(0, 250, 7)
     orders = {"customer": [f"00{day % 3}" for day in days], "day": days, "amount": [day % 11 / 4 for day in days]}
     write_csv(tmp_path / "orders.csv", orders)
     aggregates = [{"column": "recent", "expression": "sum(amount)", "within": 40}]

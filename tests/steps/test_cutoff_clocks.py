@@ -30,6 +30,7 @@ def test_an_outcome_is_known_only_once_its_delayed_events_are(tmp_path):
     write_shop(tmp_path, months=12, customers=30)
     dataset = output_of("preprocess", spec_of(tmp_path, {"delay": "7d"}, as_of="2023-12-01"))
     assert dataset.times("test").last == pd.Timestamp("2023-10-01").timestamp()
+    assert [plan.table.delay for plan in dataset.related if plan.table.holds_labels] == ["35d"]
 
 
 @pytest.mark.parametrize(

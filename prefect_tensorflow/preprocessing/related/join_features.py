@@ -31,7 +31,7 @@ class JoinInputs(Inputs):
     """All that decides the features of one bucket's rows."""
 
     part = "joins"
-    revision = 2
+    revision = 3
 
     plan: str
     content: str

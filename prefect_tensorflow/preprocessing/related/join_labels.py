@@ -12,15 +12,16 @@ from prefect_tensorflow.preprocessing.related.join_keys import SPLIT, RowKeys, k
 from prefect_tensorflow.reading.loop import OpenFile
 from prefect_tensorflow.schema.columns import Column, Derivation, Schema
 from prefect_tensorflow.schema.related import KEY, TIME, TableSchema
+from prefect_tensorflow.spec.durations import Duration
 from prefect_tensorflow.spec.related_features import OWN_LABELS
 from prefect_tensorflow.storage.records import Record, fingerprint_of
 from prefect_tensorflow.storage.workspace import Workspace
 
 
-def labels_table(schema: Schema, others: Iterable[TableSchema]) -> TableSchema | None:
+def labels_table(schema: Schema, others: Iterable[TableSchema], delay: Duration | None) -> TableSchema | None:
     """The table of the labels of rows with this schema, or None if they give no features.
 
-    Its keys tell 007 from 7 if those of one of the `others` do.
+    Its keys tell 007 from 7 if those of one of the `others` do. A label is known `delay` after its horizon has passed.
     """
     targets = [
         c for c in map(schema.__getitem__, schema.targets) if c.type in ("category", "number") and not c.repeated
@@ -30,12 +31,13 @@ def labels_table(schema: Schema, others: Iterable[TableSchema]) -> TableSchema |
     as_written = {ours for table in others for ours, theirs in table.join.items() if table.matches_as_written(theirs)}
     entity = [Column(name=name, type="text" if name in as_written else "category") for name in schema.entity]
     typed = [Column(name=column.name, type=column.type) for column in (schema[schema.time], *targets)]
+    horizon = schema.label_horizon
     return TableSchema(
         name=OWN_LABELS,
         columns=[*entity, *typed],
         join={name: name for name in schema.entity},
         time=schema.time,
-        delay=schema.label_horizon,
+        delay=horizon.plus(delay) if horizon and delay else horizon,
         holds_labels=True,
         rows=narrowed(schema, schema.entity),
     )

@@ -127,7 +127,7 @@ class Joining:
         spec, stored = self.spec, self.tables.tables
         tables = [table.schema for table in stored.values()]
         buckets = {name: joins.bucket_count(table, pieces) for name, table in stored.items()}
-        if has_own_labels(spec) and (labels := labels_table(config.schema, tables)):
+        if has_own_labels(spec) and (labels := labels_table(config.schema, tables, spec.data.outcome_delay)):
             tables.append(labels)
             buckets[labels.name] = joins.buckets_for_rows(pieces)
         derived_splitters = (column.name for column in config.split.columns if column.formula)
