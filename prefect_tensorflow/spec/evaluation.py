@@ -1,6 +1,6 @@
 """What data and models must pass before a model is published."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -91,6 +91,11 @@ class BaselineColumn(Section):
     """The column with the rule's answer: a number, a label, or for two classes a score by which it ranks the rows."""
     target: str | None = None
     """With several targets: the one that the rule answers."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, given: Any) -> Any:
+        return {"column": given} if isinstance(given, str) else given
 
 
 class Evaluate(Section):

@@ -146,3 +146,8 @@ def test_the_command_offers_every_step(capsys):
     with pytest.raises(SystemExit):
         main(["run", "--help"])
     assert ", ".join(STEPS) in " ".join(capsys.readouterr().out.split())
+
+
+def test_a_baseline_may_be_only_the_name_of_its_column():
+    spec = Spec.parse({"name": "a", "data": {"train": "a.csv"}, "target": "y", "evaluate": {"baseline": "last_month"}})
+    assert spec.evaluate.baseline.column == "last_month"
