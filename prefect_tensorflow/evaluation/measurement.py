@@ -223,7 +223,7 @@ class Measurer:
         is_gated = any(gate.slice == name for gate in self._settings.gates)
         recorded = self._baseline.recorded.slices.get(name, {}) if self._baseline else {}
         earlier = () if rows.is_fair.all() else recorded  # Recorded scores need the slices to stay the same.
-        is_id = privacy.is_id(name, self._spec)
+        is_id = privacy.holds_ids(rows.schema[name], self._spec)
         slices = slices_of(rows.schema[name], rows.scored.columns[name], is_gated, is_id, earlier)
         return {
             value: _presentable(self._scores(comparisons, members, recorded.get(value)), LEAST_ROWS_OF_A_SLICE)

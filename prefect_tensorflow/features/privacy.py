@@ -35,6 +35,11 @@ def is_id(column: str, spec: Spec) -> bool:
     return column not in spec.targets and any(name in ids or is_named_as_id(name) for name in names)
 
 
+def holds_ids(column: Column, spec: Spec) -> bool:
+    """Whether a column `is_id` by the spec, or the data has shown it to name the entities."""
+    return column.is_found_id or is_id(column.in_file.name, spec)
+
+
 def may_show(value: str, rows: int) -> bool:
     """Whether a value that so many rows have may be shown, provided that its column is no id."""
     return rows >= MIN_ROWS and not _EMAIL_ADDRESS.search(value)
@@ -106,7 +111,7 @@ def _shareable_column(statistics: ColumnStatistics, column: Column, spec: Spec) 
     is_feature = any(feature.column == name for feature in spec.features)
     if name == spec.key or (spec.data.entity and name in spec.data.entity_columns and not is_feature):
         return ColumnStatistics(missing=statistics.missing)
-    numbers, counts, hides_all = statistics.numbers, statistics.counts, column.is_found_id or is_id(name, spec)
+    numbers, counts, hides_all = statistics.numbers, statistics.counts, holds_ids(column, spec)
     is_label = column.stored_name in spec.targets and column.type != "sequence"
     if counts and not (is_label or counts.is_shareable):
         # A sequence's tokens are counted each time that they occur, and one row can have many of them.

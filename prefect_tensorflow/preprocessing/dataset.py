@@ -150,6 +150,13 @@ class Dataset(Record):
         """The shards of every split, and those of the gaps."""
         return [shard for of_split in (*self.shards.values(), self.gap) for shard in of_split]
 
+    @property
+    def has_overlapping_labels(self) -> bool:
+        """Whether the spec says, or the rows have shown, that a label partly gives away its entity's next ones."""
+        if horizon := self.schema.label_horizon:
+            return horizon.amount > 0
+        return bool(self.panel and (self.panel.horizon or self.panel.has_lasting_labels))
+
     def rows_in(self, split: SplitName) -> int:
         """How many rows the split's shards hold."""
         return sum(shard.rows for shard in self.shards[split])

@@ -14,7 +14,7 @@ import numpy as np
 from isal import isal_zlib
 
 from prefect_tensorflow.features.plan import is_named_as_id
-from prefect_tensorflow.preprocessing.splits import as_numbers, as_shares, hash_rows
+from prefect_tensorflow.preprocessing.splits import Hashes, as_numbers, as_shares, hash_rows
 from prefect_tensorflow.reading import parsers
 from prefect_tensorflow.reading.conversion import ConvertedRows
 from prefect_tensorflow.reading.inference import resolution
@@ -99,9 +99,11 @@ def with_possible_ids(spec: Spec, inferred: InferredSchema, schema: Schema, samp
         return inferred
     names = align(inferred.names, resolution.named_columns(spec))
     renamed = (column.replace(name=name) for name, column in zip(names, inferred.columns, strict=False))
-    columns = [column for column in renamed if column.name not in (*schema.targets, schema.time)]
+    times = possible_times(spec, inferred, schema)
+    taken = {*schema.targets, *(time.name for time in times)}
+    columns = [column for column in renamed if column.name not in taken]
     rows = max((rows for _, rows in sampler.samples), key=lambda rows: len(rows.lines))
-    return inferred.replace(possible_ids=_likeliest_ids(columns, possible_times(spec, inferred, schema), rows))
+    return inferred.replace(possible_ids=_likeliest_ids(columns, times, rows))
 
 
 def lacks_possible_ids(spec: Spec, inferred: InferredSchema, schema: Schema) -> bool:
@@ -126,13 +128,18 @@ def _likeliest_ids(columns: list[Column], times: list[Column], rows: ConvertedRo
             continue
         if is_named_as_id(column.name):
             named.append(column.name)
-        elif len(values) >= MANY_VALUES and len(np.unique(hashes := hash_rows({"id": cells}, count))) >= MANY_VALUES:
+        elif len(values) >= MANY_VALUES and _distinct(hashes := hash_rows({"id": cells}, count)) >= MANY_VALUES:
             are_codes = column.type == "category" and matches(values, _CODE).mean() >= _MOSTLY
-            repeats = min(count - len(np.unique(hashes + at_time)) for at_time in at_times)
+            repeats = min(count - _distinct(hashes + at_time) for at_time in at_times)
             others.append((column.type == "number", repeats, not are_codes, column.name))
     categories, numbers = ([other for other in sorted(others) if other[0] == kind] for kind in (False, True))
     likeliest = [*categories[:_MOST_OTHER_IDS], *numbers[:_MOST_OTHER_IDS]]
     return dict.fromkeys(named[:_MOST_NAMED_IDS], True) | {name: not is_plain for *_, is_plain, name in likeliest}
+
+
+def _distinct(hashes: Hashes) -> int:
+    """How many different hashes there are. Sorting is several times as fast as `np.unique`."""
+    return 1 + int(np.count_nonzero(np.diff(np.sort(hashes))))
 
 
 class EntitySample(NamedTuple):
@@ -150,6 +157,8 @@ class EntitySample(NamedTuple):
     def joined(self, other: "EntitySample") -> "EntitySample":
         """The entities with the lowest hashes in the two samples. Only the last of them may lack some of its rows."""
         share = min(self.share, other.share)
+        if len(other.table) > _MOST_ROWS:  # So that the rows which cannot stay need not be sorted.
+            share = min(share, np.partition(other.entities, _MOST_ROWS)[_MOST_ROWS])
         table = np.vstack([part.table[part.entities <= share] for part in (self, other)])
         order = np.argsort(table[:, 0], kind="stable")
         firsts = np.flatnonzero(np.diff(table[order, 0], prepend=-1))

@@ -45,7 +45,7 @@ class Variogram(NamedTuple):
     """The standard deviation of one pair's difference."""
 
     @classmethod
-    def of(cls, entities: Floats, steps: Floats, labels: Floats, are_classes: bool) -> Self:
+    def of(cls, entities: Floats, steps: Floats, labels: Floats) -> Self:
         """The rows are sorted by entity and time. `steps` are their times, in units of the usual step."""
         sums, pairs, squares = np.zeros(_MOST_LAGS + 1), np.zeros(_MOST_LAGS + 1), 0.0
         earlier = np.arange(len(entities))
@@ -57,10 +57,10 @@ class Variogram(NamedTuple):
             elapsed, change = steps[earlier + offset] - steps[earlier], labels[earlier + offset] - labels[earlier]
             is_counted = (elapsed > 0) & (elapsed < _MOST_LAGS)
             lags = np.maximum(np.rint(elapsed[is_counted]), 1).astype(int)
-            differences = (change != 0 if are_classes else change**2)[is_counted]
+            differences = change[is_counted] ** 2
             sums += np.bincount(lags, differences, len(sums))
             pairs += np.bincount(lags, minlength=len(pairs))
-            squares += np.sum(differences**2.0)
+            squares += np.sum(differences**2)
         longest = np.flatnonzero(pairs >= _LEAST_PAIRS).max(initial=0)
         variance = squares / max(pairs.sum(), 1) - (sums.sum() / max(pairs.sum(), 1)) ** 2
         known = slice(1, longest + 1)
@@ -117,7 +117,8 @@ def usual_step(entities: Floats, times: Times, is_timestamp: bool) -> float:
 def overlap_of(entities: Floats, steps: Floats, labels: Floats, are_classes: bool) -> Overlap:
     """How far the labels of one entity overlap. The arguments are as for `Variogram.of`, and a label may be NaN."""
     entities, steps, labels = (values[np.isfinite(labels)] for values in (entities, steps, labels))
-    shares = np.unique(labels, return_counts=True)[1] / max(len(labels), 1)
+    values, counts = np.unique(labels, return_counts=True)
+    shares = counts / max(len(labels), 1)
     is_pair, differs_between = np.diff(entities) == 0, 1 - np.sum(shares**2)
     if len(shares) < 2 or is_pair.sum() < _LEAST_PAIRS:
         return "none"
@@ -125,12 +126,13 @@ def overlap_of(entities: Floats, steps: Floats, labels: Floats, are_classes: boo
     firsts = np.repeat(labels[starts], np.diff(starts, append=len(labels)))
     if np.sum(labels != firsts) / is_pair.sum() < _CONSTANT * differs_between:
         return "lasting"
-    if not are_classes:
-        labels = _without_common_movement(np.clip(labels, *np.quantile(labels, [0.01, 0.99])), steps)
-    variogram = Variogram.of(entities, steps, labels, are_classes)
+    # Classes become a number, which is 1 for the commonest, so that their seasons can be taken out too.
+    numbers = 1.0 * (labels == values[counts.argmax()]) if are_classes else _without_outliers(labels)
+    numbers = _without_common_movement(numbers, steps)
+    variogram = Variogram.of(entities, steps, numbers)
     if len(variogram.pairs) < 2:
-        between = differs_between if are_classes else 2 * labels.var()
-        return "unknown" if np.any(_RISE * variogram.differences < between) else "none"
+        between_entities = 2 * numbers.var()
+        return "unknown" if np.any(_RISE * variogram.differences < between_entities) else "none"
     if (knee := variogram.knee()) and (are_classes or variogram.is_sharp_at(knee)):
         return knee
     # A number that keeps moving away is a level such as a price, and its next value is a fair thing to predict.
@@ -151,6 +153,10 @@ def as_duration(length: float, is_timestamp: bool) -> Duration:
     amounts = {unit: length / Duration(f"1{unit}").length for unit in ("d", "h", "min", "s")}
     unit = next((unit for unit, amount in amounts.items() if amount >= 10 or amount.is_integer()), "s")
     return Duration(f"{max(round(amounts[unit]), 1)}{unit}")
+
+
+def _without_outliers(labels: Floats) -> Floats:
+    return np.clip(labels, *np.quantile(labels, [0.01, 0.99]))
 
 
 def _without_common_movement(labels: Floats, steps: Floats) -> Floats:

@@ -1,5 +1,7 @@
 """Finds out whether the rows are entities over time, and whether the split is to follow that finding."""
 
+import itertools
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -8,9 +10,7 @@ from prefect_tensorflow.preprocessing import label_overlap
 from prefect_tensorflow.preprocessing.assembly import ProcessedPieces
 from prefect_tensorflow.preprocessing.entity_samples import (
     MANY_VALUES,
-    EntitySample,
     EntitySamples,
-    PossibleId,
     Watchlist,
     possible_times,
     with_possible_ids,
@@ -20,7 +20,7 @@ from prefect_tensorflow.reading.inference import resolution
 from prefect_tensorflow.reading.inference.inferred import InferredSchema, Panel
 from prefect_tensorflow.reading.inference.sampling import Sampler
 from prefect_tensorflow.reading.loop import read
-from prefect_tensorflow.schema.columns import Column, Derivation
+from prefect_tensorflow.schema.columns import Derivation
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.storage.workspace import Workspace
 
@@ -29,6 +29,8 @@ _RECURRING_ROWS = 0.25
 _LEAST_EXPECTED_CLASHES = 10
 _CLASHES_OF_A_PANEL, _CLASHES_OF_NUMBERED_PERIODS = 0.25, 0.02
 """As shares of those that chance would give. Months of the year look like periods too, until they come again."""
+_NAME_OF_A_FACT = re.compile(r"birth|expir|(^|[\W_])(dob|born|last|latest|prev|previous)($|[\W_]|(?-i:[A-Z]))", re.I)
+"""A date of birth or of a last visit is a fact in a row, and not its time, even if a postcode recurs across it."""
 
 
 class _Recurrence(NamedTuple):
@@ -38,6 +40,7 @@ class _Recurrence(NamedTuple):
     """Whether an entity has one row at a time, although many entities share each time."""
     is_timestamp: bool
     rank_of_id: int
+    """0 for the watchlist's likeliest id, and less for each that follows."""
     uniqueness: float
     """The share of the rows that no other has both the entity and the time of."""
     rows_at_a_time: float
@@ -82,21 +85,21 @@ def survey(spec: Spec, inferred: InferredSchema) -> Panel | None:
 
 def _find_panel(samples: EntitySamples, spec: Spec) -> Panel | None:
     """The entity and the time that the samples show, with how far the labels overlap. None if no id recurs."""
-    watchlist, found = samples.watchlist, []
-    for position, (possible, sample) in enumerate(zip(watchlist.ids, samples.samples, strict=True)):
-        for index, time in enumerate(watchlist.times):
-            if recurrence := _recurrence(possible, sample, time, index, spec):
-                found.append((recurrence._replace(rank_of_id=-position), -index))
+    watchlist = samples.watchlist
+    pairs = itertools.product(range(len(watchlist.ids)), range(len(watchlist.times)))
+    found = {pair: recurrence for pair in pairs if (recurrence := _recurrence(samples, *pair, spec))}
     if not found:
         return None
-    best, index = max(found)
-    panel = Panel(entity=watchlist.ids[-best.rank_of_id].names, time=watchlist.times[-index].name)
-    return panel if spec.data.label_horizon else _with_overlap(panel, samples, -best.rank_of_id, -index, spec)
+    id_index, time_index = max(found, key=lambda pair: found[pair])
+    panel = Panel(entity=watchlist.ids[id_index].names, time=watchlist.times[time_index].name)
+    return panel if spec.data.label_horizon else _with_overlap(panel, samples, id_index, time_index, spec)
 
 
-def _recurrence(possible: PossibleId, sample: EntitySample, time: Column, index: int, spec: Spec) -> _Recurrence | None:
-    """How the id recurs across the watchlist's time at this index. None if it does not, or is only a category."""
-    times, is_given = sample.table[:, 1 + index], bool(spec.data.time_column)
+def _recurrence(samples: EntitySamples, id_index: int, time_index: int, spec: Spec) -> _Recurrence | None:
+    """How one of the watchlist's ids recurs across one of its times. None if it does not, or is only a category."""
+    possible, time = samples.watchlist.ids[id_index], samples.watchlist.times[time_index]
+    sample, is_given = samples.samples[id_index], bool(spec.data.time_column)
+    times = sample.table[:, 1 + time_index]
     is_dated = np.isfinite(times)
     # As the time, a column makes bad rows of those that lack it.
     if not is_dated.any() or (not is_given and 1 - is_dated.mean() > spec.data.max_bad_fraction / 2):
@@ -114,9 +117,11 @@ def _recurrence(possible: PossibleId, sample: EntitySample, time: Column, index:
     is_regular = expected >= _LEAST_EXPECTED_CLASHES and _pairs(rows_in_cells) <= tolerated * expected
     has_many_values = len(rows_of_entities) / sample.share >= MANY_VALUES
     is_entity = possible.is_certain or is_regular or (possible.looks_like_id and has_many_values)
-    if not is_entity or not (is_regular or is_timestamp or is_given):
+    is_time = is_given or is_regular or (is_timestamp and not _NAME_OF_A_FACT.search(time.name))
+    if not (is_entity and is_time):
         return None
-    return _Recurrence(is_regular, is_timestamp, 0, round(len(cells) / len(entities), 2), rows_at_moments.mean())
+    uniqueness = round(len(cells) / len(entities), 2)
+    return _Recurrence(is_regular, is_timestamp, -id_index, uniqueness, rows_at_moments.mean())
 
 
 def _pairs(sizes: np.ndarray) -> float:
@@ -124,12 +129,13 @@ def _pairs(sizes: np.ndarray) -> float:
     return float(np.sum(sizes * (sizes - 1.0)) / 2)
 
 
-def _with_overlap(panel: Panel, samples: EntitySamples, position: int, index: int, spec: Spec) -> Panel:
+def _with_overlap(panel: Panel, samples: EntitySamples, id_index: int, time_index: int, spec: Spec) -> Panel:
     """The panel with the longest overlap among its targets."""
-    watchlist, table = samples.watchlist, samples.samples[position].table
-    table = table[np.isfinite(table[:, 1 + index])]
-    table = table[np.lexsort((table[:, 1 + index], table[:, 0]))]
-    entities, times, is_timestamp = table[:, 0], table[:, 1 + index], watchlist.times[index].type == "timestamp"
+    watchlist, table = samples.watchlist, samples.samples[id_index].table
+    table = table[np.isfinite(table[:, 1 + time_index])]
+    table = table[np.lexsort((table[:, 1 + time_index], table[:, 0]))]
+    entities, times = table[:, 0], table[:, 1 + time_index]
+    is_timestamp = watchlist.times[time_index].type == "timestamp"
     step = label_overlap.usual_step(entities, times, is_timestamp)
     overlaps = [
         label_overlap.overlap_of(entities, times / step, labels, are_classes=target.type == "category")

@@ -81,7 +81,7 @@ def warnings(data: Data, dataset: Dataset) -> Iterator[str]:
             "that it has learned from, which flatters its scores. To test on later rows, set data.entity, data.time "
             "and data.label_horizon. To keep this split without the warning, set data.split.by: rows."
         )
-    elif dataset.split.by == "time" and not schema.label_horizon and (panel.horizon or panel.has_lasting_labels):
+    elif dataset.split.by == "time" and not schema.label_horizon and dataset.has_overlapping_labels:
         yield (
             f"The labels of one {entity} overlap from one value of {time} to the next, and the split has no gap, which "
             "flatters the scores. Set data.label_horizon to the time until a label is complete."

@@ -20,7 +20,7 @@ _ROWS_OF_A_RECURRING_GROUP = 1.2
 
 def leak_of(version: Version, dataset: Dataset, workspace: Workspace) -> str | None:
     """What the dataset's split keeps apart and the version's did not, if anything, as in "was not split by time"."""
-    if _is_in_order(dataset, dataset.schema, workspace):
+    if _tests_on_later_rows(dataset, workspace):
         return _leak_in_time(version, dataset.schema, workspace)
     groups, has_test_files = dataset.schema.groups, any(file.role == "test" for file in dataset.files)
     now, before = ({column.name for column in rule.columns} for rule in (dataset.split, version.card.split))
@@ -32,33 +32,34 @@ def leak_of(version: Version, dataset: Dataset, workspace: Workspace) -> str | N
 
 def learned_until(version: Version, dataset: Dataset, workspace: Workspace) -> float | None:
     """The time of the latest row that the version learned from, if that is known and the dataset is split by time."""
-    earlier = version.dataset(workspace) if _is_in_order(dataset, dataset.schema, workspace) else None
+    earlier = version.dataset(workspace) if _tests_on_later_rows(dataset, workspace) else None
     return max(_times(earlier, ("train", "validation"), dataset.schema, workspace), default=None) if earlier else None
 
 
 def _leak_in_time(version: Version, schema: Schema, workspace: Workspace) -> str | None:
     earlier, horizon, rule = version.dataset(workspace), schema.label_horizon, version.card.split
-    is_in_order = _is_in_order(earlier, schema, workspace, whatever_its_rule=True) if earlier else None
+    is_in_order = _is_in_order(earlier, schema, workspace) if earlier else None
     if is_in_order:
         return None
     if rule.by != "time" or rule.columns[0].name != schema.time:
         return "was not split by time" if rule.by != "time" else f"was not split by {listed([schema.time])}"
-    # Without its records, only its settings tell how long its gap was.
-    gap = Duration(version.spec.label_horizon or "0")
+    # Without its records, only its card tells how long its gap was.
+    gap = version.card.subject.label_horizon or Duration("0")
     if horizon and (is_in_order is False or gap.length < horizon.length):
         return f"was split without a gap of {horizon.in_words}"
     return None
 
 
-def _is_in_order(
-    dataset: Dataset, schema: Schema, workspace: Workspace, whatever_its_rule: bool = False
-) -> bool | None:
+def _tests_on_later_rows(dataset: Dataset, workspace: Workspace) -> bool:
+    """Whether it is split by time, and no file that is named for a split upsets that order."""
+    return dataset.split.by == "time" and bool(_is_in_order(dataset, dataset.schema, workspace))
+
+
+def _is_in_order(dataset: Dataset, schema: Schema, workspace: Workspace) -> bool | None:
     """Whether, by the schema's time and horizon, all labels that are learned are complete before the first test row.
 
     None if the dataset does not tell.
     """
-    if dataset.split.by != "time" and not whatever_its_rule:
-        return False
     learned, tested = (_times(dataset, splits, schema, workspace) for splits in (("train", "validation"), ("test",)))
     if not learned or not tested:
         return None

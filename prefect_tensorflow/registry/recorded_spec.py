@@ -39,10 +39,6 @@ class RecordedSpec(RootModel[dict[str, Any]]):
         return Split(**self._section("data").get("split", {}))
 
     @property
-    def label_horizon(self) -> str | None:
-        return self._section("data").get("label_horizon")
-
-    @property
     def ignored(self) -> list[str]:
         return self.root.get("ignore", [])
 

@@ -14,7 +14,7 @@ from prefect_tensorflow.storage.records import Record
 class Subject(Record):
     """The columns that predictions carry and that tables are joined on, which the model itself need not take.
 
-    It is empty unless the spec names an entity, a time or related tables.
+    Apart from the horizon, it is empty unless the spec names an entity, a time or related tables.
     """
 
     entity: list[str] = []
@@ -34,7 +34,7 @@ class Subject(Record):
     def of(cls, data: Data, schema: Schema, plans: list[TablePlan]) -> Self:
         """`plans` are those of all the dataset's tables."""
         if not (data.entity or data.time or data.related):
-            return cls()
+            return cls(label_horizon=schema.label_horizon)
         # The schema may have further roles, which were found in the data. Callers know nothing of those.
         entity = schema.entity if data.entity_columns else []
         time = schema.time if data.time_column or data.related else None

@@ -68,10 +68,8 @@ def backtest_trainings(
     if not run.spec.evaluate.backtests:
         return []
     require_time_for_backtests(run.spec, dataset)
-    earlier, spec = (
-        views.backtests(dataset, run.spec.evaluate.backtests),
-        spec_of(candidate, run, dataset),
-    )
+    earlier = views.backtests(dataset, run.spec.evaluate.backtests)
+    spec = spec_of(candidate, run, dataset)
     return [
         BacktestTraining(run, view, spec, f"backtest {number} of {len(earlier)}", place)
         for number, view in enumerate(earlier, 1)

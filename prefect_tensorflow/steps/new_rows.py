@@ -88,8 +88,13 @@ def _warn_of_rewritten_files(checker: DataChecker, matching: Matching, current: 
 
 
 def _has_leaked(current: Version, dataset: Dataset, run: Run) -> bool:
-    """Whether its score promises more than new rows can give. That holds also if the dataset is split as badly."""
-    return dataset.leaks_under(current.card.split) or leak_of(current, dataset, run.workspace) is not None
+    """Whether its score promises more than new rows can give.
+
+    That can also be so if the dataset is split as it was. But entities that merely recur will do so in new rows too.
+    """
+    if dataset.has_overlapping_labels and dataset.leaks_under(current.card.split):
+        return True
+    return leak_of(current, dataset, run.workspace) is not None
 
 
 def _score_labels(

@@ -166,9 +166,8 @@ def _starting_point(problem: Problem, checkpoints: Checkpoints) -> tuple[Checkpo
     if version and (obstacle := obstacle_to_warm_start(version, problem)):
         log.warning("Version %d %s, so training starts afresh.", version.number, obstacle)
         version = None
-    if (
-        checkpoint and number and not version
-    ):  # The checkpoint's weights suit that version's scales, which are gone with it.
+    if checkpoint and number and not version:
+        # The checkpoint's weights suit that version's scales, which are gone with it.
         checkpoints.clear()
         checkpoint = None
     if checkpoint:

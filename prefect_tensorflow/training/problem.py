@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from prefect_tensorflow.features.encoders.base import TrainingData
 from prefect_tensorflow.features.plan import FeaturePlan, plan_features
-from prefect_tensorflow.features.privacy import is_id, with_pooled_numbers
+from prefect_tensorflow.features.privacy import holds_ids, with_pooled_numbers
 from prefect_tensorflow.objectives.joint import JointObjective
 from prefect_tensorflow.preprocessing.dataset import Dataset
 from prefect_tensorflow.preprocessing.shards import Shards
@@ -70,7 +70,7 @@ class Problem:
         categories = {feature.column for feature in plan.features if feature.type == "category"}
         # The values of a numeric id are hidden, unless it is a category, which needs them and keeps only their hashes.
         numbers = {column.name for column in schema.columns if column.type == "number"}
-        ids = {name for name in numbers - categories if schema[name].is_found_id or is_id(name, spec)}
+        ids = {name for name in numbers - categories if holds_ids(schema[name], spec)}
         data = TrainingData(with_pooled_numbers(statistics, ids), scan, workspace, encodings)
         problem = cls(spec, shards, plan, objective, data, fingerprint)
         if judged is None:

@@ -11,6 +11,7 @@ from prefect_tensorflow.export.scoring import Scorer
 from prefect_tensorflow.features.privacy import with_pooled_numbers
 from prefect_tensorflow.registry import upgrade
 from prefect_tensorflow.registry.card import ASSETS, has_same_targets, is_blind_to_test_rows
+from prefect_tensorflow.registry.leaks import leak_of
 from prefect_tensorflow.registry.versions import Version
 from prefect_tensorflow.schema.columns import Schema
 from prefect_tensorflow.schema.statistics import Statistics, hash_of
@@ -54,6 +55,8 @@ def obstacle_to_warm_start(version: Version, problem: Problem) -> str | None:
         return "predicts another target"
     if not is_blind_to_test_rows(version.card, problem.dataset):
         return "may have learned from the test rows, as the split has changed"
+    if leak := leak_of(version, problem.dataset, problem.workspace):
+        return leak
     if f"{ASSETS}/{WEIGHT_LABELS}" not in version.files:
         return "is no network"
     if traits_of(version.settings["model"]["type"]).is_blend != problem.spec.model.traits.is_blend:

@@ -133,12 +133,8 @@ class DataChecker:
 def split_warnings(spec: Spec, dataset: Dataset, plan: FeaturePlan) -> list[str]:
     """A warning if the stored split depends on columns that the model does not see, and so may separate copies."""
     split = dataset.split
-    if (
-        split_by(spec, dataset.schema) != "rows"
-        or spec.key
-        or split.counts_rows
-        or not (split.test or split.validation)
-    ):
+    is_by_values = split_by(spec, dataset.schema) == "rows" and not (spec.key or split.counts_rows)
+    if not is_by_values or not (split.test or split.validation):
         return []
     seen = {column.name for column in Derivation.of(dataset.schema).giving(plan.columns).inputs}
     left_out = {name for name, reason in plan.left_out.items() if reason != FIXED_BY_FILTER}

@@ -316,7 +316,7 @@ def _describe_missing(pair: _ComparedColumn) -> str:
 
 def _describe_values(pair: _ComparedColumn, spec: Spec) -> str:
     """A remark in brackets on how the commonest values or the median have changed. It names no rare value."""
-    if pair.column.type == "timestamp" or privacy.is_id(pair.column.name, spec):
+    if pair.column.type == "timestamp" or privacy.holds_ids(pair.column, spec):
         return ""
 
     def shown(statistics: Statistics) -> ColumnStatistics:

@@ -9,6 +9,7 @@ from prefect_tensorflow.objectives.joint import JointObjective
 from prefect_tensorflow.preprocessing.dataset import Dataset
 from prefect_tensorflow.preprocessing.split_notes import require_room
 from prefect_tensorflow.reading.inference.resolution import declared_type
+from prefect_tensorflow.schema.columns import Column
 from prefect_tensorflow.schema.statistics import Statistics, StatisticsByPart
 from prefect_tensorflow.spec import Spec
 
@@ -66,10 +67,11 @@ def _mixed_columns(spec: Spec, dataset: Dataset, training: Statistics) -> Iterat
     """A warning for each column that was inferred as a category although most of its values are numbers."""
     categories = [c.name for c in dataset.schema.columns if c.type == "category" and c.name not in spec.ignore]
     for name in categories:
-        if (counts := training[name].counts) and not declared_type(name, spec) and not dataset.schema[name].formula:
+        column = dataset.schema[name]
+        if (counts := training[name].counts) and not declared_type(name, spec) and not column.formula:
             words = {value: count for value, count in counts.top.items() if not _NUMBER.fullmatch(value)}
             if words and sum(words.values()) * 2 < sum(counts.top.values()):
-                cause = _shown(name, words, spec) or f"other text in {sum(words.values()):,} of the rows"
+                cause = _shown(column, words, spec) or f"other text in {sum(words.values()):,} of the rows"
                 yield (
                     f"Column {quoted(name)} is mostly numbers, but a category because of {cause}. "
                     "To settle it, give its type in data.fields."
@@ -83,7 +85,7 @@ def _unknown_tokens(spec: Spec, dataset: Dataset, training: Statistics) -> Itera
         if known and counts and column.tokens != "terms":
             unknown = {token: count for token, count in counts.top.items() if token not in known}
             if unknown:
-                shown = _shown(column.name, unknown, spec)
+                shown = _shown(column, unknown, spec)
                 examples = f", such as {shown}" if shown else ""
                 yield (
                     f"Column {quoted(column.name)}, split into {column.tokens}, has {sum(unknown.values()):,} of "
@@ -91,10 +93,10 @@ def _unknown_tokens(spec: Spec, dataset: Dataset, training: Statistics) -> Itera
                 )
 
 
-def _shown(column: str, counts: dict[str, int], spec: Spec) -> str:
+def _shown(column: Column, counts: dict[str, int], spec: Spec) -> str:
     """A few of a column's values for a message, without any that could identify a row. Empty if none is left."""
     values = [value for value, count in counts.items() if privacy.may_show(value, count)]
-    return "" if privacy.is_id(column, spec) else listed(values, limit=3)
+    return "" if privacy.holds_ids(column, spec) else listed(values, limit=3)
 
 
 def _check_gates(spec: Spec, dataset: Dataset, metrics: list[str]) -> None:

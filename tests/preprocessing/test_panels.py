@@ -5,13 +5,15 @@ import numpy as np
 import pandas as pd
 import pytest
 import yaml
-from support import SMALL_TREES, new_run, output_of, run_steps, spec_in
+from support import SMALL_TREES, chain, new_run, output_of, run_steps, spec_in
 
 from prefect_tensorflow.cli import main
 from prefect_tensorflow.preprocessing import entity_samples, pieces
 from prefect_tensorflow.preprocessing.label_overlap import as_duration, overlap_of
 from prefect_tensorflow.reading.inference.inferred import InferredSchema
 from prefect_tensorflow.reading.readers import base
+from prefect_tensorflow.registry.leaks import leak_of
+from prefect_tensorflow.storage.entries import MANIFEST
 
 MONTHS = pd.date_range("2023-01-01", periods=12, freq="MS")
 
@@ -41,6 +43,17 @@ def orders(rows=1500, seed=0):
             "churned": random.integers(0, 2, rows),
         }
     )
+
+
+def purchases(rows=1500):
+    """Orders, of which each buyer has several."""
+    return orders(rows).assign(buyer_id=np.arange(rows) % 301)
+
+
+def weekly_series():
+    """One series, in which each week of the year has one row in each year."""
+    year, week = np.indices((20, 52)).reshape(2, -1)
+    return pd.DataFrame({"year": 2000 + year, "week": 1 + week, "churned": orders(len(week))["churned"]})
 
 
 def spec_of(folder, frame, **settings):
@@ -96,7 +109,11 @@ def numbered(frame):
         (churn_panel(), {"data__split": {"by": "rows"}}, ("hash", [], None, None)),
         (churn_panel(MONTHS[:1]), {}, ("hash", [], None, None)),
         (orders(), {}, ("hash", [], None, None)),
-        (orders().assign(buyer_id=np.arange(1500) % 301), {}, ("time", ["buyer_id"], "day", None)),
+        (purchases(), {}, ("time", ["buyer_id"], "day", None)),
+        (purchases().rename(columns={"day": "date_of_birth"}), {}, ("hash", [], None, None)),
+        (purchases().rename(columns={"day": "lastLogin"}), {}, ("hash", [], None, None)),
+        (churn_panel().rename(columns={"cutoff": "last_day"}), {}, ("time", ["customer"], "last_day", "3mo")),
+        (weekly_series(), {}, ("hash", [], None, None)),
     ],
 )
 def test_which_roles_are_found(tmp_path, frame, settings, roles):
@@ -162,6 +179,8 @@ def test_levels_that_wander_and_seasons_are_no_overlap(seed):
     assert overlap_in(random.normal(size=(200, 60)).cumsum(axis=1)) == "none"
     seasons = random.gamma(2, 1, (100, 1)) * np.sin(np.arange(104) / 52 * 2 * np.pi)
     assert overlap_in(seasons + random.normal(0, 0.1, seasons.shape)) == "none"
+    shares = 0.5 + 0.45 * np.sin(np.arange(104) / 52 * 2 * np.pi)
+    assert overlap_in(random.random((100, 104)) < shares, are_classes=True) == "none"
 
 
 @pytest.mark.parametrize(("seconds", "written"), [(7 * 86_400, "7d"), (5400, "90min"), (40.3 * 86_400, "40d")])
@@ -179,3 +198,40 @@ def test_chance_scores_as_chance_and_the_model_holds_no_id(tmp_path, horizon):
     files = [file for file in Path(result.model).rglob("*") if file.is_file()]
     assert files
     assert not [file.name for file in files if re.search(rb"\bC1\d\d\d\b", file.read_bytes())]
+
+
+@pytest.mark.slow
+@pytest.mark.long
+def test_the_slices_of_a_found_id_are_not_named(tmp_path):
+    frame = orders(6000).assign(buyer=[f"B{1000 + n % 60}" for n in range(6000)])
+    spec = spec_of(tmp_path, frame, **SMALL_TREES, evaluate={"slices": ["buyer"], "default_gate": False})
+    slices = output_of("evaluate", spec).slices["buyer"]
+    assert slices
+    assert not [name for name in slices if "B1" in name]
+
+
+@pytest.mark.slow
+@pytest.mark.long
+def test_a_root_that_keeps_its_split_by_rows_still_stops_at_shuffled_labels(tmp_path):
+    def write(name, seed, are_shuffled):
+        frame = orders(seed=seed).assign(buyer_id=np.arange(1500) % 301)
+        (frame if are_shuffled else frame.assign(churned=(frame["age"] > 50) * 1)).to_csv(tmp_path / name, index=False)
+
+    settings = SMALL_TREES | {"data__train": "*.csv", "checks": {"leakage": "ignore"}}
+    write("1.csv", seed=1, are_shuffled=False)
+    assert run_steps(spec_in(tmp_path, **settings, data__split={"by": "rows"})).version == 1
+    write("2.csv", seed=2, are_shuffled=True)
+    result = run_steps(spec_in(tmp_path, **settings), "validate")
+    assert any("which flatters its scores" in warning for warning in result.warnings)
+    assert "2.csv: its labels are suspect" in result.reason
+
+
+@pytest.mark.slow
+@pytest.mark.long
+def test_a_found_gap_is_remembered_without_the_records(tmp_path):
+    spec = spec_of(tmp_path, churn_panel(), **SMALL_TREES, train__refit=False, evaluate={"default_gate": False})
+    run = chain(new_run(spec))
+    version = run.outputs.export
+    (run.workspace / version.entries.preprocess / MANIFEST).remove()
+    assert version.dataset(run.workspace) is None
+    assert leak_of(version, run.outputs.preprocess, run.workspace) is None

@@ -89,6 +89,16 @@ def test_a_model_that_leaked_is_compared_once_the_candidate_has_learned_from_as_
     assert any("cannot check the new labels" in finding.message for finding in run.outputs.validate.findings)
 
 
+def test_a_warm_start_is_not_from_a_model_that_has_learned_the_labels_of_the_gap(tmp_path, messages):
+    write_panel(tmp_path)
+    train = {"max_steps": 20, "xla": False, "refit": False, "warm_start": True}
+    settings = BY_TIME | {"model": "linear", "train": train, "data__as_of": "now", "evaluate": {"default_gate": False}}
+    assert run_steps(spec_in(tmp_path, **settings, data__label_horizon=0)).version == 1
+    candidate = output_of("train", spec_in(tmp_path, **settings, data__label_horizon="3mo"))
+    assert candidate.training.warm_start_version is None
+    assert "Version 1 was split without a gap of 3 months, so training starts afresh." in messages
+
+
 def test_an_honest_score_is_held_against_a_worse_candidate(tmp_path):
     result = run_steps(spec_in(first_version(tmp_path, WITH_GAP), **WITH_GAP, ignore=["calls"]))
     assert result.status == "rejected"

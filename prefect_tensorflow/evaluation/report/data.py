@@ -172,7 +172,7 @@ def _distribution(spec: Spec, column: Column, now: Statistics, before: Statistic
 
 
 def _can_be_charted(spec: Spec, column: Column) -> bool:
-    return column.type not in ("timestamp", "image") and not privacy.is_id(column.in_file.name, spec)
+    return column.type not in ("timestamp", "image") and not privacy.holds_ids(column, spec)
 
 
 def _distributions(figures: list[Chart | None], columns: int, legend: str) -> list[doc.ReportBlock]:
