@@ -1,6 +1,6 @@
 """Reads related tables as a run does, without the rows, Beam or a step."""
 
-from prefect_tensorflow.preprocessing.related.tables.files import find_files
+from prefect_tensorflow.preprocessing.related.tables.files import find_table_files
 from prefect_tensorflow.preprocessing.related.tables.storing import TableStore
 from prefect_tensorflow.preprocessing.workers import Workers
 from prefect_tensorflow.schema.columns import Column
@@ -16,7 +16,7 @@ def store_in(folder, *related, **data):
     data = {"train": "rows.csv", "entity": "customer", "time": "date", "related": list(related)} | data
     spec = Spec.parse({"name": "model", "data": data, "target": "buys"}).resolved(folder)
     workspace = Workspace.of(spec)
-    found = {table.name: find_files(table, spec.data, {}) for table in spec.data.related}
+    found = {table.name: find_table_files(table, spec.data, {}) for table in spec.data.related}
     files = {name: each.replace(sources=sources.identify(each.sources, workspace)) for name, each in found.items()}
     return TableStore(spec.data, files, Workers(workspace, lambda name, work, pieces, size: list(map(work, pieces))))
 

@@ -10,7 +10,6 @@ from prefect_tensorflow.errors import InvalidDataError, InvalidSpecError, listed
 from prefect_tensorflow.evaluation.judged_rows import dependence_columns
 from prefect_tensorflow.features.records import Raw, raw_spec
 from prefect_tensorflow.preprocessing.pieces import labelled, reject_unusable
-from prefect_tensorflow.preprocessing.related.cutoffs import latest_times
 from prefect_tensorflow.preprocessing.split_notes import in_words, moment
 from prefect_tensorflow.preprocessing.splits import as_numbers
 from prefect_tensorflow.preprocessing.timeline import Timeline, is_complete
@@ -128,7 +127,7 @@ class LabelledFiles:
         if not (self.schema.time and self.schema.time in self.schema):
             return math.inf
         tables = (table for table in self._related.stored.values() if not table.schema.holds_labels)
-        events = [latest_times(table.timeline) for table in tables if table.schema.time]
+        events = [table.activity.latest_times for table in tables if table.schema.time]
         timeline = Timeline.of(self.schema, self._spec.data, events)
         return timeline.as_of if events else timeline.named_as_of
 

@@ -1,22 +1,21 @@
 """What a run says about its split: which roles it found, which rows it left out, and what is wrong with it."""
 
 from collections.abc import Iterator
-from datetime import datetime, timedelta
+from datetime import datetime
 
 from prefect_tensorflow.errors import InvalidDataError, listed, quoted
 from prefect_tensorflow.preprocessing.dataset import Dataset
 from prefect_tensorflow.preprocessing.timeline import TimeRange
 from prefect_tensorflow.schema.columns import Schema
 from prefect_tensorflow.spec.data import SPLITS, Data, SplitName
+from prefect_tensorflow.spec.durations import as_moment, moment_in_words
 
-_EPOCH = datetime(1970, 1, 1)
 _IF_LABELS_ARE_COMPLETE = "If the data was taken later, set data.as_of to that time."
 
 
 def moment(time: float, schema: Schema) -> float | datetime:
     """One of `Times` as the schema's time column has it: a moment, or a plain number."""
-    is_timestamp = schema.time and schema[schema.time].type == "timestamp"
-    return _EPOCH + timedelta(seconds=time) if is_timestamp else time
+    return as_moment(time, bool(schema.time and schema[schema.time].type == "timestamp"))
 
 
 def moments_by_split(dataset: Dataset) -> dict[str, tuple[float | datetime, float | datetime]]:
@@ -27,8 +26,7 @@ def moments_by_split(dataset: Dataset) -> dict[str, tuple[float | datetime, floa
 
 def in_words(*moments: float | datetime) -> str:
     """A moment, or a range such as "2025-01-01 to 2025-03-01"."""
-    texts = (f"{m:%Y-%m-%d %H:%M:%S}" if isinstance(m, datetime) else f"{m:.15g}" for m in moments)
-    return " to ".join(dict.fromkeys(text.removesuffix(" 00:00:00") for text in texts))
+    return " to ".join(dict.fromkeys(map(moment_in_words, moments)))
 
 
 def notes(data: Data, dataset: Dataset) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Helpers for Arrow and NumPy arrays: masks, type tests, lists, and the size of values in memory."""
 
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -130,3 +131,11 @@ def _width(kind: pa.DataType) -> int:
     """The bytes of a value of this type, or 1 for a type that has no fixed width of whole bytes."""
     has_width = pa.types.is_primitive(kind) or pa.types.is_decimal(kind) or pa.types.is_fixed_size_binary(kind)
     return max(kind.bit_width // 8, 1) if has_width and not pa.types.is_null(kind) else 1
+
+
+def grouped(labels: np.ndarray) -> Iterator[tuple[Any, np.ndarray]]:
+    """Each distinct label in order, with the indices at which it stands."""
+    order = np.argsort(labels, kind="stable")
+    distinct, starts = np.unique(labels[order], return_index=True)
+    bounds = itertools.pairwise([*starts, len(order)])
+    return ((label, order[start:stop]) for label, (start, stop) in zip(distinct.tolist(), bounds, strict=True))

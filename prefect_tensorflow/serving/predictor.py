@@ -32,7 +32,7 @@ from prefect_tensorflow.serving.fast_path import FastPath
 from prefect_tensorflow.serving.read_settings import InputSettings
 from prefect_tensorflow.serving.related.in_memory import HeldTables
 from prefect_tensorflow.serving.related.matches import Matches
-from prefect_tensorflow.serving.related.sources import names_in, parts_of
+from prefect_tensorflow.serving.related.sources import names_in, tables_read_for
 from prefect_tensorflow.serving.unknown_values import Unusual, UsualValues
 from prefect_tensorflow.spec.evaluation import Evaluate
 from prefect_tensorflow.storage.workspace import Workspace
@@ -147,7 +147,7 @@ class Predictor:
             return
         if plans := plans_giving(lacking, self.card.related):
             features = listed((feature.name for plan in plans for feature in plan.features), limit=2)
-            tables = names_in(part for plan in plans for part in parts_of(plan.table, self.card))
+            tables = names_in(part for plan in plans for part in tables_read_for(plan.table, self.card))
             raise InvalidDataError(
                 f"{name} lacks {features}, which the model takes from the related tables {listed(tables)}. "
                 f"Say where they are, as in load_model(..., tables={{{quoted(tables[0])}: path or table}}), "

@@ -5,6 +5,7 @@ Times are 64-bit floats: seconds since 1970 for timestamps, and the numbers them
 
 import math
 import re
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -14,6 +15,8 @@ from pydantic_core import CoreSchema, core_schema
 
 Times = npt.NDArray[np.float64]
 
+DAY = 86_400
+
 
 class _Unit(NamedTuple):
     word: str
@@ -21,15 +24,14 @@ class _Unit(NamedTuple):
     months: int = 0
 
 
-_DAY = 86_400
 _UNITS = {
     "s": _Unit("second", 1),
     "min": _Unit("minute", 60),
     "h": _Unit("hour", 3600),
-    "d": _Unit("day", _DAY),
-    "w": _Unit("week", 7 * _DAY),
-    "mo": _Unit("month", 365.25 / 12 * _DAY, months=1),
-    "y": _Unit("year", 365.25 * _DAY, months=12),
+    "d": _Unit("day", DAY),
+    "w": _Unit("week", 7 * DAY),
+    "mo": _Unit("month", 365.25 / 12 * DAY, months=1),
+    "y": _Unit("year", 365.25 * DAY, months=12),
 }
 _SPELLINGS = {spelling: short for short, unit in _UNITS.items() for spelling in (short, unit.word, f"{unit.word}s")}
 _WRITTEN = re.compile(r"(\d{1,9}(?:\.\d+)?)\s*([a-z]*)")
@@ -88,7 +90,7 @@ class Duration(str):
         if not self.unit:
             return Duration(f"{self.amount + other.amount:f}")
         if (months := _UNITS[longer.unit].months) and not _UNITS[shorter.unit].months:
-            return Duration(f"{int(longer.amount) * months + math.ceil(shorter.length / (28 * _DAY))}mo")
+            return Duration(f"{int(longer.amount) * months + math.ceil(shorter.length / (28 * DAY))}mo")
         return Duration(f"{round((self.length + other.length) / _UNITS[shorter.unit].seconds)}{shorter.unit}")
 
     def after(self, times: Times) -> Times:
@@ -102,9 +104,23 @@ class Duration(str):
     def _moved(self, times: Times, direction: int) -> Times:
         if not (months := self.unit and int(self.amount) * _UNITS[self.unit].months):
             return times + direction * self.length
-        days = np.floor(np.nan_to_num(times) / _DAY).astype("datetime64[D]")
+        days = np.floor(np.nan_to_num(times) / DAY).astype("datetime64[D]")
         month = days.astype("datetime64[M]")
         new_month = month + np.timedelta64(direction * months, "M")
         last_day = new_month + np.timedelta64(1, "M") - np.timedelta64(1, "D")
         new_days = np.minimum(new_month + (days - month), last_day)
-        return times + (new_days - days).astype(np.float64) * _DAY
+        return times + (new_days - days).astype(np.float64) * DAY
+
+
+def as_moment(time: float, is_timestamp: bool) -> float | datetime:
+    """One of `Times` as its column has it: a date with a time of day, or a plain number."""
+    return datetime(1970, 1, 1) + timedelta(seconds=time) if is_timestamp else time
+
+
+def moment_in_words(moment: float | datetime) -> str:
+    """A moment as messages give it. One at midnight is a plain date."""
+    return f"{moment:%Y-%m-%d %H:%M:%S}".removesuffix(" 00:00:00") if isinstance(moment, datetime) else f"{moment:.15g}"
+
+
+def time_in_words(time: float, is_timestamp: bool) -> str:
+    return moment_in_words(as_moment(time, is_timestamp))

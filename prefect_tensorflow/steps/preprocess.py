@@ -11,11 +11,11 @@ from prefect_tensorflow.features.pretrained.configs import pinned
 from prefect_tensorflow.preprocessing.dataset import Dataset, SourceFile, retyped_columns
 from prefect_tensorflow.preprocessing.pieces import FileIdentity, PieceInputs
 from prefect_tensorflow.preprocessing.related.cutoffs import CutoffInputs
-from prefect_tensorflow.preprocessing.related.history import History
-from prefect_tensorflow.preprocessing.related.join_features import JoinInputs
-from prefect_tensorflow.preprocessing.related.join_keys import KeysInputs
+from prefect_tensorflow.preprocessing.related.history.features import History
+from prefect_tensorflow.preprocessing.related.joins.buckets import JoinInputs
+from prefect_tensorflow.preprocessing.related.joins.row_keys import KeysInputs
 from prefect_tensorflow.preprocessing.related.tables.files import TableFiles
-from prefect_tensorflow.preprocessing.related.tables.pieces import TableInputs
+from prefect_tensorflow.preprocessing.related.tables.units import TableInputs
 from prefect_tensorflow.preprocessing.timeline import as_time
 from prefect_tensorflow.reading.inference import resolution
 from prefect_tensorflow.reading.inference.inferred import InferredSchema

@@ -7,7 +7,7 @@ from prefect_tensorflow.errors import quoted
 from prefect_tensorflow.execution.children import ChildFunction
 from prefect_tensorflow.execution.plugins import inspect_plugins
 from prefect_tensorflow.execution.runs import latest_path
-from prefect_tensorflow.preprocessing.related.tables.files import TableFiles, about_table, find_files
+from prefect_tensorflow.preprocessing.related.tables.files import TableFiles, about_table, find_table_files
 from prefect_tensorflow.reading.query import parts
 from prefect_tensorflow.reading.query.login import Login
 from prefect_tensorflow.reading.query.parts import SnapshotFile
@@ -42,7 +42,7 @@ def find_tables(run: Run, secrets: Mapping[str, str], taken_for: str) -> dict[st
                 found = take_snapshot(run, query, Login.of(query, secrets.get(query.block or "")), taken_for, table)
             else:
                 found = sources.identify(
-                    find_files(table, data, workspace.options, workspace.folder).sources, workspace
+                    find_table_files(table, data, workspace.options, workspace.folder).sources, workspace
                 )
         reader_source = inspect_plugins(run).sources[f"data.related[{index}].reader"] if table.reader else None
         tables[table.name] = TableFiles(sources=found, reading=table.reading, reader_source=reader_source)

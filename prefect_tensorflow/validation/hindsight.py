@@ -33,7 +33,7 @@ def knowing_features(
     rows: list[StoredRow], features: list[Column], schema: Schema, table: StoredTable, workspace: Workspace
 ) -> dict[str, str]:
     """`knowing_columns` for a sample of records and one table. `features` are numbers or timestamps."""
-    if not (features and schema.time and table.timeline.counts and all(name in schema for name in table.schema.join)):
+    if not (features and schema.time and table.activity.counts and all(name in schema for name in table.schema.join)):
         return {}
     cells = {name: Cells.of(pa.array(row.get(name, [None])[0] for row in rows)) for name in table.schema.join}
     of_rows = keys.of_rows(table.schema, cells)

@@ -28,7 +28,7 @@ _UNIT_RATIO = 10
 """No season moves a number to so many times its largest earlier size, or to as small a part of its least."""
 
 
-class Problem(NamedTuple):
+class Fault(NamedTuple):
     """Something that is wrong with new events."""
 
     check: str
@@ -51,7 +51,7 @@ class NewEvents:
         size = max(min(self.count, self._old_count // 3), LEAST_CHECKED_ROWS)
         self._bounds = [*range(self._old_count % size, self._old_count + 1, size)[-_MOST_PERIODS - 1 :], len(events)]
 
-    def problems(self) -> Iterator[Problem]:
+    def faults(self) -> Iterator[Fault]:
         yield from self._few_events()
         if self.count < LEAST_CHECKED_ROWS or len(self._bounds) < 3:
             return
@@ -67,7 +67,7 @@ class NewEvents:
         cells = {column.name: Cells.of(self._events[column.name][start:stop]) for column in columns}
         return summarise(columns, cells, _COUNTED_VALUES)
 
-    def _few_events(self) -> Iterator[Problem]:
+    def _few_events(self) -> Iterator[Fault]:
         """Finds far fewer new events than in any earlier stretch of as much time, as when one of several feeds ends."""
         times = self._events[TIME].to_numpy()
         if not (self.count and self._old_count):
@@ -79,9 +79,9 @@ class NewEvents:
         earlier = -np.diff(np.searchsorted(times, edges[edges >= times[0]], "right"))
         if len(earlier) >= 3 and earlier.min() >= max(_THINNING * count, LEAST_CHECKED_ROWS):
             problem = f"they come at {count / np.median(earlier):.0%} of the usual rate."
-            yield Problem("stale_table", f"{problem} See that all of them were loaded.")
+            yield Fault("stale_table", f"{problem} See that all of them were loaded.")
 
-    def _unknown_keys(self) -> Iterator[Problem]:
+    def _unknown_keys(self) -> Iterator[Fault]:
         """Finds keys that are written in another way than before, so that rows no longer find their new events."""
         codes = pc.dictionary_encode(self._events[KEY].combine_chunks()).indices.to_numpy()
         first_seen = np.unique(codes, return_index=True)[1][codes]
@@ -89,15 +89,15 @@ class NewEvents:
         before = float(np.median(earlier[1:] or earlier))
         if now < min(before - self._limits.max_missing_rise, before / 2):
             problem = f"{now:.0%} of them have a key that it had before, where {before:.0%} is usual"
-            yield Problem("lost_matches", f"{problem}. See that the keys are written as they were.")
+            yield Fault("lost_matches", f"{problem}. See that the keys are written as they were.")
 
-    def _missing_values(self, name: str, periods: list[Statistics]) -> Iterator[Problem]:
+    def _missing_values(self, name: str, periods: list[Statistics]) -> Iterator[Fault]:
         *earlier, now = (period.missing_share(name) for period in periods)
         if now - max(earlier) > self._limits.max_missing_rise + self.count**-0.5:
             problem = f"{now:.0%} of the values in {quoted(name)} are missing, against {earlier[-1]:.0%} before."
-            yield Problem("missing_values", problem, name)
+            yield Fault("missing_values", problem, name)
 
-    def _drift(self, column: Column, periods: list[ColumnStatistics]) -> Iterator[Problem]:
+    def _drift(self, column: Column, periods: list[ColumnStatistics]) -> Iterator[Fault]:
         """Finds a column that is far from all earlier periods. In one that always moves, only another unit counts."""
         *earlier, now = map(_without_zeros, periods)
         distance = min(drift.distance(period, now) for period in earlier)
@@ -113,7 +113,7 @@ class NewEvents:
         problem = f"{quoted(column.name)} has a drift of {distance:.2f} from each earlier period"
         # A factor, and not the medians, which may be the values of single rows.
         factor = f" (its values are about {_rounded(size / sizes[-1]):g} times as large)" if sizes and size else ""
-        yield Problem("drift", f"{problem}{factor}.", column.name)
+        yield Fault("drift", f"{problem}{factor}.", column.name)
 
 
 def _without_zeros(column: ColumnStatistics) -> ColumnStatistics:

@@ -8,20 +8,20 @@ import numpy as np
 
 from prefect_tensorflow.errors import InvalidDataError, listed, quoted
 from prefect_tensorflow.preprocessing.dataset import Dataset, Shard
+from prefect_tensorflow.preprocessing.related.tables.activity import stoppage
 from prefect_tensorflow.preprocessing.related.tables.files import place_of
-from prefect_tensorflow.preprocessing.related.tables.rhythm import stoppage
 from prefect_tensorflow.preprocessing.related.tables.stored import StoredTable, StoredTables
-from prefect_tensorflow.preprocessing.related.tables.summary import Matches, TableSummary
+from prefect_tensorflow.preprocessing.related.tables.summary import MatchCount, TableSummary
 from prefect_tensorflow.preprocessing.timeline import TimeRange
 from prefect_tensorflow.registry.versions import Version
 from prefect_tensorflow.schema.statistics import StatisticsMerger
+from prefect_tensorflow.spec.durations import DAY
 from prefect_tensorflow.storage.entries import DamagedFileError
 from prefect_tensorflow.storage.workspace import Workspace
 from prefect_tensorflow.validation.checks import INFER_ANEW, DataChecker
 from prefect_tensorflow.validation.new_events import NewEvents
 from prefect_tensorflow.validation.new_rows import LEAST_CHECKED_ROWS
 
-_DAY = 86_400
 _SAMPLED_EVENTS = 300_000
 _LATEST = 0.999
 """The quantile that stands for the latest time, so that one with a mistyped year does not."""
@@ -61,14 +61,14 @@ class TableChecks:
 
     def check_times(self) -> None:
         """Finds tables whose times do not fit the rows', and those that have stopped getting events."""
-        events = [table for table in self._tables.values() if table.timeline.counts]
+        events = [table for table in self._tables.values() if table.activity.counts]
         if not (events and (name := self._dataset.schema.time)):
             return
         times = StatisticsMerger(self._dataset.load_statistics(self._workspace).parts.values()).total()[name].numbers
         if not times:  # No row is left, which a later check explains.
             return
         for table in events:
-            if self._dataset.schema[name].type == "timestamp" and (np.array(times.points) % _DAY).any():
+            if self._dataset.schema[name].type == "timestamp" and (np.array(times.points) % DAY).any():
                 self._check_clock(table)
             self._check_stoppage(table, float(times.quantiles(_LATEST)), [t for t in events if t is not table])
 
@@ -85,7 +85,7 @@ class TableChecks:
             before = {summary.schema.name: summary for summary in earlier.summaries}
             for summary in (summary for summary in table.summaries if summary.schema.name in before):
                 self._check_hop(summary, before[summary.schema.name])
-            if earlier.timeline.counts and table.digest != earlier.digest:
+            if earlier.activity.counts and table.digest != earlier.digest:
                 self._check_new_events(table, earlier)
 
     def _check_clock(self, table: StoredTable) -> None:
@@ -96,24 +96,23 @@ class TableChecks:
         if ours.has_local_times and not (theirs.has_local_times or ours.timezone or theirs.timezone):
             problem = f"{quoted(theirs.name)} is in UTC, and the rows' {quoted(ours.name)} has local times"
             raise InvalidDataError(f"{place}: {problem}. Name their zone as its timezone in data.fields, even if UTC.")
-        has_only_dates = not (np.array([*table.timeline.starts, *table.timeline.ends]) % _DAY).any()
-        if has_only_dates and not (delay and delay.length >= _DAY):
+        has_only_dates = not (np.array([*table.activity.starts, *table.activity.ends]) % DAY).any()
+        if has_only_dates and not (delay and delay.length >= DAY):
             problem = "its events have only dates, so a row would see those that come later on its own day"
             self._checker.report("leakage", f"{place}: {problem}. Give the table delay: 1d.")
 
     def _check_stoppage(self, table: StoredTable, last_row: float, others: list[StoredTable]) -> None:
         """Reports a table that is silent at the last row's time, or at that which the other tables have reached."""
-        if problem := stoppage(table.schema, table.timeline, last_row):
+        if problem := stoppage(table.schema, table.activity, last_row):
             self._checker.report("stale_table", f"{problem} The latest rows would look as if nothing had happened.")
             return
-        are_dates = table.schema.time_column and table.schema.time_column.type == "timestamp"
         # A table of appointments reaches into the future.
-        past = (other for other in others if not are_dates or other.timeline.latest <= time.time())
-        ahead = max(past, key=lambda other: other.timeline.latest, default=None)
-        if ahead and (problem := stoppage(table.schema, table.timeline, ahead.timeline.latest)):
+        past = (other for other in others if not table.schema.has_timestamps or other.activity.latest <= time.time())
+        ahead = max(past, key=lambda other: other.activity.latest, default=None)
+        if ahead and (problem := stoppage(table.schema, table.activity, ahead.activity.latest)):
             before, ahead_before = (self._earlier_tables.get(each.schema.name) for each in (table, ahead))
-            reached = ahead_before.timeline.latest if ahead_before and ahead_before.timeline.counts else None
-            is_news = before and reached is not None and not stoppage(before.schema, before.timeline, reached)
+            reached = ahead_before.activity.latest if ahead_before and ahead_before.activity.counts else None
+            is_news = before and reached is not None and not stoppage(before.schema, before.activity, reached)
             problem += f" {quoted(ahead.schema.name)} goes on until then."
             self._checker.report("stale_table", problem, only_warn=not is_news)
 
@@ -130,11 +129,11 @@ class TableChecks:
     def _check_hop(self, summary: TableSummary, earlier: TableSummary) -> None:
         if (now := summary.matches) and (before := earlier.matches):
             whose = "events" if summary.schema.time else f"rows of {quoted(summary.of)}"
-            added = Matches(rows=now.rows - before.rows, matched=now.matched - before.matched)
+            added = MatchCount(rows=now.rows - before.rows, matched=now.matched - before.matched)
             new = {f"new {whose}": added} if 0 <= added.matched <= added.rows else {}
             self._report_fall(summary.schema.name, before, new | {whose: now})
 
-    def _report_fall(self, name: str, before: Matches, now: dict[str, Matches]) -> None:
+    def _report_fall(self, name: str, before: MatchCount, now: dict[str, MatchCount]) -> None:
         """Reports the first of some groups of rows in which the share of matches has fallen too far."""
         assert self._current
         limit = self._checker.spec.checks.max_missing_rise
@@ -151,9 +150,9 @@ class TableChecks:
         used = {f.column for plan in self._dataset.related if plan.table.name == name for f in plan.features}
         expressions = " ".join(self._checker.spec.data.expressions_on(name)).casefold()
         sample = table.sample(self._workspace, _SAMPLED_EVENTS)
-        events = NewEvents(table.schema, sample, earlier.timeline.latest, self._checker.spec.checks)
+        events = NewEvents(table.schema, sample, earlier.activity.latest, self._checker.spec.checks)
         by_check = defaultdict(list)
-        for check, message, column in events.problems():
+        for check, message, column in events.faults():
             matters = column is None or column in used or column.rpartition(".")[2].casefold() in expressions
             by_check[check, matters].append(message)
         for (check, matters), (first, *others) in by_check.items():
@@ -161,5 +160,5 @@ class TableChecks:
             self._checker.report(check, f"{place_of(name)}, new events: {first}{more}", only_warn=not matters)
 
 
-def _matches(shards: Iterable[Shard], table: str) -> Matches:
-    return sum((Matches(rows=shard.rows, matched=shard.matched.get(table, 0)) for shard in shards), Matches())
+def _matches(shards: Iterable[Shard], table: str) -> MatchCount:
+    return sum((MatchCount(rows=shard.rows, matched=shard.matched.get(table, 0)) for shard in shards), MatchCount())

@@ -5,10 +5,10 @@ import typing
 from prefect_tensorflow.objectives import OBJECTIVES, objective_named
 from prefect_tensorflow.preprocessing.pieces import PieceInputs
 from prefect_tensorflow.preprocessing.related.cutoffs import CutoffInputs
-from prefect_tensorflow.preprocessing.related.history import History
-from prefect_tensorflow.preprocessing.related.join_features import JoinInputs
-from prefect_tensorflow.preprocessing.related.join_keys import KeysInputs
-from prefect_tensorflow.preprocessing.related.tables.pieces import TableInputs
+from prefect_tensorflow.preprocessing.related.history.features import History
+from prefect_tensorflow.preprocessing.related.joins.buckets import JoinInputs
+from prefect_tensorflow.preprocessing.related.joins.row_keys import KeysInputs
+from prefect_tensorflow.preprocessing.related.tables.units import TableInputs
 from prefect_tensorflow.reading.parsers import PARSERS
 from prefect_tensorflow.reading.readers import ALL_READERS
 from prefect_tensorflow.schema.columns import Formula

@@ -3,7 +3,7 @@
 import pyarrow as pa
 import recording
 
-from prefect_tensorflow.preprocessing.related.history import History
+from prefect_tensorflow.preprocessing.related.history.features import History
 from prefect_tensorflow.schema.columns import Column
 from prefect_tensorflow.schema.related import KEY, TIME, RelatedFeature, TableSchema
 

@@ -15,7 +15,7 @@ from support import built_once, chain, customers, files_in, new_run, spec_file, 
 from prefect_tensorflow import load_model, load_split
 from prefect_tensorflow.errors import InvalidDataError, InvalidSpecError
 from prefect_tensorflow.preprocessing import workers
-from prefect_tensorflow.preprocessing.related import joins
+from prefect_tensorflow.preprocessing.related.joins import joining
 from prefect_tensorflow.registry import versions
 from prefect_tensorflow.serving.http import current_model, current_tables
 from prefect_tensorflow.serving.http.current_model import CurrentModel
@@ -120,7 +120,7 @@ def test_events_at_or_after_a_rows_time_change_no_prediction(tmp_path, kind, see
 def test_buckets_on_beam_give_the_answers_of_tables_in_memory(tmp_path, monkeypatch):
     spec, rows = trained(tmp_path), pd.concat([rows_at("2023-06-01"), rows_at(JULY)]).sample(frac=1, random_state=0)
     monkeypatch.setattr(workers, "LEAST_SHARED_BYTES", 0)
-    monkeypatch.setattr(joins, "bucket_count", lambda table, pieces: 3)
+    monkeypatch.setattr(joining, "bucket_count", lambda table, pieces: 3)
     _, scored = by_flow(spec.with_overrides(["beam.workers=1"]), rows, tmp_path)
     assert scored[SCORE].tolist() == pytest.approx(load_model(spec).predict(rows)[SCORE].tolist(), abs=1e-6)
 

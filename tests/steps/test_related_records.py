@@ -15,7 +15,8 @@ from support import SHARED, PowerCut, chain, derive, needs_shared, new_run, outp
 
 from prefect_tensorflow import InvalidDataError, InvalidSpecError
 from prefect_tensorflow.preprocessing import stored_features
-from prefect_tensorflow.preprocessing.related import join_features, join_keys, join_samples
+from prefect_tensorflow.preprocessing.related.choice import planner
+from prefect_tensorflow.preprocessing.related.joins import buckets, row_keys
 from prefect_tensorflow.preprocessing.related.tables import stored
 from prefect_tensorflow.reading.readers import tfrecord
 from prefect_tensorflow.registry.cleaning import clean
@@ -72,7 +73,7 @@ def test_each_row_gets_its_own_features_whatever_the_buckets_and_chunks(tmp_path
 
     chain(new_run(spec), "validate")
     monkeypatch.setattr(stored, "BUCKET_ROWS", 150)
-    for module in (stored_features, join_keys, join_features):
+    for module in (stored_features, row_keys, buckets):
         monkeypatch.setattr(module, "CHUNK_ROWS", 100)
     monkeypatch.setattr("prefect_tensorflow.reading.loop._JOINED_CELLS_AT_ONCE", 2500)
     divided = chain(new_run(spec, "preprocess"), "preprocess").outputs.preprocess
@@ -316,8 +317,8 @@ def test_facts_need_no_roles_and_bad_rows_get_no_features_of_others(tmp_path):
 
 
 def test_the_features_are_chosen_on_training_rows_alone(tmp_path, monkeypatch):
-    samples, choose = [], join_samples.choose_features
-    monkeypatch.setattr(join_samples, "choose_features", lambda *given: samples.append(given[0]) or choose(*given))
+    samples, choose = [], planner.choose_features
+    monkeypatch.setattr(planner, "choose_features", lambda *given: samples.append(given[0]) or choose(*given))
     write_shop(tmp_path, months=12, customers=40)
     dataset = output_of("preprocess", spec_of(tmp_path, data__label_horizon="45d"))
     assert dataset.rows.gap > 0

@@ -28,15 +28,15 @@ def events_until(day):
     return pd.DataFrame(columns)
 
 
-def problems(old, new):
+def faults(old, new):
     events = pa.Table.from_pandas(pd.concat([old, new]).astype({KEY: object, "channel": object}), preserve_index=False)
-    return list(NewEvents(TABLE, events, old[TIME].max(), Checks()).problems())
+    return list(NewEvents(TABLE, events, old[TIME].max(), Checks()).faults())
 
 
 @pytest.mark.parametrize("month", range(2, 15))
 def test_counters_seasons_and_growth_pass(month):
     events = events_until(30 * month)
-    assert problems(events[:-600], events[-600:]) == []
+    assert faults(events[:-600], events[-600:]) == []
 
 
 @pytest.mark.parametrize(
@@ -53,6 +53,6 @@ def test_counters_seasons_and_growth_pass(month):
 )
 def test_a_fault_in_the_new_events_is_found_once(change, check, message):
     events = events_until(240)
-    (problem,) = problems(events[:-600], change(events[-600:]))
+    (problem,) = faults(events[:-600], change(events[-600:]))
     assert problem.check == check
     assert message in problem.message

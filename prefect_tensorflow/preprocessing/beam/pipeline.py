@@ -12,7 +12,7 @@ from prefect_tensorflow.preprocessing.beam import local_workers
 from prefect_tensorflow.preprocessing.beam.runners import run_pipeline
 from prefect_tensorflow.preprocessing.entity_samples import Watchlist
 from prefect_tensorflow.preprocessing.pieces import Piece, PieceConfig, PieceResult
-from prefect_tensorflow.preprocessing.related.join_step import Joining
+from prefect_tensorflow.preprocessing.related.step import RelatedTables
 from prefect_tensorflow.preprocessing.related.tables.files import TableFiles
 from prefect_tensorflow.preprocessing.workers import Workers
 from prefect_tensorflow.reading.inference.inferred import InferredSchema
@@ -54,11 +54,11 @@ def preprocess(
         local_workers.fork_ahead(spec.beam, sum(source.size or 0 for files in all_files for source in files))
     workspace = entry.workspace
     workers = Workers(workspace, functools.partial(_on_beam, spec, workspace), afresh)
-    joining = Joining(spec, tables, stored_schema, workers) if tables else None
-    if joining and joining.cutoffs:
-        sources = {"train": joining.cutoffs.sources, **sources}
+    related_tables = RelatedTables(spec, tables, stored_schema, workers) if tables else None
+    if related_tables and related_tables.cutoffs:
+        sources = {"train": related_tables.cutoffs.sources, **sources}
     # The rows' keys must be read before the features are known, which the spec's expressions may name.
-    unjoined, training_files = before_joins(spec) if joining else spec, sources["train"]
+    unjoined, training_files = before_joins(spec) if related_tables else spec, sources["train"]
     inferred = planning.infer_schema(unjoined, training_files, workspace.options, stored_schema)
     notes: list[str] = []
     processed_urls: set[str] = set()
@@ -79,8 +79,8 @@ def preprocess(
 
     while True:
         config, timeline = config_of(unjoined, inferred), None
-        planned, uses = _plan_pieces(config, sources, workspace, pieces.JOINED_PIECE_BYTES if joining else None)
-        if joined := joining and joining.join(planned, config):
+        planned, uses = _plan_pieces(config, sources, workspace, pieces.JOINED_PIECE_BYTES if related_tables else None)
+        if joined := related_tables and related_tables.join(planned, config):
             planned, plans, timeline = joined
             inferred = inferred.replace(related=inferred.related | plans)
             inferred = planning.infer_schema(spec, training_files, workspace.options, inferred, ids)
@@ -88,7 +88,7 @@ def preprocess(
         processed = _process_pieces(spec, config, planned, workspace, afresh, processed_urls)
         parts, latest = [part for each in processed for part in each.parts], [each.result.latest for each in processed]
         timeline = timeline or planning.timeline_of(
-            spec, config, parts, latest, joining.latest_events if joining else []
+            spec, config, parts, latest, related_tables.latest_events if related_tables else []
         )
         done = ProcessedPieces(config, processed, workspace, timeline)
         contradicted = planning.contradicted_types(spec, done, stored_schema)
@@ -116,7 +116,7 @@ def preprocess(
         processed = _process_pieces(spec, config, cut, workspace, afresh, processed_urls)
         done = ProcessedPieces(config, processed, workspace, timeline)
     uses += [snapshot_parts.entry_of(s.digest, workspace).path for s in training_files if s.is_snapshot]
-    related = joining.outcome if joining else RelatedOutcome()
+    related = related_tables.outcome if related_tables else RelatedOutcome()
     done.commit(entry, spec.data, inferred, notes, len(processed_urls), uses, related, panel)
 
 

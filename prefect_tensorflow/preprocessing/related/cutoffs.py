@@ -14,24 +14,23 @@ from pyarrow import csv
 from prefect_tensorflow.errors import InvalidDataError, InvalidSpecError, quoted
 from prefect_tensorflow.preprocessing.blocks import Block, writing_blocks
 from prefect_tensorflow.preprocessing.related import keys
-from prefect_tensorflow.preprocessing.related.history import History
-from prefect_tensorflow.preprocessing.related.join_keys import grouped
-from prefect_tensorflow.preprocessing.related.outcomes import active_keys, outcomes_of
-from prefect_tensorflow.preprocessing.related.tables.rhythm import time_in_words
+from prefect_tensorflow.preprocessing.related.history.features import History
+from prefect_tensorflow.preprocessing.related.history.outcomes import active_keys, outcomes_of
+from prefect_tensorflow.preprocessing.related.tables.activity import Activity
 from prefect_tensorflow.preprocessing.related.tables.stored import StoredTable
-from prefect_tensorflow.preprocessing.related.tables.summary import Timeline
 from prefect_tensorflow.preprocessing.splits import as_numbers
 from prefect_tensorflow.preprocessing.stored_features import CHUNK_ROWS
-from prefect_tensorflow.preprocessing.timeline import LatestTimes, as_time, is_complete
+from prefect_tensorflow.preprocessing.timeline import as_time, is_complete
 from prefect_tensorflow.preprocessing.workers import Workers
 from prefect_tensorflow.reading.parsers import timestamps
 from prefect_tensorflow.reading.query import parts
 from prefect_tensorflow.reading.query.parts import SnapshotFile
+from prefect_tensorflow.schema.arrays import grouped
 from prefect_tensorflow.schema.cells import Cells
 from prefect_tensorflow.schema.columns import Column
 from prefect_tensorflow.schema.related import KEY, TIME, TableSchema
 from prefect_tensorflow.spec.data import Data
-from prefect_tensorflow.spec.durations import Duration, Times
+from prefect_tensorflow.spec.durations import DAY, Duration, Times, time_in_words
 from prefect_tensorflow.spec.related import CUTOFF, Cutoffs, Outcome
 from prefect_tensorflow.storage.entries import Entry, Inputs, in_parallel
 from prefect_tensorflow.storage.records import Record, digest_of, fingerprint_of
@@ -40,8 +39,7 @@ from prefect_tensorflow.storage.workspace import Workspace
 
 _MAX_CUTOFFS = 10_000
 _ROWS_AT_ONCE = 1_000_000
-_DAY = 86_400
-_FIRST_MONDAY = 4 * _DAY
+_FIRST_MONDAY = 4 * DAY
 
 EventsOf = Callable[[str, pa.Array], pa.Table]
 """Takes a table's name and some keys, and returns at least the events of those keys."""
@@ -63,14 +61,8 @@ def boundaries(every: Duration, first: float, last: float) -> Times:
     return times[(times >= first) & (times <= last)].astype(np.float64)
 
 
-def latest_times(timeline: Timeline) -> LatestTimes:
-    """The latest times of a table's events."""
-    periods = LatestTimes(rows=sum(timeline.counts), counts=list(zip(timeline.ends, timeline.counts, strict=True)))
-    return LatestTimes.merge([periods])
-
-
 @dataclass(frozen=True)
-class Schedule:
+class CutoffSchedule:
     """The cutoffs of a spec."""
 
     complete: Times
@@ -82,15 +74,15 @@ class Schedule:
     """When another cutoff will be complete, if it only waits for the clock."""
 
     @classmethod
-    def of(cls, data: Data, timelines: Mapping[str, Timeline]) -> "Schedule":
-        """`timelines` are those of the table of the cutoffs and of the outcomes' tables, by name."""
+    def of(cls, data: Data, activities: Mapping[str, Activity]) -> "CutoffSchedule":
+        """`activities` are those of the table of the cutoffs and of the outcomes' tables, by name."""
         settings, horizon = data.cutoffs, data.label_horizon
         assert settings
         names = [settings.table, *(outcome.table for outcome in data.outcomes)]
-        if empty := next((name for name in names if not timelines[name].counts), None):
+        if empty := next((name for name in names if not activities[name].counts), None):
             raise InvalidDataError(f"data.cutoffs: the table {quoted(empty)} has no events.")
-        first, clock = timelines[settings.table].starts[0], as_time("now") if settings.every.unit else math.inf
-        last, *ends = (min(latest_times(timelines[n]).latest(horizon or settings.every), clock) for n in names)
+        first, clock = activities[settings.table].starts[0], as_time("now") if settings.every.unit else math.inf
+        last, *ends = (min(activities[n].latest_times.latest(horizon or settings.every), clock) for n in names)
         if data.as_of is None:
             as_of, delay = min(ends, default=last), None
         else:
@@ -99,10 +91,10 @@ class Schedule:
         known_until = float(delay.before(np.array([as_of]))[0]) if delay else as_of
         if within := settings.active_within:
             # A table whose first event is in the morning covers that day.
-            start = first // _DAY * _DAY if within.unit and within.length >= _DAY else first
+            start = first // DAY * DAY if within.unit and within.length >= DAY else first
             first = float(within.after(np.array([start]))[0])
         if horizon:  # Before a table begins, its outcomes would all look as if nothing had happened.
-            first = max([first, *horizon.before(np.array([timelines[name].starts[0] for name in names[1:]]))])
+            first = max([first, *horizon.before(np.array([activities[name].starts[0] for name in names[1:]]))])
         times = boundaries(settings.every, first, last)
         is_known = is_complete(times, horizon, known_until)
         waiting = np.append(times[~is_known], settings.every.after(times[-1:]))[:1]
@@ -210,7 +202,7 @@ class CutoffFiles:
     sources: list[Source]
     """A file for each, named by its content, so that an unchanged cutoff is an old file for every later step."""
     incomplete_rows: int
-    schedule: Schedule
+    schedule: CutoffSchedule
 
 
 def store_cutoffs(data: Data, tables: Mapping[str, StoredTable], workers: Workers) -> CutoffFiles:
@@ -218,12 +210,12 @@ def store_cutoffs(data: Data, tables: Mapping[str, StoredTable], workers: Worker
     settings, workspace = data.cutoffs, workers.workspace
     assert settings
     used = {name: tables[name] for name in (settings.table, *(outcome.table for outcome in data.outcomes))}
-    schedule = Schedule.of(data, {name: table.timeline for name, table in used.items()})
+    schedule = CutoffSchedule.of(data, {name: table.activity for name, table in used.items()})
     first = MakeRows(
         settings=settings,
         outcomes=data.outcomes,
         horizon=data.label_horizon,
-        tables={name: table.replace(summaries=[], timeline=Timeline()) for name, table in used.items()},
+        tables={name: table.replace(summaries=[], activity=Activity()) for name, table in used.items()},
         complete=schedule.complete.tolist(),
         incomplete=schedule.incomplete.tolist(),
         bucket=0,
@@ -232,7 +224,7 @@ def store_cutoffs(data: Data, tables: Mapping[str, StoredTable], workers: Worker
     results = workers.results("Make rows", [first.replace(bucket=n) for n in range(first.buckets)], CutoffRows)
     blocks = sorted((block for result in results for block in result.blocks), key=lambda block: block[0])
     if not blocks:
-        raise InvalidDataError(_why_no_rows(data, used[settings.table].timeline, schedule))
+        raise InvalidDataError(_why_no_rows(data, used[settings.table].activity, schedule))
     by_cutoff = [[block for _, block in group] for _, group in itertools.groupby(blocks, lambda block: block[0])]
     time = used[settings.table].schema.time_column
     assert time
@@ -241,7 +233,7 @@ def store_cutoffs(data: Data, tables: Mapping[str, StoredTable], workers: Worker
 
 
 def _in_words(time: float, every: Duration) -> str:
-    return time_in_words(time, is_date=bool(every.unit))
+    return time_in_words(time, is_timestamp=bool(every.unit))
 
 
 def _stored(blocks: list[Block], time: Column, every: Duration, workspace: Workspace) -> Source:
@@ -262,13 +254,13 @@ def _stored(blocks: list[Block], time: Column, every: Duration, workspace: Works
     return stored.as_source(workspace).replace(title=f"cutoff {_in_words(_times_of(rows)[0], every)}")
 
 
-def _why_no_rows(data: Data, timeline: Timeline, schedule: Schedule) -> str:
+def _why_no_rows(data: Data, activity: Activity, schedule: CutoffSchedule) -> str:
     settings = data.cutoffs
     assert settings
     if len(schedule.complete):
         problem = f"no entity is active in {quoted(settings.table)} at any of the {len(schedule.complete):,} cutoffs"
         return f"data.cutoffs: {problem}. Check its where and active_within."
-    first, last = (_in_words(time, settings.every) for time in (timeline.starts[0], schedule.known_until))
+    first, last = (_in_words(time, settings.every) for time in (activity.starts[0], schedule.known_until))
     return (
         f"data.cutoffs: the events reach from {first} to {last}, which leaves no cutoff with active_within before it "
         "and data.label_horizon after it. Shorten those two or `every`, or add events."

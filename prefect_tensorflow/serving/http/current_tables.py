@@ -7,11 +7,11 @@ from datetime import UTC, datetime
 from typing import Any
 
 from prefect_tensorflow.errors import InvalidDataError, quoted
-from prefect_tensorflow.preprocessing.related.tables.rhythm import time_in_words
 from prefect_tensorflow.registry.card import ModelCard
 from prefect_tensorflow.schema.related import TablePlan
 from prefect_tensorflow.serving.related.in_memory import HeldTable, HeldTables, TableReader
-from prefect_tensorflow.serving.related.sources import TableSources, names_in, parts_of
+from prefect_tensorflow.serving.related.sources import TableSources, names_in, tables_read_for
+from prefect_tensorflow.spec.durations import time_in_words
 from prefect_tensorflow.storage.locations import StorageOptions
 
 REREAD_SECONDS = 5.0
@@ -110,7 +110,7 @@ class CurrentTables:
         return table
 
     def _stamps(self, plan: TablePlan) -> _Stamps:
-        names = names_in(parts_of(plan.table, self._card))
+        names = names_in(tables_read_for(plan.table, self._card))
         if any(map(self._sources.is_query, names)):
             return None
         stamps = []
@@ -120,7 +120,7 @@ class CurrentTables:
         return stamps if all(stamp for _, stamp in stamps) else None
 
     def _summary_of(self, table: HeldTable, watch: _Watch) -> dict[str, Any]:
-        schema, latest = table.plan.table, table.history.latest_time
+        schema, latest = table.plan.table, table.activity.last
         return {
             "joined_on": list(schema.join),
             "features": [feature.name for feature in table.plan.features],

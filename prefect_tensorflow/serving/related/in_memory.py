@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow as pa
 
 from prefect_tensorflow.errors import InvalidDataError
+from prefect_tensorflow.preprocessing.pieces import times_of
 from prefect_tensorflow.preprocessing.related import keys
-from prefect_tensorflow.preprocessing.related.history import History, Join, join_all
+from prefect_tensorflow.preprocessing.related.history.features import History, Question, answer_all
+from prefect_tensorflow.preprocessing.related.tables.activity import Activity
 from prefect_tensorflow.preprocessing.related.tables.files import place_of
-from prefect_tensorflow.preprocessing.related.tables.reading import TableInput, as_planned, read_table
-from prefect_tensorflow.preprocessing.related.tables.summary import Timeline
-from prefect_tensorflow.preprocessing.splits import as_numbers
+from prefect_tensorflow.preprocessing.related.tables.reading import LoadedTable, TableInput, planned_columns, read_table
 from prefect_tensorflow.preprocessing.stored_features import matched_column
 from prefect_tensorflow.reading.conversion import ConvertedRows
 from prefect_tensorflow.reading.loop import Joiner
@@ -24,7 +24,7 @@ from prefect_tensorflow.schema.columns import Derivation
 from prefect_tensorflow.schema.related import KEY, TIME, TablePlan, TableSchema
 from prefect_tensorflow.serving.related.labels import labels_in, outcomes_in
 from prefect_tensorflow.serving.related.matches import Stoppages
-from prefect_tensorflow.serving.related.sources import TableSources, names_in, parts_of
+from prefect_tensorflow.serving.related.sources import TableSources, names_in, tables_read_for
 from prefect_tensorflow.storage.locations import StorageOptions
 
 
@@ -35,7 +35,7 @@ class HeldTable:
     plan: TablePlan
     history: History
     rows: int
-    timeline: Timeline
+    activity: Activity
     notes: list[str]
     """What was guessed or left out in reading it."""
 
@@ -56,7 +56,7 @@ class HeldTables:
 
     @cached_property
     def stoppages(self) -> Stoppages:
-        return Stoppages((table.plan.table, table.timeline) for table in self.tables.values() if self.warns_of_age)
+        return Stoppages((table.plan.table, table.activity) for table in self.tables.values() if self.warns_of_age)
 
     def joiner(self, row_keys: Derivation) -> Joiner:
         """A joiner that adds the features, and each table's `matched_column`."""
@@ -64,19 +64,19 @@ class HeldTables:
         return Joiner([*features, *map(matched_column, self.tables)], row_keys, self._join)
 
     def _join(self, rows: ConvertedRows) -> pa.Table:
-        times = as_numbers(rows.cells[self.time].to_arrow()) if self.time else np.full(len(rows.lines), np.nan)
-        joins, own_keys = [], {}
+        times = times_of(rows.cells[self.time]) if self.time else np.full(len(rows.lines), np.nan)
+        questions, own_keys = [], {}
         for table in self.tables.values():
             schema = table.plan.table
             # Most tables are joined in the same way.
             form = tuple((ours, schema.matches_as_written(theirs)) for ours, theirs in schema.join.items())
             if form not in own_keys:
                 own_keys[form] = pa.table({KEY: keys.of_rows(schema, rows.cells), TIME: times})
-            joins.append(Join(table.history, table.plan.features, own_keys[form]))
+            questions.append(Question(table.history, table.plan.features, own_keys[form]))
         columns: dict[str, pa.Array | pa.ChunkedArray] = {}
-        for name, joined in zip(self.tables, join_all(joins), strict=True):
-            columns |= dict(zip(joined.columns.column_names, joined.columns.columns, strict=True))
-            columns[matched_column(name)] = pa.array(joined.matched)
+        for name, answer in zip(self.tables, answer_all(questions), strict=True):
+            columns |= dict(zip(answer.columns.column_names, answer.columns.columns, strict=True))
+            columns[matched_column(name)] = pa.array(answer.matched)
         return pa.table(columns)
 
 
@@ -94,7 +94,7 @@ class TableReader(contextlib.ExitStack):
         super().__init__()
         self.card, self.sources, self._options = card, sources, options
         self._inputs: dict[str, TableInput] = dict(given or {})
-        self._read: dict[str, tuple[pa.Table, Timeline, list[str]]] = {}
+        self._loaded: dict[str, LoadedTable] = {}
 
     def input(self, name: str) -> TableInput:
         """The files or the rows of one of the spec's tables."""
@@ -105,29 +105,25 @@ class TableReader(contextlib.ExitStack):
     def held(self, plan: TablePlan) -> HeldTable:
         """Raises if the table cannot be read, has too many bad rows, or has none."""
         table = plan.table
-        rows, timeline, notes = (self._labels(table), Timeline(), []) if table.holds_labels else self._rows(table)
+        loaded = LoadedTable(self._labels(table), []) if table.holds_labels else self._load(table)
+        rows = loaded.rows
         require_rows(table, len(rows))
-        history = History(table, rows.select(as_planned(table)))
+        history = History(table, rows.select(planned_columns(table)))
         # The first request that finds events sums them up, and no caller should wait for that.
-        history.features(plan.features, pa.table({KEY: rows[KEY][:1], TIME: _just_after(rows[:1], table)}))
-        return HeldTable(plan, history, len(rows), timeline, notes)
+        just_after = table.known_at(rows[TIME][:1].to_numpy() + 1) if table.time else [0.0]
+        history.features(plan.features, pa.table({KEY: rows[KEY][:1], TIME: just_after}))
+        return HeldTable(plan, history, len(rows), loaded.activity, loaded.notes)
 
-    def _rows(self, table: TableSchema) -> tuple[pa.Table, Timeline, list[str]]:
-        if table.name not in self._read:
+    def _load(self, table: TableSchema) -> LoadedTable:
+        if table.name not in self._loaded:
             inputs = {name: self.input(name) for name in names_in([table])}
-            loaded = read_table(table, inputs, self._options, self.sources.data.max_bad_fraction)
-            timeline = Timeline.of(loaded.rows[TIME].to_numpy()) if table.time else Timeline()
-            notes = [note for summary in loaded.summaries for note in summary.replace(matches=None).notes]
-            self._read[table.name] = loaded.rows, timeline, notes
-        return self._read[table.name]
+            self._loaded[table.name] = read_table(table, inputs, self._options, self.sources.data.max_bad_fraction)
+        return self._loaded[table.name]
 
     def _labels(self, table: TableSchema) -> pa.Table:
         subject = self.card.subject
         if subject.cutoffs:
-            events, timelines = {}, {}
-            for part in subject.tables:
-                events[part.name], timelines[part.name], _ = self._rows(part)
-            labelled: TableInput = outcomes_in(events, timelines, subject)
+            labelled: TableInput = outcomes_in({events.name: self._load(events) for events in subject.tables}, subject)
         else:
             labelled = self.input(table.name)
         return pa.concat_tables(labels_in(labelled, table, self.card, self.sources.data, self._options))
@@ -135,16 +131,10 @@ class TableReader(contextlib.ExitStack):
 
 def plans_within(card: ModelCard, names: Collection[str]) -> list[TablePlan]:
     """The model's plans that need no other tables than those of these names."""
-    return [plan for plan in card.related if set(names_in(parts_of(plan.table, card))) <= set(names)]
+    return [plan for plan in card.related if set(names_in(tables_read_for(plan.table, card))) <= set(names)]
 
 
 def require_rows(table: TableSchema, count: int) -> None:
     """Raises for a table without rows, with which every entity would pass for a new one."""
     if not count:
         raise InvalidDataError(f"{place_of(table.name)}: it has no rows with a key. Restore its files or its query.")
-
-
-def _just_after(rows: pa.Table, table: TableSchema) -> np.ndarray:
-    """Times at which these events are known."""
-    times = rows[TIME].to_numpy() + 1 if table.time else np.zeros(len(rows))
-    return table.delay.after(times) if table.delay else times

@@ -8,9 +8,8 @@ from typing import Self
 import numpy as np
 
 from prefect_tensorflow.errors import InvalidDataError, listed, quoted
-from prefect_tensorflow.preprocessing.related.tables.rhythm import stoppage
-from prefect_tensorflow.preprocessing.related.tables.summary import Timeline
-from prefect_tensorflow.preprocessing.splits import as_numbers
+from prefect_tensorflow.preprocessing.pieces import times_of
+from prefect_tensorflow.preprocessing.related.tables.activity import Activity, stoppage
 from prefect_tensorflow.preprocessing.stored_features import matched_column
 from prefect_tensorflow.reading.conversion import ConvertedRows
 from prefect_tensorflow.schema.arrays import mask
@@ -47,7 +46,7 @@ class Matches(Record):
             rows=len(indices),
             by_table={name: int(np.count_nonzero(of_rows)) for name, of_rows in matched.items()},
             unknown={columns: count for columns, count in unknown.items() if count},
-            latest_time=as_numbers(rows.cells[time].values)[rows.cells[time].codes[indices]].max() if time else None,
+            latest_time=times_of(rows.cells[time])[indices].max() if time else None,
         )
 
     def __add__(self, other: "Matches") -> "Matches":
@@ -87,18 +86,18 @@ class Matches(Record):
 class Stoppages:
     """Tells which of some tables have stopped getting events."""
 
-    def __init__(self, tables: Iterable[tuple[TableSchema, Timeline]] = ()) -> None:
+    def __init__(self, tables: Iterable[tuple[TableSchema, Activity]] = ()) -> None:
         self._tables = list(tables)
-        self._at = functools.lru_cache(_REMEMBERED_TIMES)(functools.partial(_sentences, self._tables))
+        self._remembered = functools.lru_cache(_REMEMBERED_TIMES)(functools.partial(_sentences, self._tables))
 
     def at(self, time: float) -> list[str]:
         """A sentence for each that had stopped by then."""
         # To the minute, so that a server's requests as of now share their answer.
-        return self._at(time // 60 * 60 if any(table.has_timestamps for table, _ in self._tables) else time)
+        return self._remembered(time // 60 * 60 if any(table.has_timestamps for table, _ in self._tables) else time)
 
 
-def _sentences(tables: list[tuple[TableSchema, Timeline]], time: float) -> list[str]:
-    stopped = filter(None, (stoppage(table, timeline, time) for table, timeline in tables))
+def _sentences(tables: list[tuple[TableSchema, Activity]], time: float) -> list[str]:
+    stopped = filter(None, (stoppage(table, activity, time) for table, activity in tables))
     return [f"{sentence} Rows are scored as if nothing had happened since." for sentence in stopped]
 
 

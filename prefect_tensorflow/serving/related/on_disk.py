@@ -12,11 +12,11 @@ import pyarrow as pa
 
 from prefect_tensorflow.errors import InvalidDataError, quoted
 from prefect_tensorflow.preprocessing.pieces import Piece
-from prefect_tensorflow.preprocessing.related import cutoffs, joins
-from prefect_tensorflow.preprocessing.related.join_keys import KeysConfig, PieceKeys, ReadKeys, RowKeys
+from prefect_tensorflow.preprocessing.related import cutoffs
+from prefect_tensorflow.preprocessing.related.joins import joining
+from prefect_tensorflow.preprocessing.related.joins.row_keys import KeysConfig, PieceKeys, ReadKeys, RowKeys
 from prefect_tensorflow.preprocessing.related.tables.files import TableFiles
 from prefect_tensorflow.preprocessing.related.tables.parts import PartWriter
-from prefect_tensorflow.preprocessing.related.tables.rhythm import time_in_words
 from prefect_tensorflow.preprocessing.related.tables.stored import StoredTable
 from prefect_tensorflow.preprocessing.related.tables.storing import TableStore
 from prefect_tensorflow.preprocessing.stored_features import StoredFeatures
@@ -32,6 +32,7 @@ from prefect_tensorflow.serving.related.labels import labels_in, outcome_setting
 from prefect_tensorflow.serving.related.matches import Stoppages
 from prefect_tensorflow.serving.related.sources import TableSources, names_in
 from prefect_tensorflow.spec.data import Data
+from prefect_tensorflow.spec.durations import time_in_words
 from prefect_tensorflow.spec.reading import Reading
 from prefect_tensorflow.spec.runtime import Beam
 from prefect_tensorflow.storage import sources
@@ -66,13 +67,13 @@ class TablesOnDisk:
 
     @property
     def stoppages(self) -> Stoppages:
-        return Stoppages((table.schema, table.timeline) for table in self.stored.values() if self._sources.warns_of_age)
+        return Stoppages((table.schema, table.activity) for table in self.stored.values() if self._sources.warns_of_age)
 
     @property
     def notes(self) -> list[str]:
         """What was guessed or left out in reading the tables."""
         summaries = (summary for table in self.stored.values() for summary in table.summaries)
-        return [note for summary in summaries for note in summary.replace(matches=None).notes]
+        return [note for summary in summaries for note in summary.notes]
 
     def join(
         self,
@@ -90,7 +91,7 @@ class TablesOnDisk:
         config = KeysConfig(
             schema=Schema(columns=columns, tasks=[], time=self._card.subject.time),
             tables=[plan.table for plan in plans],
-            buckets={name: joins.bucket_count(table, parts) for name, table in tables.items()},
+            buckets={name: joining.bucket_count(table, parts) for name, table in tables.items()},
             reading=Reading(),
             decimal_marks=self._card.decimal_marks,
             wanted=wanted,
@@ -99,8 +100,8 @@ class TablesOnDisk:
         configs = (config.replace(reading=piece.reading) for piece in pieces)
         units = [ReadKeys(piece=part, config=own) for part, own in zip(parts, configs, strict=True)]
         row_keys = RowKeys(config, self._workers.results("Read keys", units, PieceKeys))
-        contents = {name: joins.table_buckets(table, config) for name, table in tables.items()}
-        return joins.join(plans, contents, row_keys, self._workers).features
+        contents = {name: joining.table_buckets(table, config) for name, table in tables.items()}
+        return joining.join_rows(plans, contents, row_keys, self._workers).features
 
     def active_entities(self, as_of: AsOf) -> list[Source]:
         """Files with a row for each entity that `data.cutoffs` takes for active at this time. Raises if none is."""
@@ -110,7 +111,7 @@ class TablesOnDisk:
         buckets = (table.load(self.scratch, n, table.buckets, with_keys=True) for n in range(table.buckets))
         rows = pa.concat_tables(cutoffs.active_rows(table.schema, events, settings, times) for events in buckets)
         if not len(rows):
-            ends = (table.timeline.starts[0], table.timeline.ends[-1])
+            ends = (table.activity.starts[0], table.activity.ends[-1])
             first, last = (time_in_words(time, table.schema.has_timestamps) for time in ends)
             raise InvalidDataError(
                 f"data.cutoffs: no entity is active as of {as_of.text}. The events of {quoted(settings.table)} reach "
@@ -139,16 +140,16 @@ class TablesOnDisk:
     def _stored_labels(self, table: TableSchema) -> StoredTable:
         card = self._card
         if card.subject.cutoffs:
-            timelines = {name: events.timeline for name, events in self._store(card.subject.tables).items()}
-            labelled = TableFiles(sources=self.outcomes(outcome_settings(card.subject, timelines)).sources)
+            activities = {name: events.activity for name, events in self._store(card.subject.tables).items()}
+            labelled = TableFiles(sources=self.outcomes(outcome_settings(card.subject, activities)).sources)
         else:
             labelled = self._files(table.name)
         writer = PartWriter(Entry(workspace=self.scratch, kind="labels", inputs={}).attempt())
         for labels in labels_in(labelled, table, card, self._sources.data, self.scratch.options):
             writer.add(labels)
-        parts, timeline = writer.finish()
+        parts, activity = writer.finish()
         return StoredTable(
-            schema=table, digest="", parts=parts, timeline=timeline, summaries=[], rejects=[], entries=[]
+            schema=table, digest="", parts=parts, activity=activity, summaries=[], rejects=[], entries=[]
         )
 
     def _files(self, name: str) -> TableFiles:
@@ -166,7 +167,7 @@ class TablesOnDisk:
     def _run_each(self, name: str, function: Callable[[Any], None], units: Sequence[Any], size: int) -> None:
         from prefect_tensorflow.preprocessing.beam.runners import run_pipeline
 
-        run_pipeline(name, function, units, self._beam, size, self.scratch, next(filter(None, self._readers), None))
+        run_pipeline(name, function, units, self._beam, size, self.scratch, *filter(None, self._readers))
 
 
 def _identified(source: Source) -> Source:

@@ -35,7 +35,7 @@ def plans_of(version: Version, workspace: Workspace) -> list[TablePlan]:
     return dataset.related if dataset else version.card.related
 
 
-def parts_of(table: TableSchema, card: ModelCard) -> list[TableSchema]:
+def tables_read_for(table: TableSchema, card: ModelCard) -> list[TableSchema]:
     """The tables that are read for this one: itself, or for labels that are outcomes those of their events."""
     return card.subject.tables if table.holds_labels and card.subject.cutoffs else [table]
 
@@ -82,12 +82,12 @@ class TableSources(Record):
 
     def for_tables(self, tables: Iterable[TableSchema], card: ModelCard, secrets_of: SecretsOf) -> Self:
         """The sources of just these tables of a model, with the secrets that their queries need."""
-        needed = self._only(names_in(part for table in tables for part in parts_of(table, card)))
+        needed = self._only(names_in(read for table in tables for read in tables_read_for(table, card)))
         return needed.replace(secrets=secrets_of(needed.data))
 
     def moved(self, places: Mapping[str, Any], card: ModelCard) -> Self:
         """The sources with other paths for some of a model's tables. A table with any other value loses its source."""
-        known = names_in(part for plan in card.related for part in parts_of(plan.table, card))
+        known = names_in(read for plan in card.related for read in tables_read_for(plan.table, card))
         if wrong := next((name for name in places if name not in (*known, *card.subject.table_names)), None):
             advice = suggestion(wrong, known) if known else "Leave tables out."
             raise InvalidSpecError(f"tables: the model reads no table {quoted(wrong)}. {advice}")

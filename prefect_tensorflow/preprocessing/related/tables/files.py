@@ -61,7 +61,9 @@ def as_data(related: Related, data: Data) -> Data:
     )
 
 
-def find_files(related: Related, data: Data, options: StorageOptions, outside: Location | None = None) -> TableFiles:
+def find_table_files(
+    related: Related, data: Data, options: StorageOptions, outside: Location | None = None
+) -> TableFiles:
     """The files that a table's `files` names, without those of `data.exclude`. They have no digests yet."""
     exclude = sources.exclusions(data.exclude, data.input_patterns, options)
     with about_table(related.name):
@@ -80,7 +82,7 @@ def current_files(
     `secrets` holds the values of the `Secret` blocks that queries name.
     """
     if not (query := related.query):
-        yield find_files(related, data, options)
+        yield find_table_files(related, data, options)
         return
     from prefect_tensorflow.reading.query import snapshot  # SQLAlchemy is slow to import.
 

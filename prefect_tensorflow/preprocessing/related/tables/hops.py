@@ -6,11 +6,11 @@ import pyarrow.compute as pc
 
 from prefect_tensorflow.errors import InvalidDataError, listed, quoted
 from prefect_tensorflow.preprocessing.related import keys
-from prefect_tensorflow.preprocessing.related.events import DAY
 from prefect_tensorflow.preprocessing.related.tables.files import place_of
-from prefect_tensorflow.preprocessing.related.tables.summary import Matches
+from prefect_tensorflow.preprocessing.related.tables.summary import MatchCount
 from prefect_tensorflow.schema.cells import Cells
 from prefect_tensorflow.schema.related import KEY, TIME, TableSchema
+from prefect_tensorflow.spec.durations import DAY
 from prefect_tensorflow.sql import database
 
 
@@ -19,20 +19,20 @@ def keys_towards(table: TableSchema, parent_rows: pa.Table) -> pa.Array:
     return keys.of_rows(table, {name: Cells.of(parent_rows[name]) for name in table.join})
 
 
-def with_facts(rows: pa.Table, table: TableSchema, facts: pa.Table) -> tuple[pa.Table, Matches]:
+def with_facts(rows: pa.Table, table: TableSchema, facts: pa.Table) -> tuple[pa.Table, MatchCount]:
     """The rows with the columns of a table of facts that is `of` theirs. They are null where it has no match."""
     positions = _positions(keys_towards(table, rows), facts[KEY])
     for column in table.value_columns:
         rows = rows.append_column(f"{table.name}.{column.name}", facts[column.name].take(positions))
-    return rows, Matches(rows=len(rows), matched=len(rows) - positions.null_count)
+    return rows, MatchCount(rows=len(rows), matched=len(rows) - positions.null_count)
 
 
-def through_parent(events: pa.Table, table: TableSchema, parent_rows: pa.Table) -> tuple[pa.Table, Matches]:
+def through_parent(events: pa.Table, table: TableSchema, parent_rows: pa.Table) -> tuple[pa.Table, MatchCount]:
     """The events that belong to a row of the parent, each with that row's key. None counts earlier than its row."""
     parent = table.parent
     assert parent
     positions = _positions(events[KEY], keys_towards(table.alone, parent_rows))
-    matches = Matches(rows=len(events), matched=len(events) - positions.null_count)
+    matches = MatchCount(rows=len(events), matched=len(events) - positions.null_count)
     columns = dict(zip(events.column_names, events.filter(positions.is_valid()).columns, strict=True))
     theirs = parent_rows.take(positions.drop_null())
     columns |= {name: theirs[name] for name in (KEY, *parent.join.values())}
@@ -52,7 +52,7 @@ def first_repeated(of_rows: pa.Array | pa.ChunkedArray) -> str | None:
     return pc.min(counts.field("values").filter(pc.greater(counts.field("counts"), 1))).as_py()
 
 
-def require_matches(table: TableSchema, of: str, matches: Matches) -> None:
+def require_matches(table: TableSchema, of: str, matches: MatchCount) -> None:
     """Raises if the hop between a table, as it is read by itself, and the one that it is `of` has found nothing."""
     if matches.rows and not matches.matched:
         columns = f"{listed(table.join.values())} has none of the values of {listed(table.join)} in {quoted(of)}"

@@ -18,13 +18,13 @@ from prefect_tensorflow.schema.arrays import is_text, matches
 from prefect_tensorflow.schema.columns import USUAL_MISSING_MARKS, Column, align
 from prefect_tensorflow.schema.related import TableSchema
 from prefect_tensorflow.spec.data import Data
+from prefect_tensorflow.spec.durations import DAY
 from prefect_tensorflow.spec.related import Related
 from prefect_tensorflow.storage.locations import StorageOptions
 
 _TYPES = ("number", "category", "timestamp", "text")
 """The types of column that a related table can give features of."""
 _MISSING_NUMBERS = sorted({"NaN", *(case(m) for m in USUAL_MISSING_MARKS for case in (str, str.upper, str.title))})
-_DAY = 86_400_000_000
 _SAMPLED_TIMES = 2000
 _LEAST_CODES = 10
 
@@ -135,7 +135,7 @@ class _Sample:
             name, of_rows = quoted(column.name), f"the rows' {quoted(row_time.name)}"
             if row_time.has_local_times and offsets[offsets != ABSENT].any():
                 raise InvalidDataError(f"{name} has offsets from UTC, and {of_rows} has local times. {advice}")
-            if not row_time.has_local_times and (clocks[offsets == ABSENT] % _DAY).any():
+            if not row_time.has_local_times and (clocks[offsets == ABSENT] % (DAY * 10**6)).any():
                 raise InvalidDataError(f"{name} has local times, and {of_rows} has offsets from UTC. {advice}")
         return column
 

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from prefect_tensorflow.preprocessing.related import keys
-from prefect_tensorflow.preprocessing.related.tables.summary import Timeline
+from prefect_tensorflow.preprocessing.related.tables.activity import Activity
 from prefect_tensorflow.schema.related import KEY, TIME
 from prefect_tensorflow.storage.entries import Attempt, StoredFile
 from prefect_tensorflow.storage.records import Record
@@ -22,7 +22,7 @@ _GROUP_ROWS = 8192
 _READ_WHOLE_BYTES = 1 << 20
 
 
-class Part(Record):
+class TablePart(Record):
     """Some of a table's rows, as one file."""
 
     file: StoredFile
@@ -55,12 +55,17 @@ class Part(Record):
         return pa.OSFile(location.path) if location.is_local else location.fs.open(location.path, cache_type="none")
 
 
-class Selection(Record):
+class Bucket(Record):
     """One bucket of some parts."""
 
-    parts: list[Part]
+    parts: list[TablePart]
     bucket: int = 0
     buckets: int = 1
+
+    @property
+    def size(self) -> int:
+        """About how many bytes it takes in memory."""
+        return sum(part.unpacked_bytes for part in self.parts) // self.buckets
 
     def chunks(self, workspace: Workspace, columns: list[str] | None = None) -> Iterator[pa.Table]:
         """Its rows, part by part."""
@@ -78,8 +83,8 @@ class PartWriter:
         self._attempt = attempt
         self._held: list[pa.Table] = []
         self._held_bytes = 0
-        self._parts: list[Part] = []
-        self._timelines: list[Timeline] = []
+        self._parts: list[TablePart] = []
+        self._activities: list[Activity] = []
 
     def add(self, rows: pa.Table, slot_keys: pa.Array | None = None) -> None:
         """Adds rows, which are placed by their `KEY` or else by `slot_keys`."""
@@ -88,11 +93,11 @@ class PartWriter:
         if self._held_bytes >= PART_BYTES:
             self._write()
 
-    def finish(self) -> tuple[list[Part], Timeline]:
-        """Writes what is left, and returns the parts with the timeline of their events."""
+    def finish(self) -> tuple[list[TablePart], Activity]:
+        """Writes what is left, and returns the parts with the activity of their events."""
         if self._held:
             self._write()
-        return self._parts, Timeline.merge(self._timelines)
+        return self._parts, Activity.merge(self._activities)
 
     def _write(self) -> None:
         from pyarrow import parquet
@@ -105,12 +110,12 @@ class PartWriter:
         options = {"compression": "lz4", "use_dictionary": False, "write_statistics": [_SLOT]}
         parquet.write_table(rows, content, _GROUP_ROWS, write_page_checksum=True, **options)
         file = self._attempt.write(f"{len(self._parts)}.parquet", content.getvalue())
-        self._parts.append(Part(file=file, rows=len(rows), unpacked_bytes=rows.nbytes))
+        self._parts.append(TablePart(file=file, rows=len(rows), unpacked_bytes=rows.nbytes))
         if TIME in rows.column_names:
-            self._timelines.append(Timeline.of(rows[TIME].to_numpy()))
+            self._activities.append(Activity.of(rows[TIME].to_numpy()))
 
 
-def buckets_for(parts: Iterable[Part], max_bytes: int, max_rows: int | None = None) -> int:
+def buckets_for(parts: Iterable[TablePart], max_bytes: int, max_rows: int | None = None) -> int:
     """The least power of two of buckets with which an average one is within the limits."""
     parts = list(parts)
     needed = sum(part.unpacked_bytes for part in parts) / max_bytes

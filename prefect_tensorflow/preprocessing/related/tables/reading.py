@@ -1,6 +1,6 @@
 """Reads related tables through the read loop, into typed Arrow tables with a key and a time.
 
-Such a table has `KEY`, for events `TIME`, and all of its schema's columns. `as_planned` keeps those of a `TablePlan`.
+Such a table has `KEY`, for events `TIME`, and all of its schema's columns. Features need its `planned_columns`.
 """
 
 import contextlib
@@ -16,12 +16,14 @@ import pyarrow.compute as pc
 from prefect_tensorflow.errors import InvalidDataError, listed, quoted
 from prefect_tensorflow.preprocessing.related import keys
 from prefect_tensorflow.preprocessing.related.tables import hops
+from prefect_tensorflow.preprocessing.related.tables.activity import Activity
 from prefect_tensorflow.preprocessing.related.tables.files import TableFiles, about_table, place_of
-from prefect_tensorflow.preprocessing.related.tables.summary import Matches, TableSummary
+from prefect_tensorflow.preprocessing.related.tables.summary import MatchCount, TableSummary
 from prefect_tensorflow.reading.conversion import ConvertedRows
 from prefect_tensorflow.reading.loop import OpenFile, read, read_memory
 from prefect_tensorflow.reading.parsers import timestamps
 from prefect_tensorflow.reading.readers.base import Span
+from prefect_tensorflow.reading.report import ReadReport, ReportsByFile
 from prefect_tensorflow.schema.arrays import mask
 from prefect_tensorflow.schema.columns import Column, Derivation
 from prefect_tensorflow.schema.related import KEY, TIME, TableSchema
@@ -34,7 +36,7 @@ TableInput: TypeAlias = TableFiles | pa.Table
 _TYPES = {"number": pa.float64(), "timestamp": timestamps.TYPE}
 _LOST_DIGITS = "is a float, which has lost the last digits of so long an id. Export the column as integers or as text"
 _SHOWN_PLACES = 3
-BAD_ROWS_ADVICE = "Correct the table, or raise the limit. Its `missing`, `fields` and `ignore` say how to read it."
+_BAD_ROWS_ADVICE = "Correct the table, or raise the limit. Its `missing`, `fields` and `ignore` say how to read it."
 
 
 @dataclass
@@ -58,6 +60,10 @@ class LoadedTable:
     summaries: list[TableSummary]
 
     @property
+    def activity(self) -> Activity:
+        return Activity.of(self.rows[TIME].to_numpy()) if TIME in self.rows.column_names else Activity()
+
+    @property
     def notes(self) -> list[str]:
         return [note for summary in self.summaries for note in summary.notes]
 
@@ -65,7 +71,7 @@ class LoadedTable:
 def read_table(
     table: TableSchema, inputs: Mapping[str, TableInput], options: StorageOptions, max_bad_fraction: float
 ) -> LoadedTable:
-    """The whole table `as_planned` with its keys, and with its second hop. `inputs` has each of its `members`, by name.
+    """The whole table, with its keys and its second hop. `inputs` has each of its `members`, by name.
 
     Raises `InvalidDataError` at a missing column, too many bad rows, a repeated key, or a hop that matches nothing.
     """
@@ -85,10 +91,10 @@ def read_table(
         fact_rows, summary = read_alone(facts)
         rows, matches = hops.with_facts(rows, facts, fact_rows)
         summaries.append(with_matches(summary, table.name, matches))
-    return LoadedTable(rows.select(as_planned(table, with_keys=True)), summaries)
+    return LoadedTable(rows.select(planned_columns(table, with_keys=True)), summaries)
 
 
-def as_planned(table: TableSchema, with_keys: bool = False) -> list[str]:
+def planned_columns(table: TableSchema, with_keys: bool = False) -> list[str]:
     """The names of `KEY`, of `TIME` for events, and of the `value_columns`. `with_keys` adds the join's columns."""
     names = [KEY, *([TIME] if table.time else []), *(column.name for column in table.value_columns)]
     return list(dict.fromkeys([*names, *(table.join.values() if with_keys else ())]))
@@ -124,7 +130,13 @@ def empty(table: TableSchema) -> pa.Table:
     ).empty_table()
 
 
-def with_matches(summary: TableSummary, of: str, matches: Matches) -> TableSummary:
+def check_bad_rows(files: Mapping[str, ReadReport], limit: float) -> None:
+    """Raises at too many bad rows, also in one mostly bad file that many good ones would keep below the limit."""
+    mostly_bad = {name: report for name, report in files.items() if report.rejected > max(limit, 0.5) * report.rows}
+    ReportsByFile((mostly_bad or files).items()).check_bad_rows(limit, _BAD_ROWS_ADVICE)
+
+
+def with_matches(summary: TableSummary, of: str, matches: MatchCount) -> TableSummary:
     """The summary of a table with the outcome of its hop. Raises if that has matched nothing."""
     hops.require_matches(summary.schema, of, matches)
     return summary.replace(of=of, matches=matches)
@@ -164,7 +176,7 @@ def _read_alone(
                 file.require(table.columns, "the model's features need")
             reports[name] = file.report()
         summary = TableSummary(schema=table, files=reports, without_key=without_key)
-        summary.reports.check_bad_rows(max_bad_fraction, BAD_ROWS_ADVICE)
+        check_bad_rows(reports, max_bad_fraction)
         summary.reports.check_date_orders(table.columns)
     rows = pa.concat_tables(parts)
     if not table.time and (repeated := hops.first_repeated(rows[KEY])):

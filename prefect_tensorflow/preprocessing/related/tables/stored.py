@@ -8,9 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prefect_tensorflow.preprocessing.related import keys
-from prefect_tensorflow.preprocessing.related.tables.parts import Part, Selection, buckets_for
-from prefect_tensorflow.preprocessing.related.tables.reading import as_planned
-from prefect_tensorflow.preprocessing.related.tables.summary import TableSummary, Timeline
+from prefect_tensorflow.preprocessing.related.tables.activity import Activity
+from prefect_tensorflow.preprocessing.related.tables.parts import Bucket, TablePart, buckets_for
+from prefect_tensorflow.preprocessing.related.tables.reading import planned_columns
+from prefect_tensorflow.preprocessing.related.tables.summary import TableSummary
 from prefect_tensorflow.schema.related import KEY, TableSchema
 from prefect_tensorflow.storage.entries import StoredFile
 from prefect_tensorflow.storage.records import Record
@@ -26,8 +27,8 @@ class StoredTable(Record):
     schema: TableSchema  # type: ignore[assignment]
     digest: str
     """A fingerprint of its files' content and of how they were read."""
-    parts: list[Part]
-    timeline: Timeline
+    parts: list[TablePart]
+    activity: Activity
     summaries: list[TableSummary]
     """One for each table of the spec that went into it, its own first. That of its parent is with the parent."""
     rejects: list[tuple[str, StoredFile]]
@@ -44,19 +45,15 @@ class StoredTable(Record):
         """The power of two of buckets with which one fits in memory. It can be read by any other number too."""
         return buckets_for(self.parts, BUCKET_BYTES, BUCKET_ROWS)
 
-    @property
-    def notes(self) -> list[str]:
-        return [note for summary in self.summaries for note in summary.notes]
-
     def load(self, workspace: Workspace, bucket: int = 0, buckets: int = 1, with_keys: bool = False) -> pa.Table:
-        """The rows whose `keys.bucket_of` is this one, `as_planned`."""
-        selection = Selection(parts=self.parts, bucket=bucket, buckets=buckets)
-        return selection.load(workspace, as_planned(self.schema, with_keys))
+        """The `planned_columns` of the rows whose `keys.bucket_of` is this one."""
+        rows = Bucket(parts=self.parts, bucket=bucket, buckets=buckets)
+        return rows.load(workspace, planned_columns(self.schema, with_keys))
 
     def of_keys(self, workspace: Workspace, wanted: pa.Array, with_keys: bool = False) -> pa.Table:
         """The rows that have one of these keys."""
         wanted = pc.unique(wanted).drop_null()
-        slots, columns = np.unique(keys.slot_of(wanted)), as_planned(self.schema, with_keys)
+        slots, columns = np.unique(keys.slot_of(wanted)), planned_columns(self.schema, with_keys)
         chunks = (part.read(workspace, slots, columns) for part in self.parts)
         return pa.concat_tables(chunk.filter(pc.is_in(chunk[KEY], wanted)) for chunk in chunks)
 
@@ -73,12 +70,16 @@ class StoredTables(Record):
     tables: dict[str, StoredTable] = {}
 
     @property
+    def summaries(self) -> list[TableSummary]:
+        return [summary for table in self.tables.values() for summary in table.summaries]
+
+    @property
     def entries(self) -> list[str]:
         return list(dict.fromkeys(entry for table in self.tables.values() for entry in table.entries))
 
     @property
     def notes(self) -> list[str]:
-        return [note for table in self.tables.values() for note in table.notes]
+        return [note for summary in self.summaries for note in (*summary.notes, *summary.match_notes)]
 
     def rejections(self, workspace: Workspace) -> Iterator[tuple[str, int, str]]:
         """The file, the line and the reason of each bad row."""

@@ -9,23 +9,24 @@ from typing import Literal
 from prefect_tensorflow.errors import InvalidDataError, listed
 from prefect_tensorflow.preprocessing.pieces import spans_of
 from prefect_tensorflow.preprocessing.related.tables import hops, reading
+from prefect_tensorflow.preprocessing.related.tables.activity import Activity
 from prefect_tensorflow.preprocessing.related.tables.files import TableFiles, about_table
 from prefect_tensorflow.preprocessing.related.tables.inference import infer_tables
-from prefect_tensorflow.preprocessing.related.tables.parts import Part, Selection, buckets_for
-from prefect_tensorflow.preprocessing.related.tables.pieces import (
-    KIND,
-    HopPiece,
-    TableInputs,
-    TablePiece,
-    Written,
-)
+from prefect_tensorflow.preprocessing.related.tables.parts import Bucket, TablePart, buckets_for
 from prefect_tensorflow.preprocessing.related.tables.stored import (
     BUCKET_BYTES,
     StoredTable,
     StoredTables,
     rejections_in,
 )
-from prefect_tensorflow.preprocessing.related.tables.summary import Matches, TableSummary, Timeline
+from prefect_tensorflow.preprocessing.related.tables.summary import MatchCount, TableSummary
+from prefect_tensorflow.preprocessing.related.tables.units import (
+    KIND,
+    JoinHop,
+    ReadTable,
+    TableInputs,
+    WrittenParts,
+)
 from prefect_tensorflow.preprocessing.workers import Workers
 from prefect_tensorflow.reading.query import parts as snapshot_parts
 from prefect_tensorflow.reading.report import ReportsByFile
@@ -42,7 +43,7 @@ class _Read:
     """A table by itself, as its pieces gave it."""
 
     summary: TableSummary
-    written: list[Written]
+    written: list[WrittenParts]
     rejects: list[tuple[str, StoredFile]]
     entries: list[str]
 
@@ -95,7 +96,7 @@ class TableStore:
         members = {fingerprint_of(member): member for table in schemas for member in table.members}
         planned = {key: self._pieces(member) for key, member in members.items()}
         all_pieces = [piece for pieces, _ in planned.values() for piece in pieces]
-        results = iter(self.workers.results("Read related tables", all_pieces, Written))
+        results = iter(self.workers.results("Read related tables", all_pieces, WrittenParts))
         read = {}
         for key, (pieces, entries) in planned.items():
             done = [(piece.source.name, next(results)) for piece in pieces]
@@ -109,7 +110,7 @@ class TableStore:
             read[key] = _Read(summary, [result for _, result in done], rejects, entries)
         return read
 
-    def _pieces(self, table: TableSchema) -> tuple[list[TablePiece], list[str]]:
+    def _pieces(self, table: TableSchema) -> tuple[list[ReadTable], list[str]]:
         """A table's pieces, and the paths of the entries that hold its snapshot or the division of its files."""
         files, wanted = self.files[table.name], [column.name for column in table.columns]
         settings = {"table": table, "reading": files.reading, "reader_source": files.reader_source}
@@ -117,7 +118,7 @@ class TableStore:
         for source in files.sources:
             with about_table(table.name):
                 spans, span_entries = spans_of(source, files.reading, wanted, self.workspace)
-            pieces += [TablePiece.model_validate({"source": source, "span": span, **settings}) for span in spans]
+            pieces += [ReadTable.model_validate({"source": source, "span": span, **settings}) for span in spans]
             entries += span_entries
             if source.is_snapshot:
                 entries.append(snapshot_parts.entry_of(source.digest, self.workspace).path)
@@ -155,18 +156,13 @@ class TableStore:
             parts = _parts_of(read.written)
             buckets = buckets_for(parts, BUCKET_BYTES)
             for bucket in range(buckets):
-                held = Selection(parts=parts, bucket=bucket, buckets=buckets).load(self.workspace, [KEY])
+                held = Bucket(parts=parts, bucket=bucket, buckets=buckets).load(self.workspace, [KEY])
                 if repeated := hops.first_repeated(held[KEY]):
                     raise reading.repeated_fact(table, repeated, self.files[table.name], self.workspace.options)
 
     def _check_bad_rows(self, read: _Read, judged: list[str]) -> None:
-        files, limit = read.summary.files, self.data.max_bad_fraction
-        # Among many good files, one that is mostly bad would stay below the limit.
-        mostly_bad = [name for name in judged if files[name].rejected > max(limit, 0.5) * files[name].rows]
         try:
-            ReportsByFile((name, files[name]) for name in mostly_bad or judged).check_bad_rows(
-                limit, reading.BAD_ROWS_ADVICE
-            )
+            reading.check_bad_rows({name: read.summary.files[name] for name in judged}, self.data.max_bad_fraction)
         except InvalidDataError as error:
             raise InvalidDataError(f"{error}\nAll bad rows: {self._list_of_bad_rows(read)}") from None
 
@@ -196,7 +192,7 @@ class TableStore:
             schema=table,
             digest=fingerprint_of([table, [member.entries for member in (own, *others)]]),
             parts=_parts_of(written),
-            timeline=Timeline.merge([result.timeline for result in written]),
+            activity=Activity.merge([result.activity for result in written]),
             summaries=summaries,
             rejects=rejects,
             entries=entries,
@@ -206,36 +202,34 @@ class TableStore:
         self,
         action: Literal["add facts", "find parents"],
         table: TableSchema,
-        rows: list[Part],
-        lookup: list[Part],
+        rows: list[TablePart],
+        lookup: list[TablePart],
         entries: list[str],
-    ) -> list[Written]:
+    ) -> list[WrittenParts]:
         """Joins rows to the facts or parents in `lookup`. Adds the paths of its entries to `entries`."""
 
-        def done(pieces: list[HopPiece]) -> list[Written]:
+        def done(pieces: list[JoinHop]) -> list[WrittenParts]:
             entries.extend(piece.entry(self.workspace).path for piece in pieces)
-            return self.workers.results("Join related tables", pieces, Written)
+            return self.workers.results("Join related tables", pieces, WrittenParts)
 
-        def sorted_for_hop(parts: list[Part]) -> list[Part]:
-            return _parts_of(
-                done([HopPiece(action="sort parents", table=table, rows=Selection(parts=[p])) for p in parts])
-            )
+        def sorted_for_hop(parts: list[TablePart]) -> list[TablePart]:
+            return _parts_of(done([JoinHop(action="sort parents", table=table, rows=Bucket(parts=[p])) for p in parts]))
 
         buckets = buckets_for(lookup, BUCKET_BYTES)
         if buckets == 1:  # Then a new file of rows is the only one that is joined.
-            pairs = [(Selection(parts=[part]), Selection(parts=lookup)) for part in rows]
+            pairs = [(Bucket(parts=[part]), Bucket(parts=lookup)) for part in rows]
         else:
             rows, lookup = (sorted_for_hop(rows), lookup) if action == "add facts" else (rows, sorted_for_hop(lookup))
             pairs = [
-                (Selection(parts=rows, bucket=n, buckets=buckets), Selection(parts=lookup, bucket=n, buckets=buckets))
+                (Bucket(parts=rows, bucket=n, buckets=buckets), Bucket(parts=lookup, bucket=n, buckets=buckets))
                 for n in range(buckets)
             ]
-        return done([HopPiece(action=action, table=table, rows=ours, lookup=theirs) for ours, theirs in pairs])
+        return done([JoinHop(action=action, table=table, rows=ours, lookup=theirs) for ours, theirs in pairs])
 
 
-def _parts_of(results: list[Written]) -> list[Part]:
+def _parts_of(results: list[WrittenParts]) -> list[TablePart]:
     return [part for result in results for part in result.parts]
 
 
-def _matches_of(results: list[Written]) -> Matches:
-    return sum((result.matches for result in results), Matches())
+def _matches_of(results: list[WrittenParts]) -> MatchCount:
+    return sum((result.matches for result in results), MatchCount())

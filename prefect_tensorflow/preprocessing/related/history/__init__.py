@@ -1,0 +1,1 @@
+"""Computes features and outcomes from a table in memory. Training and every entrance share it."""

@@ -1,0 +1,1 @@
+"""Joins stored tables to the rows of files, bucket by bucket, and stores the features."""
