@@ -95,9 +95,8 @@ def _read(
                 head += [dict(zip(shown, row, strict=True)) for row in zip(*shown.values(), strict=True)]
         parts.append((source.name, file.report()))
     reports = ReportsByFile(parts)
-    reports.check_date_orders(derivation.inputs)
+    of_files = reports.notes(derivation.inputs)
     left_out = [f"Column {quoted(name)} is left out: no type can hold its values." for name in inferred.unusable]
-    of_files = [f"{name}: {note}" for name, report in reports.files.items() for note in report.notes]
     inspection = Inspection(
         rows=reports.total.accepted,
         rejected=reports.total.rejected,

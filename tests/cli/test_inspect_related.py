@@ -22,3 +22,12 @@ def test_inspect_shows_each_related_table_and_needs_no_rows(tmp_path, monkeypatc
     assert 'data.related "customers": facts, joined to the rows on "customer" (here "id")\nformat query' in text
     assert 'data.related "products": facts, joined to "lines" on "product"' in text
     assert not (tmp_path / "runs").exists()
+
+
+def test_a_note_that_several_files_share_is_given_once(tmp_path, monkeypatch):
+    monkeypatch.setattr("prefect_tensorflow.cli.console.show_messages", lambda: None)
+    for month in range(3):
+        (tmp_path / f"{month}.csv").write_text("town,buys\nMünchen,1\nKöln,0\n", "cp1252")
+    result, _ = inspect(argparse.Namespace(file=str(tmp_path / "*.csv"), set=[], rows=2))
+    [note] = result["notes"]
+    assert "0.csv (and 2 more): it is not UTF-8" in note

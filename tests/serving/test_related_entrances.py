@@ -125,6 +125,16 @@ def test_buckets_on_beam_give_the_answers_of_tables_in_memory(tmp_path, monkeypa
     assert scored[SCORE].tolist() == pytest.approx(load_model(spec).predict(rows)[SCORE].tolist(), abs=1e-6)
 
 
+def test_a_row_without_an_entity_is_told_from_one_of_a_new_entity(tmp_path):
+    spec, rows = trained(tmp_path), rows_at(JULY)[:4].astype({"customer": object})
+    rows.loc[0, "customer"], rows.loc[1, "customer"] = None, 7
+    with client_of(spec) as client:
+        answer = client.post("/predict", json={"rows": rows.to_dict("records")}).raise_for_status().json()
+    for notes in (" ".join(answer["notes"]), " ".join(by_flow(spec, rows, tmp_path)[0].notes)):
+        assert 'Column "customer": 1 row has no value' in notes
+        assert 'Column "customer": 1 row has no fact and no earlier event' in notes
+
+
 def test_rows_without_a_time_or_a_match_are_told_of(tmp_path, caplog):
     spec, rows = trained(tmp_path), rows_at(JULY)[:8]
     result, scored = by_flow(spec, rows[["customer"]], tmp_path)

@@ -29,6 +29,8 @@ class Matches(Record):
     """How many rows each table matched."""
     unknown: dict[str, int] = {}
     """By the columns of a join: how many rows matched none of the tables that are joined on them."""
+    keyless: dict[str, int] = {}
+    """How many of the `unknown` rows lack a value in one of those columns."""
     latest_time: float | None = None
 
     @classmethod
@@ -38,14 +40,17 @@ class Matches(Record):
             return cls()
         flags = {plan.table.name: rows.raw[matched_column(plan.table.name)] for plan in plans}
         matched = {name: mask(cells.values)[cells.codes[indices]] for name, cells in flags.items()}
-        unknown = {
-            columns: int(np.count_nonzero(~np.any([matched[name] for name in names], axis=0)))
-            for columns, names in _tables_by_join(plans).items()
-        }
+        unknown, keyless = {}, {}
+        for columns, tables in _tables_by_join(plans).items():
+            if len(unmatched := indices[~np.any([matched[table.name] for table in tables], axis=0)]):
+                unknown[columns] = len(unmatched)
+                is_keyless = np.any([rows.cells[name].missing()[unmatched] for name in tables[0].join], axis=0)
+                keyless[columns] = int(np.count_nonzero(is_keyless))
         return cls(
             rows=len(indices),
             by_table={name: int(np.count_nonzero(of_rows)) for name, of_rows in matched.items()},
-            unknown={columns: count for columns, count in unknown.items() if count},
+            unknown=unknown,
+            keyless=keyless,
             latest_time=times_of(rows.cells[time])[indices].max() if time else None,
         )
 
@@ -56,16 +61,20 @@ class Matches(Record):
             rows=self.rows + other.rows,
             by_table=Counter(self.by_table) + Counter(other.by_table),
             unknown=Counter(self.unknown) + Counter(other.unknown),
+            keyless=Counter(self.keyless) + Counter(other.keyless),
             latest_time=max((part.latest_time for part in (self, other) if part.latest_time is not None), default=None),
         )
 
     def notes(self, plans: list[TablePlan], stoppages: "Stoppages") -> list[str]:
         """A sentence for each join with unknown keys, and for each table that had stopped by the latest row's time."""
         notes = []
-        for columns, names in _tables_by_join(plans).items():
-            if count := self.unknown.get(columns):
-                rows = "1 row has" if count == 1 else f"{count:,} rows have"
-                notes.append(f"Column {quoted(columns)}: {rows} no fact and no earlier event in {listed(names)}.")
+        for columns, tables in _tables_by_join(plans).items():
+            names, keyless = [table.name for table in tables], self.keyless.get(columns, 0)
+            place = f"Column {quoted(columns)}"
+            if keyless:
+                notes.append(f"{place}: {_rows_have(keyless)} no value, and so no match in {listed(names)}.")
+            if count := self.unknown.get(columns, 0) - keyless:
+                notes.append(f"{place}: {_rows_have(count)} no fact and no earlier event in {listed(names)}.")
             unmatched = [name for name in names if not self.by_table.get(name)]
             if self.rows > _FEW_ROWS and 0 < len(unmatched) < len(names):
                 notes.append(f"None of the {self.rows:,} rows has a fact or an earlier event in {listed(unmatched)}.")
@@ -75,7 +84,8 @@ class Matches(Record):
         """Raises `InvalidDataError` if there are more than a few rows, and no table matched any."""
         if self.rows > _FEW_ROWS and not any(self.by_table.values()):
             joins = " or ".join(
-                f"{listed(names)} by {quoted(columns)}" for columns, names in _tables_by_join(plans).items()
+                f"{listed(table.name for table in tables)} by {quoted(columns)}"
+                for columns, tables in _tables_by_join(plans).items()
             )
             raise InvalidDataError(
                 f"None of the {self.rows:,} rows has a fact or an earlier event in {joins}. Check the rows' times, and "
@@ -101,9 +111,13 @@ def _sentences(tables: list[tuple[TableSchema, Activity]], time: float) -> list[
     return [f"{sentence} Rows are scored as if nothing had happened since." for sentence in stopped]
 
 
-def _tables_by_join(plans: list[TablePlan]) -> dict[str, list[str]]:
-    """The names of the tables, by the columns on which they are joined."""
-    tables: dict[str, list[str]] = {}
+def _rows_have(count: int) -> str:
+    return "1 row has" if count == 1 else f"{count:,} rows have"
+
+
+def _tables_by_join(plans: list[TablePlan]) -> dict[str, list[TableSchema]]:
+    """The tables, by the columns on which they are joined."""
+    tables: dict[str, list[TableSchema]] = {}
     for plan in plans:
-        tables.setdefault(", ".join(plan.table.join), []).append(plan.table.name)
+        tables.setdefault(", ".join(plan.table.join), []).append(plan.table)
     return tables

@@ -130,8 +130,7 @@ class _Chooser:
         self._history = History(self.schema, self._content)
         if self.schema.time_column:
             offered = candidates.event_candidates(self.schema, self._content, self._windows(), keys)
-            windows = [w for w in candidates.windows_in(table.named) if bool(w.unit) == self.schema.has_timestamps]
-            possible = candidates.event_candidates(self.schema, self._content, windows, keys) if table.named else []
+            possible = self._nameable(keys) if table.named else []
         else:
             offered = possible = self._of_facts(keys)
         self.features = _with_unique_names(offered[:_MOST_CANDIDATES])
@@ -178,6 +177,12 @@ class _Chooser:
         latest, first = (days.drop_null().to_numpy() * (DAY if are_timestamps else 1) for days in self._values(waits))
         windows = round_windows(self._content[TIME].to_numpy(), are_timestamps)
         return choose_windows(windows, latest, first, self._rows.label_horizon)
+
+    def _nameable(self, keys: Container[str]) -> list[RelatedFeature]:
+        """The features that the spec may name. They include those of which no training row has an event yet."""
+        windows = [w for w in candidates.windows_in(self._table.named) if bool(w.unit) == self.schema.has_timestamps]
+        contents = (self._content, self._table.content)
+        return [f for events in contents for f in candidates.event_candidates(self.schema, events, windows, keys)]
 
     def _of_facts(self, keys: Container[str]) -> list[RelatedFeature]:
         features, identifying = candidates.fact_candidates(self.schema, self._content, keys)

@@ -129,6 +129,11 @@ def test_the_frequent_value_of_one_entity_is_in_no_name(world):
     assert "landlord" not in found
 
 
+def test_a_named_feature_is_given_although_no_training_row_has_an_event_yet(world):
+    later, name = world.events.assign(time=world.events.time + 400 * DAY), "orders: mean amount, all time"
+    assert names(world.choose(world.table(columns=later, named=[name]))) == [name]
+
+
 def test_windows_follow_the_events_and_the_history(world):
     assert windows_of(world.rows, world.events, "28d") == {"7d", "28d", "91d"}
     assert windows_of(world.rows, world.events, "28d", windows=["2w"]) == {"2w"}
