@@ -42,6 +42,7 @@ def init(arguments: argparse.Namespace) -> Outcome:
     found, survey = inspection.inspect(spec.resolved().data, _SAMPLED_ROWS)
     spec = _with_suitable_model(spec, {column.name: column.type for column in survey.columns})
     panel = panels.survey(spec.resolved(), survey)
+    has_found_horizon = panel and panel.horizon and not spec.data.label_horizon
     if panel:
         spec = _with_roles(spec, panel)
     schema = resolve_schema(spec, survey)
@@ -53,7 +54,7 @@ def init(arguments: argparse.Namespace) -> Outcome:
         *(f"  {key}: {_as_yaml(value)}" for key, value in data.items()),
         *(f"  # {hint}" for hint in _data_hints(schema) if hint.partition(":")[0] not in data),
     ]
-    if panel and panel.horizon:
+    if has_found_horizon:
         lines.append("  # label_horizon is how far the labels of one entity overlap. Correct it if you know better.")
     if spec.target:
         lines.append(f"target: {_as_yaml(spec.target)}")
@@ -104,8 +105,9 @@ def _data_hints(schema: Schema) -> Iterator[str]:
         yield f"where: {_as_yaml(f'{in_sql} is not null')}  # SQL: the rows to learn from"
         yield f"derive: [{{column: is_positive, expression: {_as_yaml(f'{in_sql} > 0')}}}]  # a feature, or the target"
     if schema.time:
-        example = "28d" if schema[schema.time].type == "timestamp" else "1"
-        yield f"label_horizon: {example}  # how long after its time a row's label is complete"
+        # No example, since one that is too short flatters the scores.
+        unit = "d" if schema[schema.time].type == "timestamp" else ""
+        yield f"label_horizon: N{unit}  # how long after its time a row's label is complete"
     elif time := next((column.name for column in columns if column.type == "timestamp"), None):
         yield f"time: {_as_yaml(time)}  # test on the latest rows"
 

@@ -147,7 +147,8 @@ def _card(model: FittedModel, problem: Problem) -> ModelCard:
     if schema.key:
         columns.append(schema[schema.key])
     # In a split by time, a shard's part is the number of its period.
-    parts = {shard.part for split in ("train", "validation") for shard in dataset.shards[split]}
+    learned = (dataset.part_of(shard) for split in ("train", "validation") for shard in dataset.shards[split])
+    parts = {part.name for part in learned if part.role == "train"}
     return ModelCard(
         tasks=[
             TaskCard(

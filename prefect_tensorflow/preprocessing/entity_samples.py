@@ -18,7 +18,7 @@ from prefect_tensorflow.preprocessing.splits import Hashes, as_numbers, as_share
 from prefect_tensorflow.reading import parsers
 from prefect_tensorflow.reading.conversion import ConvertedRows
 from prefect_tensorflow.reading.inference import resolution
-from prefect_tensorflow.reading.inference.inferred import InferredSchema
+from prefect_tensorflow.reading.inference.inferred import InferredSchema, PossibleId
 from prefect_tensorflow.reading.inference.sampling import Sampler
 from prefect_tensorflow.reading.parsers.parsed import AmbiguousValueError, Notation
 from prefect_tensorflow.reading.parsers.strings import as_text
@@ -31,20 +31,11 @@ from prefect_tensorflow.storage.records import Record
 MANY_VALUES = 50
 """A column with fewer values is a category such as a region, unless it has just one row at each time."""
 _MOST_ROWS, _MOST_ENTITIES = 40_000, 4_000
-_MOST_TIMES, _MOST_NAMED_IDS, _MOST_OTHER_IDS = 6, 3, 2
+_MOST_TIMES, _MOST_NAMED_IDS, _MOST_OTHER_IDS, _MOST_SECOND_COLUMNS = 6, 3, 2, 10
 _WHOLE_NUMBER, _CODE = r"^\s*\d+(\.0)?\s*$", r"^\s*\S*\d\S*\s*$"
-_MOSTLY = 0.9
+_MOSTLY, _NEARLY_ALL = 0.9, 0.999
+_SEVERAL_ROWS = 1.5
 _TIME_NAME = re.compile(r"(^|[\W_])(date|day|week|month|quarter|year|period|cutoff|step|cycle|wave)$|^(t|time)$", re.I)
-
-
-class PossibleId(Record):
-    """The columns that may name an entity."""
-
-    names: list[str]
-    is_certain: bool = False
-    """Whether the spec says so, by naming them as the entity or as the key."""
-    looks_like_id: bool = False
-    """Whether its name is that of an id, or its values are codes such as C123."""
 
 
 class Watchlist(Record):
@@ -62,22 +53,22 @@ class Watchlist(Record):
         if spec.data.entity_columns:
             ids = [PossibleId(names=spec.data.entity_columns, is_certain=True)]
         else:
-            names = align(inferred.possible_ids or {}, resolution.named_columns(spec))
-            found = zip(names, (inferred.possible_ids or {}).values(), strict=True)
+            named = resolution.named_columns(spec)
+            found = (each.replace(names=align(each.names, named)) for each in inferred.possible_ids or ())
             ids = [PossibleId(names=[spec.key], is_certain=True)] if spec.key else []
-            taken = (spec.key, schema.weight, *schema.targets, *spec.definitions.derived, spec.data.time_column)
-            ids += [PossibleId(names=[name], looks_like_id=looks) for name, looks in found if name not in taken]
+            taken = {spec.key, schema.weight, *schema.targets, *spec.definitions.derived, spec.data.time_column}
+            ids += [each for each in found if taken.isdisjoint(each.names)]
         targets = [schema[name] for name in schema.targets if schema[name].type in ("number", "category")]
         return cls(ids=ids, times=times, targets=targets) if ids else None
 
 
 def possible_times(spec: Spec, inferred: InferredSchema, schema: Schema) -> list[Column]:
-    """The columns that may be the rows' time. There are none unless a finding could change the split."""
+    """The columns that may be the rows' time. There are none unless a finding could change the split, or fault it."""
     data = spec.data
     if spec.model.traits.learns_from_one_column or data.split.by in ("rows", "group"):
         return []
     if data.time_column:
-        return [] if data.entity_columns and data.label_horizon else [schema[data.time_column]]
+        return [] if data.cutoffs else [schema[data.time_column]]
     if data.entity_columns or data.validation or data.test or not (data.split.validation or data.split.test):
         return []
     names = align(inferred.names, resolution.named_columns(spec))
@@ -112,29 +103,52 @@ def lacks_possible_ids(spec: Spec, inferred: InferredSchema, schema: Schema) -> 
     return is_open and bool(possible_times(spec, inferred, schema))
 
 
-def _likeliest_ids(columns: list[Column], times: list[Column], rows: ConvertedRows) -> dict[str, bool]:
-    """The likeliest ids by a raw batch, each with whether it `looks_like_id`.
+def _likeliest_ids(columns: list[Column], times: list[Column], rows: ConvertedRows) -> list[PossibleId]:
+    """The likeliest ids by a raw batch.
 
     Apart from those that are named as ids, they have many values, which least often repeat at one time.
     """
     count = len(rows.lines)
-    at_times = [hash_rows({"time": _texts(column.name, rows)}, count) for column in times]
-    named: list[str] = []
-    others: list[tuple[bool, int, bool, str]] = []
-    for column in (column for column in columns if column.type in ("number", "category") and not column.spellings):
-        cells = _texts(column.name, rows)
+    at_times = [hash_rows({"": _texts(column.name, rows)}, count) for column in times]
+    discrete: dict[str, Cells] = {}
+    named: list[PossibleId] = []
+    others: dict[str, list[tuple[int, bool, str]]] = {"category": [], "number": []}
+    for column in (column for column in columns if column.type in others and not column.spellings):
+        name, cells = column.name, _texts(column.name, rows)
         values = cells.values.drop_null()
         if not len(values) or (column.type == "number" and matches(values, _WHOLE_NUMBER).mean() < _MOSTLY):
             continue
-        if is_named_as_id(column.name):
-            named.append(column.name)
-        elif len(values) >= MANY_VALUES and _distinct(hashes := hash_rows({"id": cells}, count)) >= MANY_VALUES:
+        discrete[name] = cells
+        if is_named_as_id(name):
+            named.append(PossibleId(names=[name], looks_like_id=True))
+        elif len(values) >= MANY_VALUES and _distinct(hashes := hash_rows({name: cells}, count)) >= MANY_VALUES:
             are_codes = column.type == "category" and matches(values, _CODE).mean() >= _MOSTLY
             repeats = min(count - _distinct(hashes + at_time) for at_time in at_times)
-            others.append((column.type == "number", repeats, not are_codes, column.name))
-    categories, numbers = ([other for other in sorted(others) if other[0] == kind] for kind in (False, True))
-    likeliest = [*categories[:_MOST_OTHER_IDS], *numbers[:_MOST_OTHER_IDS]]
-    return dict.fromkeys(named[:_MOST_NAMED_IDS], True) | {name: not is_plain for *_, is_plain, name in likeliest}
+            others[column.type].append((repeats, not are_codes, name))
+    unnamed = (other for of_type in others.values() for other in sorted(of_type)[:_MOST_OTHER_IDS])
+    ids = named[:_MOST_NAMED_IDS] + [PossibleId(names=[name], looks_like_id=not plain) for _, plain, name in unnamed]
+    for place, single in enumerate(ids):
+        if pair := _with_second_column(single.names[0], discrete, at_times):
+            return [*ids[:place], pair, *ids[place:]]
+    return ids
+
+
+def _with_second_column(name: str, columns: dict[str, Cells], at_times: list[Hashes]) -> PossibleId | None:
+    """For an id with several rows at a time, such as an item: it and the column that tells them apart, such as a shop.
+
+    None if it needs no such column, or if there is none.
+    """
+    count = len(at_times[0])
+    own = hash_rows({name: columns[name]}, count)
+    with_time = max((own + at_time for at_time in at_times), key=_distinct)
+    if (rows_at_a_time := count / _distinct(with_time)) < _SEVERAL_ROWS:
+        return None
+    sizes = {other: len(cells.values) for other, cells in columns.items() if other != name}
+    large_enough = sorted((other for other in sizes if sizes[other] >= rows_at_a_time), key=lambda other: sizes[other])
+    for other in large_enough[:_MOST_SECOND_COLUMNS]:
+        if _distinct(with_time + hash_rows({other: columns[other]}, count)) >= _NEARLY_ALL * count:
+            return PossibleId(names=[other, name])
+    return None
 
 
 def _distinct(hashes: Hashes) -> int:

@@ -49,10 +49,10 @@ class _Recurrence(NamedTuple):
 def panel_of(done: ProcessedPieces, spec: Spec, inferred: InferredSchema, workspace: Workspace) -> Panel | None:
     """What the pieces show of entities over time, unless an earlier finding has settled the split.
 
-    A split by time that has no gap is not settled, since a longer history may yet show that the labels overlap.
+    A split by time is not settled until the labels are found to overlap, which a longer history may yet show.
     """
     known, watchlist = inferred.panel_for(spec), done.config.watchlist
-    if not watchlist or (known and (done.config.schema.label_horizon or done.config.split.by != "time")):
+    if not watchlist or (known and (known.horizon or done.config.split.by != "time")):
         return known
     files = (piece.result.entity_samples for piece in done.pieces)
     found = _find_panel(EntitySamples(watchlist, (file.read(workspace) for file in files if file)), spec)
@@ -61,7 +61,10 @@ def panel_of(done: ProcessedPieces, spec: Spec, inferred: InferredSchema, worksp
 
 def is_to_be_followed(panel: Panel, spec: Spec, inferred: InferredSchema, stored: InferredSchema | None) -> bool:
     """Whether the finding is to change the schema. A root that has been split without any keeps its split."""
-    if known := inferred.panel_for(spec):
+    known = inferred.panel_for(spec)
+    if spec.data.label_horizon and (known or spec.data.entity_columns):
+        return False  # It has nothing to add.
+    if known:
         return bool(panel.horizon and not known.horizon)
     return not stored or bool(stored.panels or spec.data.time) or len(inferred.periods) > len(stored.periods)
 
@@ -92,7 +95,7 @@ def _find_panel(samples: EntitySamples, spec: Spec) -> Panel | None:
         return None
     id_index, time_index = max(found, key=lambda pair: found[pair])
     panel = Panel(entity=watchlist.ids[id_index].names, time=watchlist.times[time_index].name)
-    return panel if spec.data.label_horizon else _with_overlap(panel, samples, id_index, time_index, spec)
+    return _with_overlap(panel, samples, id_index, time_index, spec)
 
 
 def _recurrence(samples: EntitySamples, id_index: int, time_index: int, spec: Spec) -> _Recurrence | None:
@@ -143,7 +146,7 @@ def _with_overlap(panel: Panel, samples: EntitySamples, id_index: int, time_inde
     ]
     steps = max((overlap for overlap in overlaps if isinstance(overlap, int)), default=0)
     # The split needs the horizon twice: before the test rows, and after them for their labels to be complete.
-    has_room = round(np.ptp(times) / step) >= 2 * steps
+    has_room = spec.data.label_horizon or round(np.ptp(times) / step) >= 2 * steps
     if "lasting" in overlaps or not has_room or ("unknown" in overlaps and not spec.data.time_column):
         return panel.replace(has_lasting_labels=True)
     return panel.replace(horizon=label_overlap.as_duration(steps * step, is_timestamp)) if steps else panel

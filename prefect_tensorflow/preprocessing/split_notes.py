@@ -10,6 +10,8 @@ from prefect_tensorflow.schema.columns import Schema
 from prefect_tensorflow.spec.data import SPLITS, Data, SplitName
 from prefect_tensorflow.spec.durations import as_moment, moment_in_words
 
+_CLEARLY_LONGER = 2
+"""The overlap is measured in whole steps from one row to the next, and so comes out up to twice as long as it is."""
 _IF_LABELS_ARE_COMPLETE = "If the data was taken later, set data.as_of to that time."
 
 
@@ -83,6 +85,12 @@ def warnings(data: Data, dataset: Dataset) -> Iterator[str]:
         yield (
             f"The labels of one {entity} overlap from one value of {time} to the next, and the split has no gap, which "
             "flatters the scores. Set data.label_horizon to the time until a label is complete."
+        )
+    elif (named := data.label_horizon) and panel.horizon and panel.horizon.length >= _CLEARLY_LONGER * named.length:
+        yield (
+            f"data.label_horizon is {named.in_words}, but the labels of one {entity} overlap until its rows are "
+            f"{panel.horizon.in_words} apart. If a label takes that long, the model learns from labels that cannot be "
+            "known yet, and its scores are far too good. Set it to the time until a label is complete."
         )
 
 

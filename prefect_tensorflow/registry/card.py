@@ -64,7 +64,7 @@ class ModelCard(Document):
     files: list[TrainingFile]
     split: SplitRule
     last_period: int | None
-    """In a split by time, the latest period that was trained or validated on."""
+    """In a split by time, the latest period of the training files that was trained or validated on."""
     disputed_dates: list[str] = []
     """The columns that have the day first in some of the files, and the month first in others."""
     thresholds: dict[str, float] = {}

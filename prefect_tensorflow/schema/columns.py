@@ -121,7 +121,7 @@ class Column(Record):
     is_replaced: bool = False
     """For a file's column: whether a derived one has taken its name, so that the records hold it under another."""
     is_found_id: bool = False
-    """Whether the data has shown that it names the entities, although the spec does not say so."""
+    """Whether the data has shown that it or its source names the entities, although the spec does not say so."""
     related: str | None = None
     """For a feature from a related table: the table's name. The files do not have such a column."""
 

@@ -5,9 +5,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import yaml
-from support import SMALL_TREES, chain, new_run, output_of, run_steps, spec_in
+from shop_data import shop
+from support import SMALL_TREES, chain, derive, new_run, output_of, run_steps, spec_in
 
 from prefect_tensorflow.cli import main
+from prefect_tensorflow.features.privacy import holds_ids
 from prefect_tensorflow.preprocessing import entity_samples, pieces
 from prefect_tensorflow.preprocessing.label_overlap import as_duration, overlap_of
 from prefect_tensorflow.reading.inference.inferred import InferredSchema
@@ -54,6 +56,11 @@ def weekly_series():
     """One series, in which each week of the year has one row in each year."""
     year, week = np.indices((20, 52)).reshape(2, -1)
     return pd.DataFrame({"year": 2000 + year, "week": 1 + week, "churned": orders(len(week))["churned"]})
+
+
+def panels_of_branches():
+    """Each branch numbers its customers from the start."""
+    return pd.concat(churn_panel(seed=seed).assign(branch=name) for seed, name in enumerate(["Bonn", "Ulm", "Trier"]))
 
 
 def spec_of(folder, frame, **settings):
@@ -113,6 +120,7 @@ def numbered(frame):
         (purchases().rename(columns={"day": "date_of_birth"}), {}, ("hash", [], None, None)),
         (purchases().rename(columns={"day": "lastLogin"}), {}, ("hash", [], None, None)),
         (churn_panel().rename(columns={"cutoff": "last_day"}), {}, ("time", ["customer"], "last_day", "3mo")),
+        (panels_of_branches(), {}, ("time", ["branch", "customer"], "cutoff", "3mo")),
         (weekly_series(), {}, ("hash", [], None, None)),
     ],
 )
@@ -124,6 +132,12 @@ def test_an_id_whose_labels_do_not_overlap_stays_a_feature(tmp_path):
     result = run_steps(spec_of(tmp_path, churn_panel(horizon=1)), "validate")
     assert "customer" in result.features["category"]
     assert result.rows.gap == result.rows.incomplete == 0
+
+
+def test_what_is_derived_from_a_found_id_is_an_id_too(tmp_path):
+    spec = spec_of(tmp_path, churn_panel(), data__derive=derive(who="lower(customer)", twice="2 * orders"))
+    columns = output_of("preprocess", spec).schema.columns
+    assert [column.name for column in columns if holds_ids(column, spec)] == ["customer", "who"]
 
 
 def test_an_earlier_root_keeps_its_split_and_is_warned(tmp_path):
@@ -146,6 +160,24 @@ def test_a_split_by_time_gets_its_gap_once_the_history_shows_the_overlap(tmp_pat
     assert result.status == "invalid"
     assert result.reason.startswith('data.label_horizon: the labels of one "customer" stay alike')
     assert roles_in(tmp_path, frame, **settings)[3] == "3mo"
+
+
+@pytest.mark.parametrize("entity", ["customer", None])
+@pytest.mark.parametrize(("horizon", "is_too_short"), [("28d", True), ("90d", False)])
+def test_a_horizon_that_is_far_shorter_than_the_overlap_is_warned_of(tmp_path, entity, horizon, is_too_short):
+    spec = spec_of(tmp_path, churn_panel(), data__entity=entity, data__time="cutoff", data__label_horizon=horizon)
+    warnings = run_steps(spec, "validate").warnings
+    assert any("overlap until its rows are 3 months apart" in warning for warning in warnings) == is_too_short
+    assert output_of("preprocess", spec).schema.label_horizon == horizon
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_customers_who_buy_at_their_own_rates_do_not_fault_the_horizon(tmp_path, seed):
+    roles = {"data__entity": "customer", "data__time": "date", "data__label_horizon": "28d"}
+    spec = spec_of(tmp_path, shop(months=18, seed=seed)["labels"], **roles, target="buys")
+    dataset = output_of("preprocess", spec)
+    assert dataset.panel
+    assert not dataset.warnings
 
 
 def test_init_writes_the_roles(tmp_path, capsys):

@@ -99,6 +99,15 @@ def test_a_warm_start_is_not_from_a_model_that_has_learned_the_labels_of_the_gap
     assert "Version 1 was split without a gap of 3 months, so training starts afresh." in messages
 
 
+def test_validation_files_as_late_as_the_test_rows_do_not_keep_two_models_from_being_compared(tmp_path):
+    write_panel(tmp_path)
+    pd.read_csv(tmp_path / "data.csv").sample(300, random_state=0).to_csv(tmp_path / "validation.csv", index=False)
+    data = {"train": "data.csv", "validation": "validation.csv", "split": {"by": "time", "column": "month"}}
+    settings = TREES | {"data": data, "ignore": ["customer"]}
+    assert run_steps(spec_in(tmp_path, **settings)).version == 1
+    assert "auc" in output_of("evaluate", spec_in(tmp_path, **settings, train__max_steps=5)).scores.compared
+
+
 def test_an_honest_score_is_held_against_a_worse_candidate(tmp_path):
     result = run_steps(spec_in(first_version(tmp_path, WITH_GAP), **WITH_GAP, ignore=["calls"]))
     assert result.status == "rejected"

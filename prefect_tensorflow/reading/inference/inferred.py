@@ -13,6 +13,16 @@ from prefect_tensorflow.storage.records import Document, Record, fingerprint_of
 from prefect_tensorflow.storage.workspace import Workspace
 
 
+class PossibleId(Record):
+    """The columns that may name an entity."""
+
+    names: list[str]
+    is_certain: bool = False
+    """Whether the spec says so, by naming them as the entity or as the key."""
+    looks_like_id: bool = False
+    """Whether its name is that of an id, or its values are codes such as C123."""
+
+
 class Panel(Record):
     """What the data has shown of entities that recur over time."""
 
@@ -51,8 +61,8 @@ class InferredSchema(Document):
     column is named by its lineage."""
     related: dict[str, TablePlan] = {}
     """The types and the features of each related table, by a fingerprint of its settings."""
-    possible_ids: dict[str, bool] | None = None
-    """The columns that may name entities over time, the likeliest first. Each has whether it looks like an id."""
+    possible_ids: list[PossibleId] | None = None
+    """What may name entities over time, the likeliest first."""
     panels: dict[str, Panel] = {}
     """The findings that the split follows, by a fingerprint of the targets and of the roles that the spec gives."""
 

@@ -163,7 +163,7 @@ def resolve_schema(spec: Spec, inferred: InferredSchema) -> Schema:
         if column.type == "number" and exact_key(column.name) in names:
             raise InvalidSpecError(f"The column name {quoted(exact_key(column.name))} is reserved. Rename the column.")
     if not spec.data.entity_columns:
-        columns = [column.replace(is_found_id=True) if column.name in roles.entity else column for column in columns]
+        columns = [column.replace(is_found_id=_comes_from(roles.entity, column)) for column in columns]
     by_name = {column.name: column for column in columns}
     tasks = [Task(name=spec.declared_task or infer_task(by_name[name]), target=name) for name in spec.targets]
     if spec.declared_task and not tasks:
@@ -315,6 +315,11 @@ def _typed_default(column: Column) -> float | str | None:
     except ValueError:
         problem = f"{quoted(default)} cannot be the default of the {column.type} column {quoted(column.name)}"
         raise InvalidSpecError(f"data.fields: {problem}.") from None
+
+
+def _comes_from(names: list[str], column: Column) -> bool:
+    """Whether the column is one of these, or is derived from one."""
+    return any(name in names for name in (column.name, *(column.formula.sources if column.formula else ())))
 
 
 def _source_column(spec: Spec, columns: list[Column]) -> str:
