@@ -10,7 +10,7 @@ import pytest
 import tensorflow as tf
 from endpoint import client_of
 from PIL import Image
-from support import SMALL_TREES, command, derive, long, output_of, run_steps, serving, spec_file, spec_in, write_csv
+from support import SMALL_TREES, command, derive, output_of, run_steps, serving, spec_file, spec_in, write_csv
 
 from prefect_tensorflow.features import privacy
 from prefect_tensorflow.features.encoders import vocabulary
@@ -132,10 +132,17 @@ def marks_in_folder(folder):
     return {path.name: marks for path in files if (marks := marks_in(path.read_bytes()))}
 
 
-@pytest.mark.parametrize("family", [name if name == "dnn" else long(name) for name in FAMILIES])
-def test_no_planted_value_is_in_a_models_folder_its_pages_or_the_log(tmp_path, monkeypatch, messages, family):
+@pytest.mark.parametrize(
+    ("family", "by"),
+    [
+        ("dnn", "rows"),
+        *(pytest.param(name, "rows", marks=pytest.mark.long) for name in FAMILIES if name != "dnn"),
+        pytest.param("trees", None, marks=pytest.mark.long, id="trees-found-roles"),
+    ],
+)
+def test_no_planted_value_is_in_a_models_folder_its_pages_or_the_log(tmp_path, monkeypatch, messages, family, by):
     monkeypatch.syspath_prepend(tmp_path)
-    spec = spec_in(tmp_path, **planted(tmp_path, family))
+    spec = spec_in(tmp_path, **planted(tmp_path, family), data__split={"by": by})
     result = run_steps(spec)
     assert result.status == "published", result.reason
     assert {"city", "contact", "customer_id", "domain"} <= set(result.features["category"])
@@ -154,7 +161,7 @@ def test_the_planted_values_are_found_in_a_model_that_does_not_hide_them(tmp_pat
     monkeypatch.setattr(privacy, "MIN_ROWS", 1)
     monkeypatch.setattr(vocabulary, "_hashes", lambda texts: texts)
     monkeypatch.setattr(vocabulary, "_table_of", plain_table)
-    found = marks_in_folder(trained(tmp_path, **planted(tmp_path, "linear")))
+    found = marks_in_folder(trained(tmp_path, **planted(tmp_path, "linear"), data__split={"by": "rows"}))
     assert found["statistics.json"] == {"a text", "a time", *NUMBERS}
     assert {"a text", "a code"} <= found["saved_model.pb"]
     assert marks_in(b"data:image/svg+xml;base64," + base64.b64encode(f"<text>{MARK}</text>".encode())) == {"a text"}

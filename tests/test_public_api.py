@@ -84,13 +84,14 @@ SERVED_SPECS = list(map(json.loads, (REPOSITORY / "tests/fixtures/served-specs-0
 
 
 def assert_takes_the_calls_of(released, function):
-    """The released parameters keep their names, kinds, defaults and positions, and new ones are optional."""
+    """The released parameters keep their names, kinds, positions and any defaults, and new ones are optional."""
     before, now = inspect.signature(released).parameters, inspect.signature(function).parameters
     positional = [name for name, parameter in before.items() if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD]
     assert list(now)[: len(positional)] == positional
     for name, parameter in before.items():
         assert now[name].kind == parameter.kind, name
-        assert now[name].default == parameter.default
+        if parameter.default is not inspect.Parameter.empty:
+            assert now[name].default == parameter.default
     for name in now.keys() - before.keys():
         assert now[name].default is not inspect.Parameter.empty, name
 

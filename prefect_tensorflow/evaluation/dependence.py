@@ -18,7 +18,6 @@ LEAST_GROUPS = 5
 MOST_PERIODS = 12
 """Few long periods are nearer to being independent than many short ones, and Student's t allows for their number."""
 _MANY_ENTITIES = 20
-_CLOCK_UNITS = (86_400, 3600, 60)
 
 
 @dataclass(frozen=True)
@@ -92,18 +91,6 @@ def periods_of(times: Times, most: int) -> Indices:
         return places
     middles = (np.cumsum(sizes) - sizes / 2) / len(times)
     return np.unique(np.floor(middles * most), return_inverse=True)[1][places]
-
-
-def coarse(times: Times) -> Times:
-    """Timestamps as whole days, hours or minutes, whichever is the longest that leaves enough of them to tell apart.
-
-    A period then holds whole days, and not the mornings of one and the evenings of another.
-    """
-    distinct = np.unique(times)
-    for unit in _CLOCK_UNITS:
-        if len(np.unique(distinct // unit)) >= min(len(distinct), LEAST_GROUPS):
-            return times // unit * unit
-    return times
 
 
 def added_by_periods(over_periods: float, over_cells: float) -> float:

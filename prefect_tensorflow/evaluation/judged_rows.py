@@ -10,14 +10,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prefect_tensorflow.evaluation.dependence import Dependence, coarse
+from prefect_tensorflow.evaluation.dependence import Dependence
 from prefect_tensorflow.export.scoring import ScoredRows, Scorer, to_arrow
+from prefect_tensorflow.features.privacy import shown_range
 from prefect_tensorflow.features.records import Raw
 from prefect_tensorflow.objectives.base import Outputs
 from prefect_tensorflow.objectives.joint import has_value
 from prefect_tensorflow.preprocessing.shards import Shards
 from prefect_tensorflow.preprocessing.split_notes import moment
 from prefect_tensorflow.preprocessing.splits import as_numbers
+from prefect_tensorflow.preprocessing.timeline import coarse
 from prefect_tensorflow.reading import parsers
 from prefect_tensorflow.reading.parsers import timestamps
 from prefect_tensorflow.reading.parsers.parsed import Notation
@@ -71,7 +73,8 @@ class JudgedRows:
         """The first and the last time of these rows, as a report may give them."""
         assert self.dependence.times is not None
         times = self.dependence.times[rows]
-        return moment(float(times.min()), self.schema), moment(float(times.max()), self.schema)
+        first, last = shown_range(times, times, np.ones(len(times)))
+        return moment(first, self.schema), moment(last, self.schema)
 
     @property
     def _has_timestamps(self) -> bool:

@@ -45,6 +45,16 @@ def may_show(value: str, rows: int) -> bool:
     return rows >= MIN_ROWS and not _EMAIL_ADDRESS.search(value)
 
 
+def shown_range(lows: np.ndarray, highs: np.ndarray, rows: np.ndarray) -> tuple[float, float]:
+    """Returns the range of some groups of rows, given that of each. Groups of a few rows at either end are left out."""
+
+    def lowest(values: np.ndarray) -> float:
+        order = np.argsort(values)
+        return float(values[order][np.searchsorted(np.cumsum(rows[order]), min(MIN_ROWS, rows.sum() / 2))])
+
+    return lowest(lows), -lowest(-highs)
+
+
 def shareable(statistics: Statistics, columns: Iterable[Column], spec: Spec) -> Statistics:
     """Returns the statistics of these columns in the form that may leave `root`.
 

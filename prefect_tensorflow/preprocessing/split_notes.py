@@ -3,9 +3,12 @@
 from collections.abc import Iterator
 from datetime import datetime
 
+import numpy as np
+
 from prefect_tensorflow.errors import InvalidDataError, listed, quoted
-from prefect_tensorflow.preprocessing.dataset import Dataset
-from prefect_tensorflow.preprocessing.timeline import TimeRange
+from prefect_tensorflow.features.privacy import shown_range
+from prefect_tensorflow.preprocessing.dataset import Dataset, Shard
+from prefect_tensorflow.preprocessing.timeline import coarse
 from prefect_tensorflow.schema.columns import Schema
 from prefect_tensorflow.spec.data import SPLITS, Data, SplitName
 from prefect_tensorflow.spec.durations import as_moment, moment_in_words
@@ -21,9 +24,24 @@ def moment(time: float, schema: Schema) -> float | datetime:
 
 
 def moments_by_split(dataset: Dataset) -> dict[str, tuple[float | datetime, float | datetime]]:
-    """The first and the last time of each split that has any."""
-    ranges = {split: times for split in SPLITS if (times := dataset.times(split))}
-    return {split: (moment(a, dataset.schema), moment(b, dataset.schema)) for split, (a, b) in ranges.items()}
+    """The first and the last time of each split that has any, in the form that may leave `root`."""
+    ranges = {split: _shown_range(dataset.shards[split], dataset) for split in SPLITS}
+    return {split: moments for split, moments in ranges.items() if moments}
+
+
+def _shown_range(shards: list[Shard], dataset: Dataset) -> tuple[float | datetime, float | datetime] | None:
+    if not (dated := [(*shard.times, shard.rows) for shard in shards if shard.times]):
+        return None
+    first, last = shown_range(*np.transpose(dated))
+    return _shown(first, dataset), _shown(last, dataset)
+
+
+def _shown(time: float, dataset: Dataset) -> float | datetime:
+    """A time as a whole day, hour or minute, since its seconds may be those of a single row."""
+    if isinstance(moment(time, dataset.schema), datetime):
+        ends = [end for shard in dataset.all_shards for end in shard.times or ()]
+        time = float(coarse(np.array([time, *ends]))[0])
+    return moment(time, dataset.schema)
 
 
 def in_words(*moments: float | datetime) -> str:
@@ -37,7 +55,7 @@ def notes(data: Data, dataset: Dataset) -> Iterator[str]:
     yield from _on_found_roles(data, schema)
     horizon = schema.label_horizon.in_words if schema.label_horizon else None
     if rows.incomplete:
-        by = f"by {in_words(moment(dataset.as_of, schema))}" if dataset.as_of is not None else "yet"
+        by = f"by {in_words(_shown(dataset.as_of, dataset))}" if dataset.as_of is not None else "yet"
         advice = "" if data.as_of is not None else f" {_IF_LABELS_ARE_COMPLETE}"
         take = f"take {horizon} and " if horizon else ""
         yield f"{rows.incomplete:,} rows are left out, since their labels {take}cannot be complete {by}.{advice}"
@@ -105,19 +123,20 @@ def require_room(data: Data, dataset: Dataset) -> None:
             "once. If the label is a lasting fact about the entity, set data.split.by: group."
         )
     if rows.incomplete and not (rows.train or rows.gap):
-        by = in_words(moment(dataset.as_of, schema)) if dataset.as_of is not None else "now"
+        by = in_words(_shown(dataset.as_of, dataset)) if dataset.as_of is not None else "now"
         problem = f"No training row's label is complete by {by}"
         raise InvalidDataError(f"{problem}. Add earlier rows, or check data.label_horizon. {_IF_LABELS_ARE_COMPLETE}")
-    learnable = TimeRange.around(shard.times for shard in [*dataset.shards["train"], *dataset.gap])
+    learnable = _shown_range([*dataset.shards["train"], *dataset.gap], dataset)
     if dataset.split.by != "time" or not learnable:
         return
-    own = f"The training rows with complete labels are from {_range_in_words(learnable, schema)}"
+    own = f"The training rows with complete labels are from {in_words(*learnable)}"
     named: list[SplitName] = [split for split in ("test", "validation") if getattr(data, split)]
-    if not rows.train and (held_out := [(times, split) for split in named if (times := dataset.times(split))]):
+    moments = moments_by_split(dataset)
+    if not rows.train and (held_out := [(moments[split], split) for split in named if split in moments]):
         times, split = min(held_out)
         later = f"at least {horizon.in_words} later" if horizon else "later"
         raise InvalidDataError(
-            f"data.{split}: its rows are from {_range_in_words(times, schema)}, and must be {later} than some of the "
+            f"data.{split}: its rows are from {in_words(*times)}, and must be {later} than some of the "
             f"training rows. {own}. Name later files, or set data.split.by: rows to take the files as they are."
         )
     if horizon and horizon.amount and dataset.split.test and not rows.test:
@@ -126,7 +145,3 @@ def require_room(data: Data, dataset: Dataset) -> None:
             f"{own}, which is too short for test rows that are {horizon.in_words} later than training rows. Add "
             f"history, or set data.split.by: group to test on other entities.{advice}"
         )
-
-
-def _range_in_words(times: TimeRange, schema: Schema) -> str:
-    return in_words(*(moment(time, schema) for time in times))

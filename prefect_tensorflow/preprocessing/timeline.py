@@ -20,12 +20,14 @@ from prefect_tensorflow.preprocessing.splits import SplitRule
 from prefect_tensorflow.schema.arrays import Indices, Mask
 from prefect_tensorflow.schema.columns import Schema
 from prefect_tensorflow.spec.data import SPLITS, Data, SplitName
-from prefect_tensorflow.spec.durations import Duration, Times
+from prefect_tensorflow.spec.durations import DAY, Duration, Times
 from prefect_tensorflow.storage.records import Record
 
 Place = Literal["train", "validation", "test", "gap", "incomplete"]
 
 _KEPT_TIMES = 64
+_CLOCK_UNITS = (DAY, 3600, 60)
+_LEAST_COARSE_TIMES = 5
 _STRAY_ROWS, _STRAY_SHARE = 2, 0.001
 """So few rows, far beyond all others, are taken for typing errors."""
 
@@ -94,6 +96,18 @@ class LatestTimes(Record):
             if later - earlier > horizon.length:
                 latest = earlier
         return latest
+
+
+def coarse(times: Times) -> Times:
+    """Timestamps as whole days, hours or minutes, whichever is the longest that leaves enough of them to tell apart.
+
+    A period then holds whole days, and not the mornings of one and the evenings of another.
+    """
+    distinct = np.unique(times)
+    for unit in _CLOCK_UNITS:
+        if len(np.unique(distinct // unit)) >= min(len(distinct), _LEAST_COARSE_TIMES):
+            return times // unit * unit
+    return times
 
 
 def is_complete(times: Times, horizon: Duration | None, deadline: float) -> Mask:

@@ -6,9 +6,10 @@ from scipy.special import expit
 from scores import binary
 from support import long
 
-from prefect_tensorflow.evaluation.dependence import Dependence, coarse, periods_of
+from prefect_tensorflow.evaluation.dependence import Dependence, periods_of
 from prefect_tensorflow.evaluation.intervals import bootstrap_scores, skill_with_error
 from prefect_tensorflow.objectives.regression import RegressionResults
+from prefect_tensorflow.preprocessing.timeline import coarse
 
 DAY = 86_400
 
