@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
-from prefect_tensorflow.features.privacy import is_id, shareable
+from prefect_tensorflow.features.privacy import holds_ids, shareable
 from prefect_tensorflow.registry import versions
 from prefect_tensorflow.registry.versions import Version
 from prefect_tensorflow.schema.columns import Column
@@ -49,7 +49,7 @@ class Served:
         self.required = [c.name for c in self._sent if c.is_required and c.name != self._now_column]
         """The columns that some row of each request must have."""
         spec = _spec_with_roles(version)
-        self._ids = {column.name for column in self._card.columns if is_id(column.name, spec)}
+        self._ids = {column.name for column in self._card.columns if holds_ids(column, spec)}
         # The statistics of a stored model may still hold rare values.
         self._statistics = shareable(predictor.training, self._card.columns, spec)
 
