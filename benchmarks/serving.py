@@ -20,7 +20,7 @@ from related_quality import tables_in
 from speed import COMMAND, timed, without_server
 
 from prefect_tensorflow import load_model
-from prefect_tensorflow.registry import versions
+from prefect_tensorflow.registry import publishing, versions
 from prefect_tensorflow.storage.workspace import Workspace
 
 EMPTY_ROUTE = """
@@ -103,7 +103,7 @@ def http(spec, spec_file, table, signature):
 
             def roll_back(changes=changes):
                 for _ in range(changes):
-                    versions.roll_back(Workspace.of(spec), 1, "benchmark", keep=20)
+                    publishing.roll_back(Workspace.of(spec), 1, "benchmark", keep=20)
                     time.sleep(3)
 
             async def both():
@@ -118,7 +118,7 @@ def adult(data, root, family="auto"):
     spec = spec_of(root, "adult", data=files, target="income", model=family)
     (spec_file := root / "adult.yaml").write_text(spec.model_dump_json(exclude_defaults=True))
     model, workspace = run_steps(spec)[0].model, Workspace.of(spec)
-    versions.publish(versions.kept(workspace), workspace, keep=20)  # So that there is one to roll back from.
+    publishing.publish(versions.kept(workspace), workspace, keep=20)  # So that there is one to roll back from.
     table = pa.concat_tables([csv.read_csv(files["test"])] * 7)[:100_000].combine_chunks()
     signature, loaded = bare_signature(model, table), load_model(spec)
     signature(4096), loaded.predict(table[:4096])

@@ -34,7 +34,7 @@ from support import (
 
 from prefect_tensorflow.errors import InvalidSpecError, UnreadableRecordError
 from prefect_tensorflow.evaluation.baseline import Baseline
-from prefect_tensorflow.registry import versions
+from prefect_tensorflow.registry import publishing, versions
 from prefect_tensorflow.registry.cleaning import clean
 from prefect_tensorflow.registry.recorded_spec import RecordedSpec
 from prefect_tensorflow.storage import lease
@@ -254,7 +254,7 @@ class Root(RuleBasedStateMachine):
     def rollback(self):
         def roll_back(run):
             with run.writing(), contextlib.suppress(InvalidSpecError):  # There may be nothing to go back to.
-                versions.roll_back(run.workspace, None, run.id, run.spec.export.keep)
+                publishing.roll_back(run.workspace, None, run.id, run.spec.export.keep)
                 self.accept_the_users_choice()
 
         self.command(roll_back)

@@ -10,7 +10,7 @@ from pathlib import Path
 from prefect_tensorflow.cli import startup
 from prefect_tensorflow.cli.console import Outcome
 from prefect_tensorflow.errors import BusyError, InvalidSpecError, StepFailedError
-from prefect_tensorflow.registry import cleaning, versions
+from prefect_tensorflow.registry import cleaning, publishing, versions
 from prefect_tensorflow.registry.history import RunRecord
 from prefect_tensorflow.steps.export import report_writer
 from prefect_tensorflow.storage.locations import Location
@@ -53,7 +53,7 @@ def rollback(arguments: argparse.Namespace) -> Outcome:
         with run.writing():
             wanted = arguments.to if arguments.version is None else arguments.version
             report_files = report_writer(run.spec.name, run.workspace)
-            version = versions.roll_back(run.workspace, wanted, run.id, run.spec.export.keep, report_files)
+            version = publishing.roll_back(run.workspace, wanted, run.id, run.spec.export.keep, report_files)
     except BusyError as error:  # Unlike a skipped run, a rollback that did not happen is a failure.
         raise StepFailedError(f"{error} Cancel it or wait, and roll back then.") from None
     model = version.folder(run.workspace).url

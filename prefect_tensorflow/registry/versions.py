@@ -1,30 +1,26 @@
-"""Published versions: `models/<N>/` for a model server, and `versions/<N>.json` to say where each came from.
-
-A writer claims a number by creating the record's second copy, which only one can do and which outlives the version.
-So no two writers share a folder, and no number is given twice.
-"""
+"""Published versions: `models/<N>/` for a model server, and `versions/<N>.json` to say where each came from."""
 
 import logging
-from collections.abc import Callable, Iterator
-from datetime import UTC, datetime
+from collections.abc import Iterator
+from datetime import datetime
 from typing import Any, Self
 
 from pydantic import Field
 
-from prefect_tensorflow.errors import InvalidSpecError, LeaseError, StepFailedError, UnreadableRecordError
+from prefect_tensorflow.errors import InvalidSpecError, UnreadableRecordError
 from prefect_tensorflow.preprocessing.dataset import Dataset
 from prefect_tensorflow.registry.card import ASSETS, GRAPH, REPORT, ModelCard
 from prefect_tensorflow.registry.recorded_spec import RecordedSpec
 from prefect_tensorflow.results import Refit
-from prefect_tensorflow.storage.entries import MANIFEST, DamagedFileError, Entry, Manifest, StoredFile, first_damage
+from prefect_tensorflow.storage.entries import MANIFEST, DamagedFileError, Manifest, StoredFile, first_damage
 from prefect_tensorflow.storage.locations import Location
-from prefect_tensorflow.storage.records import Document, Record, digest_of
+from prefect_tensorflow.storage.records import Document, Record
 from prefect_tensorflow.storage.workspace import Workspace
 
 MODELS = "models"
 CANDIDATES = "candidates"
 """The folder with an empty mark `<identity>/<N>` for each version, by which a candidate's versions are found."""
-_RECORDS = "versions"
+RECORDS = "versions"
 LARGE_SKILL = 0.05
 """With this skill, a model counts as clearly better than a trivial guess."""
 
@@ -149,13 +145,9 @@ class Version(Document):
         return self.replace(files=self.files | {path: copies[file.digest] for path, file in damaged.items()})
 
 
-ReportFiles = Callable[[Version], dict[str, bytes]]
-"""Writes the report of a version whose number has just become known. It returns the files by their paths."""
-
-
 def served_numbers(workspace: Workspace) -> list[int]:
     """Returns the numbers of the versions that a model server can load, oldest first."""
-    return [number for number in _numbers(workspace / MODELS) if (workspace / MODELS / str(number) / GRAPH).exists()]
+    return [number for number in numbers_in(workspace / MODELS) if (workspace / MODELS / str(number) / GRAPH).exists()]
 
 
 def current(workspace: Workspace) -> Version | None:
@@ -177,14 +169,14 @@ def kept(workspace: Workspace, number: int | None = None) -> Version:
 def at(folder: Location) -> tuple[Version, Workspace] | None:
     """Returns the version whose model lies in this folder, and its workspace. None if the folder is in no root."""
     workspace = Workspace(url=folder.parent.parent.url)
-    if folder.parent.name == MODELS and folder.name.isdecimal() and _is_ours(workspace, int(folder.name)):
+    if folder.parent.name == MODELS and folder.name.isdecimal() and is_ours(workspace, int(folder.name)):
         return kept(workspace, int(folder.name)), workspace
     return None
 
 
 def read(workspace: Workspace, number: int) -> Version:
     """Returns a version's record. Raises `UnreadableRecordError` if it is missing, damaged or from a newer release."""
-    file = workspace / _record_path(number)
+    file = workspace / record_path(number)
     try:
         return _read_record(file, number)
     except UnreadableRecordError as error:
@@ -218,137 +210,19 @@ def newest_first(workspace: Workspace) -> Iterator[Version]:
 
 def last_number_of(candidate: str, workspace: Workspace, below: int) -> int | None:
     """Returns the highest number below `below` under which the candidate with this identity was published, if any."""
-    marked = [number for number in _numbers(workspace / CANDIDATES / candidate) if number < below]
+    marked = [number for number in numbers_in(workspace / CANDIDATES / candidate) if number < below]
     # An export that was killed may have left a mark without a record.
-    records = (_if_readable(workspace / _record_path(number), number) for number in reversed(marked))
+    records = (_if_readable(workspace / record_path(number), number) for number in reversed(marked))
     return next((version.number for version in records if version and version.candidate == candidate), None)
 
 
-def publish(version: Version, workspace: Workspace, keep: int, report: ReportFiles | None = None) -> Version:
-    """Copies `version.files` to a new number, and adds its report. No server loads the copy before it is whole."""
-    workspace.check_lease()
-    place = _publish_by_rename if workspace.folder.is_local else _publish_in_place
-    published = place(version, workspace, report)
-    prune(workspace, keep)
-    return published
-
-
-def prune(workspace: Workspace, keep: int) -> None:
-    """Removes all but the newest `keep` versions, and unfinished ones below the current. Users' own folders stay."""
-    newest = served_numbers(workspace)[-keep:]
-    for number in _numbers(workspace / MODELS):
-        if number < max(newest, default=0) and number not in newest and _is_ours(workspace, number):
-            workspace.check_lease()
-            _remove(workspace / MODELS / str(number))
-
-
-def roll_back(
-    workspace: Workspace, number: int | None, run: str, keep: int, report: ReportFiles | None = None
-) -> Version:
-    """Publishes an earlier version anew: by default the newest one older than the current model.
-
-    It also gets past a current version whose record cannot be read.
-    """
-    if not (served := served_numbers(workspace)):
-        raise InvalidSpecError(f"{workspace.url} has no published model to roll back from.")
-    stored = {version.number: version for version in recorded(workspace) if version.number in served}
-    latest = stored.pop(served[-1], None)
-    # After a rollback, a second one goes back from the version that the first restored.
-    origin = latest.restores if latest and latest.restores else served[-1]
-    earlier = [n for n in stored if n < origin]
-    if number is None and not earlier:
-        raise InvalidSpecError(f"No version older than {origin} is kept. See export.keep.")
-    number = earlier[-1] if number is None else number
-    if number not in stored:
-        choices = ", ".join(map(str, stored)) or "none"
-        raise InvalidSpecError(f"Version {number} is current, or is not kept. Versions to roll back to: {choices}.")
-    newest_candidate = (latest or _second_copy(workspace, served[-1]) or stored[number]).newest_candidate
-    restored = stored[number].replace(
-        run=run, restores=stored[number].restores or number, newest_candidate=newest_candidate, shortfalls={}
-    )
-    return publish(restored, workspace, keep, report)
-
-
-def _publish_by_rename(version: Version, workspace: Workspace, report: ReportFiles | None) -> Version:
-    """On a local disk, gathers the files in a folder of this attempt's own, which then appears at once."""
-    attempt = Entry(workspace=workspace, kind="export", inputs={}).attempt()
-    for path in sorted(version.files, key=lambda path: path == GRAPH):  # The graph last.
-        attempt.write(path, version.files[path].read(workspace))
-    published, report_files = _claim(version, workspace, report)
-    try:
-        for path, content in report_files.items():
-            attempt.write(path, content)
-        _record(published, workspace)
-    except OSError:
-        # No server has seen the number and this writer is done with it, so a retry may have it.
-        workspace.copy_of(_record_path(published.number)).remove()
-        raise
-    (workspace / attempt.path).move_to(published.folder(workspace))
-    return published
-
-
-def _publish_in_place(version: Version, workspace: Workspace, report: ReportFiles | None) -> Version:
-    """On a store that cannot rename, writes the graph last, since a version loads only once this file exists."""
-    published, report_files = _claim(version, workspace, report)
-    folder = published.folder(workspace)
-    for path in published.files:
-        if path != GRAPH:
-            (folder / path).write(report_files.get(path) or version.files[path].read(workspace))
-    graph = version.files[GRAPH].read(workspace)
-    _record(published, workspace)
-    (folder / GRAPH).write(graph)
-    try:
-        workspace.check_lease()
-    except LeaseError:
-        # The run that took over may have pruned the other files as unfinished, before the graph arrived.
-        if not folder.files().keys() >= published.files.keys():
-            _remove(folder)
-        raise
-    return published
-
-
-def _claim(version: Version, workspace: Workspace, report: ReportFiles | None) -> tuple[Version, dict[str, bytes]]:
-    """Claims a number above all that were ever used. Returns the version with that number, and its report's files."""
-    workspace.check_lease()
-    folders = (workspace / MODELS, workspace / _RECORDS, workspace.copy_of(_RECORDS))
-    number = max((n for folder in folders for n in _numbers(folder)), default=0) + 1
-    report_files = report(version.replace(number=number)) if report else {}
-    files = version.files | {
-        path: StoredFile(path=path, size=len(content), digest=digest_of(content))
-        for path, content in report_files.items()
-    }
-    files = {path: file.replace(path=f"{MODELS}/{number}/{path}", stamp=None) for path, file in files.items()}
-    claimed = version.replace(number=number, published=datetime.now(UTC), files=files)
-    is_claimed = workspace.copy_of(_record_path(number)).create(claimed.encoded())
-    # Checked after the claim, so that a run which takes over later is sure to get a higher number.
-    workspace.check_lease()
-    if not is_claimed:
-        raise StepFailedError(f"Another writer has just claimed version {number} in {workspace.url}.")
-    return claimed, report_files
-
-
-def _record(version: Version, workspace: Workspace) -> None:
-    """Writes the record of a claimed version, as the last step before a server can load it."""
-    workspace.check_lease()
-    (workspace / CANDIDATES / version.candidate / str(version.number)).create(b"")
-    file = workspace / _record_path(version.number)
-    if not file.create(version.encoded()):
-        raise StepFailedError(f"Another writer has just written {file.url}.")
-
-
-def _remove(folder: Location) -> None:
-    # The graph first, so that no server tries to load half a version.
-    (folder / GRAPH).remove()
-    folder.remove()
-
-
 def _published_numbers(workspace: Workspace) -> list[int]:
-    return sorted({*_numbers(workspace / _RECORDS), *served_numbers(workspace)})
+    return sorted({*numbers_in(workspace / RECORDS), *served_numbers(workspace)})
 
 
-def _is_ours(workspace: Workspace, number: int) -> bool:
+def is_ours(workspace: Workspace, number: int) -> bool:
     """Whether a run claimed this number. A user may have put other folders into `models/`."""
-    return (workspace / _record_path(number)).exists() or workspace.copy_of(_record_path(number)).exists()
+    return (workspace / record_path(number)).exists() or workspace.copy_of(record_path(number)).exists()
 
 
 def _read_record(file: Location, number: int) -> Version:
@@ -366,29 +240,29 @@ def _if_readable(file: Location, number: int) -> Version | None:
         return None
 
 
-def _second_copy(workspace: Workspace, number: int) -> Version | None:
+def second_copy(workspace: Workspace, number: int) -> Version | None:
     """Returns the second copy of a version's record, if that can be read."""
-    return _if_readable(workspace.copy_of(_record_path(number)), number)
+    return _if_readable(workspace.copy_of(record_path(number)), number)
 
 
 def _advice(workspace: Workspace, number: int) -> str:
     """Returns how to go on when a version's record cannot be read."""
-    if _second_copy(workspace, number):
-        return f"To restore it, copy {workspace.copy_of(_record_path(number)).url} in its place."
+    if second_copy(workspace, number):
+        return f"To restore it, copy {workspace.copy_of(record_path(number)).url} in its place."
     served, folder = served_numbers(workspace), (workspace / MODELS / str(number)).url
     if number not in served:
         return "That version is no longer kept, so only the history lacks it."
-    if number == served[-1] and any(_if_readable(workspace / _record_path(n), n) for n in served[:-1]):
+    if number == served[-1] and any(_if_readable(workspace / record_path(n), n) for n in served[:-1]):
         return "Restore it from a backup, or make an earlier version current with `prefect-tf rollback`."
     advice = f"Restore it from a backup, or give that model up by moving {folder} out of {MODELS}/."
     return f"{advice} The next model is then judged as a first one." if served == [number] else advice
 
 
-def _record_path(number: int) -> str:
-    return f"{_RECORDS}/{number}.json"
+def record_path(number: int) -> str:
+    return f"{RECORDS}/{number}.json"
 
 
-def _numbers(folder: Location) -> list[int]:
+def numbers_in(folder: Location) -> list[int]:
     """Returns the numbers that name a folder's subfolders or JSON files, in ascending order."""
     stems = (child.name.removesuffix(".json") for child in folder.children())
     return sorted(int(stem) for stem in stems if stem.isascii() and stem.isdecimal())

@@ -9,10 +9,11 @@ from prefect_tensorflow.evaluation.report import document, opening
 from prefect_tensorflow.evaluation.results import Evaluation
 from prefect_tensorflow.execution import progress
 from prefect_tensorflow.preprocessing.dataset import Dataset
-from prefect_tensorflow.registry import versions
+from prefect_tensorflow.registry import publishing, versions
 from prefect_tensorflow.registry.card import ASSETS, Candidate
+from prefect_tensorflow.registry.publishing import ReportFiles
 from prefect_tensorflow.registry.recorded_spec import RecordedSpec
-from prefect_tensorflow.registry.versions import JudgedModel, ReportFiles, Version
+from prefect_tensorflow.registry.versions import JudgedModel, Version
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.steps.evaluate import evaluate, reconsider
 from prefect_tensorflow.steps.refit import checked_refit, refit_training
@@ -42,12 +43,12 @@ def export(run: Run, candidate: Candidate, evaluation: Evaluation, place: Placem
         evaluation = evaluate(run, _dataset_of(evaluation, run), candidate, place)
         evaluation.require_pass()
     if current and (is_done or evaluation.verdict.action == "keep"):
-        versions.prune(workspace, keep)
+        publishing.prune(workspace, keep)
     else:
         evaluation = refit(run, candidate, evaluation, place)
         with progress.running("export"):
             version = _version_of(run, candidate, evaluation)
-            current = versions.publish(version, workspace, keep, report_writer(run.spec.name, workspace))
+            current = publishing.publish(version, workspace, keep, report_writer(run.spec.name, workspace))
     run.statuses["export"] = "ran" if current.run == run.id else "reused"
     run.outputs.export = current
     return current
@@ -121,7 +122,7 @@ def _merged(settings: Any, changes: Any) -> Any:
 
 
 def report_writer(name: str, workspace: Workspace) -> ReportFiles:
-    """Returns the function with which `versions.publish` gives a version a report that states its number."""
+    """Returns the function with which `publishing.publish` gives a version a report that states its number."""
 
     def report_files(version: Version) -> dict[str, bytes]:
         page = workspace / version.report

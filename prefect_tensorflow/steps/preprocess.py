@@ -19,6 +19,7 @@ from prefect_tensorflow.preprocessing.related.tables.units import TableInputs
 from prefect_tensorflow.preprocessing.timeline import as_time
 from prefect_tensorflow.reading.inference import resolution
 from prefect_tensorflow.reading.inference.inferred import InferredSchema
+from prefect_tensorflow.reading.inference.sequences import VocabularyFiles, read_vocabularies
 from prefect_tensorflow.reading.parsers import parser_revisions
 from prefect_tensorflow.reading.query.login import Login
 from prefect_tensorflow.reading.readers import reader_revisions
@@ -89,7 +90,7 @@ def preprocess(run: Run, secrets: Mapping[str, str] | None = None, task_id: str 
         files = {"train": take_snapshot(run, query, login, task_id or run.id), **files}
     tables = find_tables(run, secrets or {}, task_id or run.id)
     stored_schema = _stored_schema(spec, workspace)
-    vocabularies = resolution.read_vocabularies(spec, workspace.options)
+    vocabularies = read_vocabularies(spec, workspace.options)
     dataset = run.reuse_or_run(_Preprocessing(run, files, tables, stored_schema, reader_source, vocabularies))
     run.outputs.preprocess = dataset
     _check_bad_rows(dataset, spec, workspace, has_stored_schema=stored_schema is not None)
@@ -107,7 +108,7 @@ class _Preprocessing(StoredStep[Dataset]):
     tables: dict[str, TableFiles]
     stored_schema: InferredSchema | None
     reader_source: str | None
-    vocabularies: resolution.VocabularyFiles
+    vocabularies: VocabularyFiles
 
     def inputs(self) -> PreprocessInputs:
         spec = self.run.spec
@@ -216,7 +217,7 @@ def _related_revisions() -> dict[str, int]:
     return {"history": History.revision} | {inputs.part: inputs.revision for inputs in parts}
 
 
-def _sequence_inputs(spec: Spec, vocabularies: resolution.VocabularyFiles) -> dict[str, object]:
+def _sequence_inputs(spec: Spec, vocabularies: VocabularyFiles) -> dict[str, object]:
     """Returns the settings that decide the records of sequence columns, for the step's fingerprint."""
     return {
         "task": spec.model.traits.task,

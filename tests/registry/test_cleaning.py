@@ -9,7 +9,7 @@ from fsspec.implementations.local import LocalFileSystem
 from support import built_once, chain, customers, files_in, new_run, run_steps, spec_file, write_csv
 
 from prefect_tensorflow import BusyError, Spec
-from prefect_tensorflow.registry import versions
+from prefect_tensorflow.registry import publishing, versions
 from prefect_tensorflow.registry.cleaning import clean
 from prefect_tensorflow.storage.entries import Entry, first_damage
 from prefect_tensorflow.storage.records import Record
@@ -30,7 +30,7 @@ def clean_after_pruning(spec):
     foreign = [root / "notes.txt", root / "steps" / "mine.json", abandoned / "keep-me.txt"]
     for path in foreign:
         path.write_text("mine")
-    versions.prune(new_run(spec).workspace, keep=1)
+    publishing.prune(new_run(spec).workspace, keep=1)
     before = files_in(root)
     listed = clean(new_run(spec), dry_run=True)
     assert files_in(root) == before
@@ -74,7 +74,7 @@ def test_clean_works_on_a_full_disk_but_not_beside_a_run(stored, tmp_path, monke
         raise OSError(errno.ENOSPC, "No space left on device")
 
     root = tmp_path / "runs" / "model"
-    versions.prune(new_run(stored).workspace, keep=1)
+    publishing.prune(new_run(stored).workspace, keep=1)
     listed = clean(new_run(stored), dry_run=True)
     with new_run(stored).writing():
         before = files_in(root)

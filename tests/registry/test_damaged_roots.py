@@ -9,7 +9,7 @@ from support import new_run, run_steps
 
 from prefect_tensorflow import InvalidSpecError, Spec
 from prefect_tensorflow.cli import main
-from prefect_tensorflow.registry import versions
+from prefect_tensorflow.registry import publishing, versions
 from prefect_tensorflow.registry.cleaning import clean
 from prefect_tensorflow.steps.file_scoring import predict
 from prefect_tensorflow.storage.records import FORMAT
@@ -115,7 +115,7 @@ def test_a_rollback_gets_past_a_damaged_record_and_a_copy_restores_a_later_one(s
 
 @pytest.mark.slow
 def test_the_only_version_can_be_given_up(stored, root):
-    versions.prune(new_run(stored).workspace, keep=1)
+    publishing.prune(new_run(stored).workspace, keep=1)
     (root / "versions" / "2.json").write_text("")
     shutil.move(re.search(r"moving (\S+) out", run_steps(stored).reason)[1], root / "aside")
     assert run_steps(stored).version == 3

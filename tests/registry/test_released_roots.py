@@ -19,7 +19,7 @@ from stored import as_lists, candidate_of, differences, predictions_of, records_
 from support import REPOSITORY, chain, customers, exhaustive, new_run, run_steps, serving, write_csv
 
 from prefect_tensorflow import Spec
-from prefect_tensorflow.registry import versions
+from prefect_tensorflow.registry import publishing, versions
 from prefect_tensorflow.steps.file_scoring import predict
 
 pytestmark = pytest.mark.slow
@@ -150,7 +150,7 @@ def test_a_version_of_format_1_is_the_baseline_of_the_data_checks(stored, tmp_pa
 
 
 def test_the_training_after_an_upgrade_does_not_undo_a_rollback(stored):
-    versions.roll_back(new_run(stored).workspace, 1, "a rollback", keep=5)
+    publishing.roll_back(new_run(stored).workspace, 1, "a rollback", keep=5)
     result = run_steps(stored)
     assert result.status == "unchanged", result.reason
     assert result.version == 3

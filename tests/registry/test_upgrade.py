@@ -13,7 +13,7 @@ from support import REPOSITORY, built_once, files_in, long, new_run, run_steps
 from prefect_tensorflow import Spec, load_model, load_split
 from prefect_tensorflow.cli import main
 from prefect_tensorflow.execution.runs import LatestEntry, latest_path
-from prefect_tensorflow.registry import versions
+from prefect_tensorflow.registry import publishing, versions
 from prefect_tensorflow.registry.cleaning import clean
 from prefect_tensorflow.steps.evaluate import evaluate
 from prefect_tensorflow.steps.file_scoring import evaluate_version, predict
@@ -169,7 +169,7 @@ def test_clean_frees_the_releases_work_but_what_its_versions_need(upgraded):
     spec, root = churn_in(upgraded), upgraded / "runs/churn"
     workspace = new_run(spec).workspace
     second = versions.read(workspace, 2)
-    versions.prune(workspace, keep=1)
+    publishing.prune(workspace, keep=1)
     clean(new_run(spec), dry_run=False)
     for step in ("preprocess", "train", "evaluate"):
         entry = getattr(second.entries, step)
@@ -186,6 +186,6 @@ def test_clean_frees_the_releases_work_but_what_its_versions_need(upgraded):
 
 def test_a_rollback_to_a_version_of_the_release_can_be_read_back(site):
     workspace = new_run(churn_in(site)).workspace
-    restored = versions.roll_back(workspace, 2, "a rollback", keep=5)
+    restored = publishing.roll_back(workspace, 2, "a rollback", keep=5)
     assert versions.current(workspace) == restored
     assert restored.card == versions.read(workspace, 2).card

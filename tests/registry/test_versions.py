@@ -11,7 +11,7 @@ import pytest
 from support import PowerCut, chain, files_in, new_run
 
 from prefect_tensorflow.errors import LeaseError
-from prefect_tensorflow.registry import versions
+from prefect_tensorflow.registry import publishing, versions
 from prefect_tensorflow.registry.card import obstacle_to_reading
 from prefect_tensorflow.schema.statistics import ColumnStatistics, Counts, Statistics
 from prefect_tensorflow.storage import lease
@@ -32,9 +32,9 @@ def test_a_watcher_never_sees_half_a_version_and_a_retry_adds_none(stored, tmp_p
 
     monkeypatch.setattr(Location, "write", watched)
     with pytest.raises(OSError, match="cut off"):
-        versions.roll_back(run.workspace, 1, "run", keep=5)
+        publishing.roll_back(run.workspace, 1, "run", keep=5)
     assert versions.current(run.workspace).number == 2
-    assert [versions.roll_back(run.workspace, number, "run", keep=5).number for number in (1, 2)] == [3, 4]
+    assert [publishing.roll_back(run.workspace, number, "run", keep=5).number for number in (1, 2)] == [3, 4]
     assert writes[-1] == "saved_model.pb"
 
 
@@ -79,7 +79,7 @@ def roll_back_with_a_break(workspace, before_write, action, keep):
     with pytest.MonkeyPatch.context() as patch, contextlib.suppress(LeaseError, PowerCut):
         for name in ("write", "create", "move_to"):
             patch.setattr(Location, name, counted(getattr(Location, name)))
-        versions.roll_back(workspace, 1, "first", keep)
+        publishing.roll_back(workspace, 1, "first", keep)
     return len(writes) >= before_write
 
 
@@ -100,7 +100,7 @@ def test_a_writer_that_lost_the_lease_at_any_point_changes_and_prunes_no_version
         second = versions.read(workspace, 2).replace(run="second")
 
         def take_over(workspace=workspace, second=second, published=published):
-            published.append(versions.publish(second, taking_over(workspace), keep=5))
+            published.append(publishing.publish(second, taking_over(workspace), keep=5))
 
         if not roll_back_with_a_break(taking_over(workspace), point, take_over, keep=1):
             break
@@ -120,7 +120,7 @@ def test_a_number_that_a_killed_export_has_shown_is_not_used_again(new_workspace
             break
         assert versions.current(workspace).number == 2
         seen = numbers_in_models(workspace)
-        number = versions.roll_back(workspace, 1, "second", keep=5).number
+        number = publishing.roll_back(workspace, 1, "second", keep=5).number
         assert number > max(seen)
         assert numbers_in_models(workspace) == {1, 2, number}
         assert_whole(workspace)
@@ -131,12 +131,12 @@ def test_a_removed_versions_number_is_not_used_again_and_its_record_stays(stored
     workspace = new_run(stored).workspace
     first, second = versions.recorded(workspace)
     shutil.rmtree(second.folder(workspace).path)
-    third = versions.publish(first, workspace, keep=5)
+    third = publishing.publish(first, workspace, keep=5)
     assert third.number == 3
     assert versions.recorded(workspace) == [first, second, third]
     shutil.rmtree(third.folder(workspace).path)
     (workspace / "versions" / "3.json").remove()
-    assert versions.publish(first, workspace, keep=5).number == 4
+    assert publishing.publish(first, workspace, keep=5).number == 4
 
 
 def test_a_version_and_its_record_are_on_the_disk_before_the_version_appears(stored, monkeypatch):
@@ -144,7 +144,7 @@ def test_a_version_and_its_record_are_on_the_disk_before_the_version_appears(sto
     root = Path(workspace.url)
     monkeypatch.setattr(os, "fsync", lambda file: synced.append(os.fstat(file).st_ino) or fsync(file))
     monkeypatch.setattr(os, "rename", lambda *paths: synced.append("rename") or rename(*paths))
-    versions.roll_back(workspace, 1, "run", keep=5)
+    publishing.roll_back(workspace, 1, "run", keep=5)
     paths = [root / "versions", root / "versions" / "3.json", root / "models" / "3", *root.glob("models/3/**/*")]
     assert {path.stat().st_ino for path in paths} <= set(synced[: synced.index("rename")])
     assert synced[-1] == (root / "models").stat().st_ino
@@ -154,7 +154,7 @@ def test_a_candidates_earlier_version_is_found_without_reading_other_records(sto
     workspace = new_run(stored).workspace
     version = versions.current(workspace)
     for candidate in "abacd":  # As the versions 3 to 7.
-        versions.publish(version.replace(candidate=candidate), workspace, keep=9)
+        publishing.publish(version.replace(candidate=candidate), workspace, keep=9)
     (workspace / versions.CANDIDATES / "a" / "6").write(b"")  # As from an export that was killed.
     names, read = [], Location.read
     monkeypatch.setattr(Location, "read", lambda location: names.append(location.name) or read(location))

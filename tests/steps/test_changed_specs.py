@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from support import SMALL_TREES, built_once, chain, derive, new_run, output_of, run_steps, spec_in, write_csv
 
-from prefect_tensorflow.registry import versions
+from prefect_tensorflow.registry import publishing, versions
 from prefect_tensorflow.steps.train import WeightsInputs
 
 pytestmark = pytest.mark.slow
@@ -183,7 +183,7 @@ def test_small_losses_add_up_although_the_best_version_is_gone_and_a_rollback_st
     workspace = new_run(spec_in(tmp_path)).workspace
     assert versions.current(workspace).shortfalls["auc"].version == 1
     assert versions.read(workspace, 2).shortfalls
-    assert versions.roll_back(workspace, 2, "a rollback", keep=2).shortfalls == {}
+    assert publishing.roll_back(workspace, 2, "a rollback", keep=2).shortfalls == {}
 
 
 def test_an_override_that_stays_in_the_spec_publishes_one_model(site):
@@ -198,7 +198,7 @@ def test_an_override_that_stays_in_the_spec_publishes_one_model(site):
 def test_a_rollback_holds_although_an_upgrade_trains_another_model_from_the_same_files(site, monkeypatch):
     spec = spec_in(site, **LATE, train__seed=1)
     assert run_steps(spec).version == 2
-    versions.roll_back(new_run(spec).workspace, 1, "a rollback", keep=5)
+    publishing.roll_back(new_run(spec).workspace, 1, "a rollback", keep=5)
     monkeypatch.setattr(WeightsInputs, "revision", WeightsInputs.revision + 1)
     monkeypatch.setattr(importlib.metadata, "version", lambda name: "99")
     result = run_steps(spec)

@@ -9,7 +9,7 @@ from drifting_rows import rows_over_time, spec_over_time
 from support import PowerCut, assert_same_weights, built_once, chain, new_run, run_steps, serving, write_csv
 
 from prefect_tensorflow import Spec
-from prefect_tensorflow.registry import cleaning, versions
+from prefect_tensorflow.registry import cleaning, publishing, versions
 from prefect_tensorflow.storage.workspace import Workspace
 from prefect_tensorflow.training.checkpoints import Checkpoints
 
@@ -107,7 +107,7 @@ def test_turning_the_refit_off_publishes_the_judged_model_and_a_rollback_holds(s
     assert_same_weights(result.model, folder_of(first.judged.files, spec))
 
     with (run := new_run(spec)).writing():
-        restored = versions.roll_back(run.workspace, None, run.id, keep=5)
+        restored = publishing.roll_back(run.workspace, None, run.id, keep=5)
     assert restored.judged == first.judged
     assert [run_steps(each).status for each in (without, spec)] == ["unchanged", "unchanged"]
     assert current(spec).number == 3

@@ -14,7 +14,7 @@ from support import chain, customers, new_run, run_steps, spec_file, write_csv
 from prefect_tensorflow import StepFailedError, tasks
 from prefect_tensorflow.cli import main
 from prefect_tensorflow.reading.query.login import Login
-from prefect_tensorflow.registry import versions
+from prefect_tensorflow.registry import publishing
 from prefect_tensorflow.registry.cleaning import clean
 from prefect_tensorflow.steps import preprocess as preprocess_step
 from prefect_tensorflow.steps.file_scoring import predict
@@ -108,7 +108,7 @@ def test_a_growing_table_from_its_first_model_to_cleaning(shop, tmp_path, capsys
     assert ", ".join(names) in capsys.readouterr().out
 
     with (undoing := new_run(spec)).writing():
-        versions.roll_back(undoing.workspace, 1, undoing.id, spec.export.keep)
+        publishing.roll_back(undoing.workspace, 1, undoing.id, spec.export.keep)
     assert run_steps(spec).status == "unchanged"
     assert stored_rows(tmp_path) == [60, 300, 400]
 

@@ -16,7 +16,8 @@ from prefect_tensorflow.preprocessing.related.step import RelatedTables
 from prefect_tensorflow.preprocessing.related.tables.files import TableFiles
 from prefect_tensorflow.preprocessing.workers import Workers
 from prefect_tensorflow.reading.inference.inferred import InferredSchema
-from prefect_tensorflow.reading.inference.resolution import VocabularyFiles, resolve_schema, with_vocabularies
+from prefect_tensorflow.reading.inference.resolution import resolve_schema
+from prefect_tensorflow.reading.inference.sequences import VocabularyFiles, with_vocabularies
 from prefect_tensorflow.reading.query import parts as snapshot_parts
 from prefect_tensorflow.reading.summaries import counting_capacity
 from prefect_tensorflow.schema.columns import Schema

@@ -11,7 +11,7 @@ from support import customers, run_steps, spec_in, wait_for, write_csv
 
 from prefect_tensorflow import load_model
 from prefect_tensorflow.cli import main
-from prefect_tensorflow.registry import versions
+from prefect_tensorflow.registry import publishing
 from prefect_tensorflow.serving.http import bodies, current_model
 from prefect_tensorflow.serving.http.batching import Batcher
 from prefect_tensorflow.serving.predictor import Predictor
@@ -149,15 +149,15 @@ def test_it_follows_rollbacks_with_no_failed_request_and_outlasts_a_damaged_vers
 
         askers = [pool.submit(ask) for _ in range(3)]
         try:
-            versions.roll_back(workspace, 1, "run", keep=5)
+            publishing.roll_back(workspace, 1, "run", keep=5)
             reaches(status="ok", version=3)
             monkeypatch.setattr(current_model, "POLL_SECONDS", 0.5)
             with monkeypatch.context() as patch:
-                patch.setattr(versions, "prune", lambda *_: (workspace / "models/4/saved_model.pb").write(b"torn"))
+                patch.setattr(publishing, "prune", lambda *_: (workspace / "models/4/saved_model.pb").write(b"torn"))
                 patch.setattr(current_model.CurrentModel, "refresh", lambda _: None)
-                versions.roll_back(workspace, 2, "run", keep=5)
+                publishing.roll_back(workspace, 2, "run", keep=5)
             reaches(status="stale", version=3)
-            versions.roll_back(workspace, 2, "run", keep=5)
+            publishing.roll_back(workspace, 2, "run", keep=5)
             reaches(status="ok", version=5)
             last = client.post("/predict", json={"rows": [ROW]}).json()["predictions"][0]["probability_yes"]
         finally:
