@@ -226,11 +226,11 @@ def test_empty_parts_are_passed_over_with_a_note(tmp_path):
         (tmp_path / "out" / name).write_bytes(content)
     found = inspect(tmp_path / "out")
     assert found.rows == 200
-    assert len(found.notes) == len(EMPTY_PARTS)
+    assert found.notes == [f"{tmp_path}/out/a.csv (and 8 more): it holds no rows, and is passed over."]
     assert found.dialect["format"] == "csv"
     result = run_steps(spec_in(tmp_path, data__train="out"), until="validate")
     assert result.rows.read == 200
-    assert result.notes == [f"{tmp_path}/out/a.csv (and 8 more): it holds no rows, and is passed over."]
+    assert result.notes == found.notes
 
 
 @pytest.mark.parametrize("names", [*([name] for name in EMPTY_PARTS), ["a.csv", "z.parquet"], ["a.csv", "b.csv"]])
