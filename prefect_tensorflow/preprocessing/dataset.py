@@ -209,10 +209,12 @@ def retyped_columns(file: SourceFile) -> list[str]:
 def sample_training_rows(dataset: Dataset, workspace: Workspace, size: int) -> list[dict[str, list[Any]]]:
     """At most `size` training rows, in which a missing value is an absent key.
 
-    They are spread over a few shards, since files are often sorted, and over more if those are small, as periods are.
+    They are spread over a few shards, since files are often sorted. A split by time has small ones, and needs more.
     """
     shards = dataset.shards["train"]
-    needed = min(size * len(shards) / dataset.rows_in("train"), _MOST_SAMPLED_SHARDS)
+    needed = (
+        min(size * len(shards) / dataset.rows_in("train"), _MOST_SAMPLED_SHARDS) if dataset.split.by == "time" else 0
+    )
     shards = shards[:: math.ceil(len(shards) / max(needed, _SAMPLED_SHARDS))]
     stride = min(math.ceil(sum(shard.rows for shard in shards) / size), _MAX_STRIDE)
     rows = []
