@@ -75,7 +75,7 @@ def marked_table():
     }
 
 
-def planted(folder, family):
+def planted(folder, family, by="rows"):
     """Writes the table with two bad rows, and returns the settings that learn from all of it that the family can."""
     table = marked_table()
     types = {"tags": "set", "remark": "text", "place": "vector", "visits": "sequence", "photo": "image"}
@@ -102,6 +102,7 @@ def planted(folder, family):
         "ignore": ["name"],
         "data__derive": derive(domain="split_part(email, '@', 2)", twice="floor * 2"),
         "data__max_bad_fraction": 0.05,
+        "data__split": {"by": by},
         "features": features,
         "model": FAMILIES[family],
         "train": {"max_steps": 5, "xla": False},
@@ -142,7 +143,7 @@ def marks_in_folder(folder):
 )
 def test_no_planted_value_is_in_a_models_folder_its_pages_or_the_log(tmp_path, monkeypatch, messages, family, by):
     monkeypatch.syspath_prepend(tmp_path)
-    spec = spec_in(tmp_path, **planted(tmp_path, family), data__split={"by": by})
+    spec = spec_in(tmp_path, **planted(tmp_path, family, by))
     result = run_steps(spec)
     assert result.status == "published", result.reason
     assert {"city", "contact", "customer_id", "domain"} <= set(result.features["category"])
@@ -161,7 +162,7 @@ def test_the_planted_values_are_found_in_a_model_that_does_not_hide_them(tmp_pat
     monkeypatch.setattr(privacy, "MIN_ROWS", 1)
     monkeypatch.setattr(vocabulary, "_hashes", lambda texts: texts)
     monkeypatch.setattr(vocabulary, "_table_of", plain_table)
-    found = marks_in_folder(trained(tmp_path, **planted(tmp_path, "linear"), data__split={"by": "rows"}))
+    found = marks_in_folder(trained(tmp_path, **planted(tmp_path, "linear")))
     assert found["statistics.json"] == {"a text", "a time", *NUMBERS}
     assert {"a text", "a code"} <= found["saved_model.pb"]
     assert marks_in(b"data:image/svg+xml;base64," + base64.b64encode(f"<text>{MARK}</text>".encode())) == {"a text"}
