@@ -158,12 +158,12 @@ def one_large_entity(data, root):
 
 def featuretools(data, root):
     """Rows on every day, as those of orders or visits are."""
-    _against_featuretools(root, 30_000, days=28)
+    _against_featuretools(root, 60_000, days=28)
 
 
 def featuretools_by_month(data, root):
     """Few different times suit Featuretools best, since it computes all rows of one time together."""
-    _against_featuretools(root, 30_000, days=1)
+    _against_featuretools(root, 60_000, days=1)
 
 
 def _against_featuretools(root, rows, days):
