@@ -84,6 +84,8 @@ class NumberFeature(FeatureSpec):
     """The number of equally full bins, for `bins` and `piecewise`."""
     boundaries: list[float] | None = Field(None, min_length=1, max_length=1000)
     """Bin boundaries of your own, rising."""
+    monotone: Literal["increasing", "decreasing"] | None = None
+    """The prediction never falls, or never rises, when this number alone grows."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

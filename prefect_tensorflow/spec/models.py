@@ -131,11 +131,21 @@ class BlendedNetworks(DenseLayers):
     """The activation of the hidden layers."""
 
 
+Effort = Literal["low", "medium", "high"]
+MEMBERS_BY_EFFORT: dict[Effort, list[str]] = {
+    "low": ["trees", "ngrams"],
+    "medium": ["networks", "trees", "deep_trees", "ngrams"],
+    "high": ["networks", "trees", "deep_trees", "ngrams"],
+}
+
+
 class AutoModel(ModelSpec):
     """A blend of networks and gradient-boosted trees, for tables. The settings under `train` apply to the networks."""
 
     revision = 2
     type: Literal["auto"] = "auto"
+    effort: Effort = "medium"
+    """Which members are trained, and for how long. `low` is for exploring, and `high` for the nightly run."""
     folds: int | None = Field(None, ge=1, le=20)
     """How many networks and forests are trained, each without one fold of the rows. With 1, they do without the
     validation rows. By default 5 below 20,000 rows, and otherwise 1."""
@@ -147,7 +157,7 @@ class AutoModel(ModelSpec):
 
     @property
     def traits(self) -> Traits:
-        return Traits(is_blend=True)
+        return Traits(is_blend=True, trains_networks="networks" in MEMBERS_BY_EFFORT[self.effort])
 
 
 class CnnModel(DenseLayers, ModelSpec):

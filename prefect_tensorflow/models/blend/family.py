@@ -20,7 +20,7 @@ from prefect_tensorflow.models.folds import FoldedProblem, Folds, targets_in
 from prefect_tensorflow.models.trees.features import require_tabular
 from prefect_tensorflow.objectives.head import Head
 from prefect_tensorflow.registry.card import MemberSummary, TrainingSummary
-from prefect_tensorflow.spec.models import AutoModel
+from prefect_tensorflow.spec.models import MEMBERS_BY_EFFORT, AutoModel
 from prefect_tensorflow.training.choices import Choices
 from prefect_tensorflow.training.cluster import Job
 from prefect_tensorflow.training.problem import Problem
@@ -63,8 +63,8 @@ def _folded(problem: Problem) -> FoldedProblem:
 def _fitters(folded: FoldedProblem) -> list[MemberFitter]:
     """Returns the fitters that apply. Members that are registered with the same one are fitted together."""
     names_by_path = defaultdict(list)
-    for name, path in MEMBERS.items():
-        names_by_path[f"{__package__}.{path}"].append(name)
+    for name in MEMBERS_BY_EFFORT[folded.problem.model_settings(AutoModel).effort]:
+        names_by_path[f"{__package__}.{MEMBERS[name]}"].append(name)
     fitters = [pkgutil.resolve_name(path)(folded, names) for path, names in names_by_path.items()]
     return [fitter for fitter in fitters if fitter.applies()]
 
