@@ -32,6 +32,12 @@ class FeaturePlan(Record):
     def columns(self) -> list[str]:
         return list(dict.fromkeys(feature.column for feature in self.features))
 
+    @property
+    def monotone(self) -> dict[str, int]:
+        """The columns in which the prediction is monotone, with 1 where it increases and -1 where it decreases."""
+        numbers = (feature for feature in self.features if feature.type == "number" and feature.monotone)
+        return {feature.column: 1 if feature.monotone == "increasing" else -1 for feature in numbers}
+
 
 def plan_features(spec: Spec, schema: Schema, training: Statistics, all_rows: int) -> FeaturePlan:
     """Chooses the features. `all_rows` counts the rows of every split. Raises if no column is usable."""

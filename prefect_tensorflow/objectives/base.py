@@ -147,6 +147,10 @@ class Objective(ABC):
         """What is to adjust the trained model's outputs, not yet fitted. None if they are served as they are."""
         return None
 
+    def logit_signs(self, settings: Evaluate) -> list[int] | None:
+        """For each logit, 1 if the prediction rises with it and -1 if it falls. None if predictions have no order."""
+        return None
+
     # Evaluating
 
     @abstractmethod

@@ -76,6 +76,9 @@ class Multilabel(LabelObjective):
     def postprocessor(self, spec: Spec, training: Statistics) -> Postprocessor:
         return LabelDecisions(self.head(spec, training), spec.calibrates, spec.predictions.threshold)
 
+    def logit_signs(self, settings: Evaluate) -> list[int]:
+        return [1] * len(self.classes)
+
     def metrics(self, settings: Evaluate) -> Directions:
         return {"f1": False, "f1_micro": False, "auc": False, "log_loss": True}
 

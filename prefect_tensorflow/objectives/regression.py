@@ -77,6 +77,9 @@ class Regression(Objective):
     def postprocessor(self, spec: Spec, training: Statistics) -> Postprocessor | None:
         return ConformalInterval(self.target_name, self._numbers(training), self.interval) if self.interval else None
 
+    def logit_signs(self, settings: Evaluate) -> list[int]:
+        return [1]
+
     def metrics(self, settings: Evaluate) -> Directions:
         of_interval = {"coverage": False, "interval_width": True} if self.interval else {}
         return {"rmse": True, "mae": True, "r2": False, "mape": True, **of_interval}

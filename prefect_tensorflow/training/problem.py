@@ -97,5 +97,15 @@ class Problem:
         return [column for column in self.schema.columns if column.name in names]
 
     @property
+    def monotone_signs(self) -> dict[str, list[int]]:
+        """For each monotone column, 1 for each logit that may only rise with it, and -1 for each that may only fall.
+
+        The logits are those of all targets, as in the head. Two classes have opposite signs, so a margin that they
+        share, which is the second's logit less the first's, has the second's sign.
+        """
+        signs = [sign for part in self.objective.parts for sign in part.logit_signs(self.spec.evaluate) or ()]
+        return {column: [direction * sign for sign in signs] for column, direction in self.plan.monotone.items()}
+
+    @property
     def workspace(self) -> Workspace:
         return self.shards.workspace

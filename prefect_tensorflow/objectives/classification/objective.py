@@ -109,6 +109,11 @@ class Classification(labels.LabelObjective):
         positive = labels.positive_class(spec.evaluate, self.classes)
         return ClassDecision(self.head(spec, training), spec.calibrates, threshold, positive, rare_shares)
 
+    def logit_signs(self, settings: Evaluate) -> list[int] | None:
+        if len(self.classes) != 2:
+            return None
+        return [-1, 1] if labels.positive_class(settings, self.classes) else [1, -1]
+
     def _rare_shares(self, spec: Spec, training: Statistics) -> dict[int, float]:
         """The share of the training rows that each rare class has, by its index.
 
