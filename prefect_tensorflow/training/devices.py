@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import tensorflow as tf
 
 from prefect_tensorflow.errors import InvalidSpecError
+from prefect_tensorflow.spec.training import Train
 from prefect_tensorflow.training.cluster import Machine
 from prefect_tensorflow.training.learner import TrainingBatch
 
@@ -50,10 +51,12 @@ class Devices:
         return int(self.strategy.gather(own, axis=0).numpy().max())
 
 
-def choose_devices(wanted: str) -> Devices:
-    """Returns the devices for the setting `train.device`. Call this before any other TensorFlow operation."""
-    gpus = [] if wanted == "cpu" else tf.config.list_physical_devices("GPU")
-    if wanted == "gpu" and not gpus:
+def choose_devices(settings: Train) -> Devices:
+    """Returns the devices that the settings ask for. Call this before any other TensorFlow operation."""
+    if settings.deterministic:
+        tf.config.experimental.enable_op_determinism()
+    gpus = [] if settings.device == "cpu" else tf.config.list_physical_devices("GPU")
+    if settings.device == "gpu" and not gpus:
         raise InvalidSpecError(
             "train.device: TensorFlow sees no GPU. Install prefect-tensorflow[gpu] and check nvidia-smi and "
             "CUDA_VISIBLE_DEVICES, or ask for the device cpu."

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import logging
 from collections.abc import Callable, Mapping
-from typing import Generic, TypeVar
+from typing import Generic, Self, TypeVar
 
 import keras
 import tensorflow as tf
@@ -51,24 +51,47 @@ class FittedNetwork(FittedModel, Generic[L]):
         return self.learner.assets(self.network) | {WEIGHT_LABELS: labels.model_dump_json().encode()}
 
 
+class NetworkStart:
+    """Where a training starts: at a checkpoint, from a published version's weights, or afresh."""
+
+    def __init__(self, problem: Problem, checkpoint: Checkpoint | None, warm: WarmStart | None) -> None:
+        self.checkpoint, self.warm = checkpoint, warm
+        self.data = problem.data
+        """What the encoders and the head are fitted on. After a warm start it has the earlier model's scales."""
+        if warm:
+            statistics = warm.with_earlier_scales(problem.data.statistics, problem.schema)
+            self.data = dataclasses.replace(problem.data, statistics=statistics)
+
+    @classmethod
+    def of(cls, problem: Problem) -> Self:
+        """Returns the start of the problem's training. It runs no TensorFlow operation."""
+        workspace, checkpoints = problem.workspace, Checkpoints(problem.workspace, problem.fingerprint)
+        checkpoint, version = checkpoints.newest(), None
+        # A resumed training keeps its own version, and a refit starts where the judged model did.
+        start = (checkpoint.progress.warm_start_version or 0) if checkpoint else problem.choices.recall("start")
+        if (number := int(start or 0)) and number in versions.served_numbers(workspace):
+            version = versions.read(workspace, number)
+        elif start is None and problem.spec.train.warm_start:
+            version = versions.current(workspace)
+        if version and (obstacle := obstacle_to_warm_start(version, problem)):
+            log.warning("Version %d %s, so training starts afresh.", version.number, obstacle)
+            version = None
+        if checkpoint and number and not version:
+            # The checkpoint's weights suit that version's scales, which are gone with it.
+            checkpoints.clear()
+            checkpoint = None
+        if checkpoint:
+            log.info("Resuming from the checkpoint of step %d.", checkpoint.progress.step)
+        return cls(problem, checkpoint, WarmStart(version, workspace) if version else None)
+
+
 class _Setup(Generic[L]):
     """The learner, the trainer and the batches, which every machine of a training builds alike."""
 
-    def __init__(
-        self,
-        make_learner: Callable[[Problem], L],
-        problem: Problem,
-        checkpoint: Checkpoint | None,
-        warm: WarmStart | None,
-    ) -> None:
-        dataset, settings = problem.dataset, problem.spec.train
-        if settings.deterministic:
-            tf.config.experimental.enable_op_determinism()
-        self.devices = choose_devices(settings.device)
-        if warm:
-            statistics = warm.with_earlier_scales(problem.data.statistics, problem.schema)
-            problem = dataclasses.replace(problem, data=dataclasses.replace(problem.data, statistics=statistics))
-        self.learner = make_learner(problem)
+    def __init__(self, make_learner: Callable[[Problem], L], problem: Problem, start: NetworkStart) -> None:
+        dataset, settings, checkpoint, warm = problem.dataset, problem.spec.train, start.checkpoint, start.warm
+        self.devices = choose_devices(settings)
+        self.learner = make_learner(dataclasses.replace(problem, data=start.data))
         validates = bool(dataset.rows_in("validation"))
         if not validates:
             settings = _with_judged_length(problem, warm)
@@ -86,15 +109,18 @@ class _Setup(Generic[L]):
         )
 
 
-def fit_network(make_learner: Callable[[Problem], L], problem: Problem) -> FittedNetwork[L]:
+def fit_network(
+    make_learner: Callable[[Problem], L], problem: Problem, start: NetworkStart | None = None
+) -> FittedNetwork[L]:
     """Trains to the end. The learner is made here, because devices must be chosen before any TensorFlow operation."""
     workspace, dataset, settings = problem.workspace, problem.dataset, problem.spec.train
     checkpoints = Checkpoints(workspace, problem.fingerprint)
-    checkpoint, warm = _starting_point(problem, checkpoints)
+    start = start or NetworkStart.of(problem)
+    checkpoint, warm = start.checkpoint, start.warm
     progress = checkpoint.progress if checkpoint else Progress(warm_start_version=warm.version.number if warm else None)
 
     with cluster.leading(workspace, dataset.entry, problem.fingerprint, progress.step, progress.warm_start_version):
-        setup = _Setup(make_learner, problem, checkpoint, warm)
+        setup = _Setup(make_learner, problem, start)
         learner, schedule, validation = setup.learner, setup.schedule, None
         if dataset.rows_in("validation"):
             rows = setup.rows.of_shards(dataset.shards["validation"])
@@ -138,7 +164,8 @@ def assist_network(make_learner: Callable[[Problem], Learner], problem: Problem,
         raise StepFailedError(f"The chief's checkpoint of step {job.first_step} cannot be read here.")
     version = versions.read(workspace, job.warm_start_version) if job.warm_start_version else None
     with job.watched(workspace):
-        setup = _Setup(make_learner, problem, checkpoint, WarmStart(version, workspace) if version else None)
+        start = NetworkStart(problem, checkpoint, WarmStart(version, workspace) if version else None)
+        setup = _Setup(make_learner, problem, start)
         setup.trainer.assist(setup.batches)
 
 
@@ -152,24 +179,3 @@ def _with_judged_length(problem: Problem, warm: WarmStart | None) -> Train:
     wanted = round(float(steps) * problem.dataset.rows_in("train"))
     length = {"epochs": None, "max_steps": min(wanted, settings.max_steps or wanted), "batch_size": int(batch_size)}
     return settings.model_copy(update=length)
-
-
-def _starting_point(problem: Problem, checkpoints: Checkpoints) -> tuple[Checkpoint | None, WarmStart | None]:
-    """Returns the checkpoint to resume from, and the version that the training starts or started from."""
-    workspace, checkpoint, version = problem.workspace, checkpoints.newest(), None
-    # A resumed training keeps its own version, and a refit starts where the judged model did.
-    start = (checkpoint.progress.warm_start_version or 0) if checkpoint else problem.choices.recall("start")
-    if (number := int(start or 0)) and number in versions.served_numbers(workspace):
-        version = versions.read(workspace, number)
-    elif start is None and problem.spec.train.warm_start:
-        version = versions.current(workspace)
-    if version and (obstacle := obstacle_to_warm_start(version, problem)):
-        log.warning("Version %d %s, so training starts afresh.", version.number, obstacle)
-        version = None
-    if checkpoint and number and not version:
-        # The checkpoint's weights suit that version's scales, which are gone with it.
-        checkpoints.clear()
-        checkpoint = None
-    if checkpoint:
-        log.info("Resuming from the checkpoint of step %d.", checkpoint.progress.step)
-    return checkpoint, WarmStart(version, workspace) if version else None

@@ -30,6 +30,7 @@ _DIVERGENCE_FACTOR = 10
 """A training has diverged if its validation loss ends this many times above the untrained one."""
 _SECONDS_PER_EXECUTION = 1.0
 """Keeps progress and the answer to a signal prompt when steps are slow."""
+_TERMINATED = threading.Event()
 
 
 @dataclass
@@ -167,16 +168,24 @@ class Loop:
 
 @contextlib.contextmanager
 def noting_termination() -> Iterator[threading.Event]:
-    """Gives an event that SIGTERM sets in place of ending the process, so that a checkpoint can be saved first."""
-    terminated = threading.Event()
-    if threading.current_thread() is not threading.main_thread():  # Only that can catch a signal.
-        yield terminated
+    """Gives an event that SIGTERM sets in place of ending the process, so that a checkpoint can be saved first.
+
+    All callers share the event. Only the main thread can catch a signal, so others see it while that is in here too.
+    """
+    is_main_thread = threading.current_thread() is threading.main_thread()
+    if not is_main_thread or signal.getsignal(signal.SIGTERM) is _note_termination:
+        yield _TERMINATED
         return
-    before = signal.signal(signal.SIGTERM, lambda *_: terminated.set())
+    before = signal.signal(signal.SIGTERM, _note_termination)
     try:
-        yield terminated
+        yield _TERMINATED
     finally:
         signal.signal(signal.SIGTERM, before)
+        _TERMINATED.clear()
+
+
+def _note_termination(*_: object) -> None:
+    _TERMINATED.set()
 
 
 def _event_file(points: list[HistoryPoint]) -> bytes:

@@ -9,6 +9,7 @@ from unittest import mock
 import keras
 import numpy as np
 import tensorflow as tf
+from keras.src.backend.common import global_state
 
 from prefect_tensorflow.features.noise import Noise
 from prefect_tensorflow.spec.training import Train
@@ -30,16 +31,17 @@ def build_network(
     mixed_precision: str | None = None,
 ) -> keras.Model:
     """Returns a new network with its weights, which follow from the seed alone. `scope` says where they live."""
-    # Names and first weights must not depend on what this process built before.
-    keras.backend.clear_session(free_memory=False)
-    keras.utils.set_random_seed(seed)
+    # Names and first weights must not depend on what this process built before. Keras' own `clear_session` and
+    # `set_random_seed` would also empty TensorFlow's caches, under the operations that other threads are running.
+    global_state.GLOBAL_STATE_TRACKER.__dict__.clear()  # Its attributes belong to this thread alone.
+    random.seed(seed)
+    np.random.seed(seed)
     keras.config.set_dtype_policy(f"mixed_{mixed_precision}" if mixed_precision else "float32")
     # Keras seeds each layer from Python's shared generator, from which other threads may draw at any moment. It has
-    # no public way to give it another, so pyproject.toml admits only the versions on which this patch is tested.
+    # no public way around either, so pyproject.toml admits only the versions on which these lines are tested.
     with scope, mock.patch("keras.src.random.seed_generator.python_random", random.Random(seed)):
         network = learner.build_network()
         learner.losses(network, example, None)
-    tf.random.set_seed(None)  # A global seed would mix into the seeds of the input pipeline.
     return network
 
 

@@ -58,7 +58,7 @@ def obstacle_to_warm_start(version: Version, problem: Problem) -> str | None:
     if leak := leak_of(version, problem.dataset, problem.workspace):
         return leak
     if f"{ASSETS}/{WEIGHT_LABELS}" not in version.files:
-        return "is no network"
+        return "has no network"
     if traits_of(version.settings["model"]["type"]).is_blend != problem.spec.model.traits.is_blend:
         return "is of another model family"
     return None

@@ -26,8 +26,9 @@ from prefect_tensorflow.models.networks.base import FeatureNetwork, Supervised, 
 from prefect_tensorflow.schema.columns import Column
 from prefect_tensorflow.spec.features import NumberFeature
 from prefect_tensorflow.spec.models import AutoModel, DenseLayers
-from prefect_tensorflow.training.cluster import Job
-from prefect_tensorflow.training.fitting import FittedNetwork, assist_network, fit_network
+from prefect_tensorflow.training.cluster import Job, Machine
+from prefect_tensorflow.training.devices import choose_devices
+from prefect_tensorflow.training.fitting import FittedNetwork, NetworkStart, assist_network, fit_network
 from prefect_tensorflow.training.learner import Axes, TrainingBatch
 from prefect_tensorflow.training.problem import Problem
 
@@ -263,15 +264,29 @@ class NetworksFitter(MemberFitter):
 
     time_share = 0.6
 
+    @functools.cached_property
+    def _start(self) -> NetworkStart:
+        return NetworkStart.of(self.problem)
+
+    def prepare(self) -> None:
+        """Chooses the devices, and gives the other members the head. In a cluster both wait for the job of `fit`."""
+        if Machine.here():
+            return
+        choose_devices(self.problem.spec.train)
+        # After a warm start the head has the earlier model's scale, which the other members must then learn too.
+        self.folded.head = self.problem.objective.head(self.problem.spec, self._start.data.statistics)
+
     def fit(self, seconds: float | None) -> FittedMembers:
+        self.prepare()
         spec = self.problem.spec
         timed = spec.model_copy(update={"train": spec.train.model_copy(update={"max_seconds": seconds})})
         learner = functools.partial(Networks, self.folded.folds)
-        model = fit_network(learner, dataclasses.replace(self.problem, spec=timed))
+        model = fit_network(learner, dataclasses.replace(self.problem, spec=timed), self._start)
         if version := model.training.warm_start_version:
             log.info("Only the networks start from version %d. The other members start afresh.", version)
-        # After a warm start this head has the earlier model's scale, which the other members must then learn too.
-        self.folded.head = head = model.learner.head
+        head = model.learner.head
+        if Machine.here():
+            self.folded.head = head
         logits = _EnsembleLogits(model)
         return FittedMembers(
             {self.names[0]: [_NetworksMember(logits, model.weights, part.logits) for part in head.parts]},
