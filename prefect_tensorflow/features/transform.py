@@ -8,14 +8,15 @@ from typing import Any
 import tensorflow as tf
 
 from prefect_tensorflow.features.encoders import ENCODERS
-from prefect_tensorflow.features.encoders.base import Dense, Ids, MakeEncoder, Part, Tower, TrainingData
+from prefect_tensorflow.features.encoders.base import Dense, Ids, MakeEncoder, Part, Rising, Tower, TrainingData
 from prefect_tensorflow.features.encoders.groups import ColumnBlock, Encoders
 from prefect_tensorflow.features.records import Raw
 from prefect_tensorflow.schema.columns import Schema
 from prefect_tensorflow.spec.features import Feature
 
 NetworkInputs = dict[str, Any]
-"""A network's inputs: "dense" [batch, width], "ids_16" [batch, features], and one for each bag and each tower."""
+"""A network's inputs: "dense" [batch, width], "ids_16" [batch, features], and one for each bag and each tower.
+Monotone numbers are in "rising" [batch, width], and in no other."""
 Layout = dict[str, list[tuple[str, Part]]]
 """For each of a network's inputs, the parts that are stacked in it, each with the name of its feature."""
 
@@ -70,7 +71,7 @@ class Transform:
     def _destination(self, part: Part) -> str:
         """Returns the name of the input that a part joins. Each bag and each tower gets a new one."""
         if isinstance(part, Dense):
-            return "dense"
+            return "rising" if isinstance(part, Rising) else "dense"
         if isinstance(part, Ids):
             return f"ids_{part.dimension}"
         kind = part.kind if isinstance(part, Tower) else "bag"

@@ -61,6 +61,11 @@ class Dense:
 
 
 @dataclass(frozen=True)
+class Rising(Dense):
+    """A part of floats that never fall when a monotone number rises. A network must keep them from its other layers."""
+
+
+@dataclass(frozen=True)
 class Ids:
     """A part of ids to embed, of shape [batch]. `labels` says what each id stands for."""
 

@@ -22,7 +22,7 @@ _ROWS_FOR_A_RAMP = 250
 _ROWS_FOR_AN_EXACT_VALUE = 10
 _EXACT_DIMENSION = 16
 _STEPS_BETWEEN_EDGES = 100
-_LIMIT = 1e15
+LARGEST_INPUT = 1e15
 """Keeps a wild value finite through a network in 32 bits."""
 _LEAST_SCALE = 0.5
 """The least scale of a vector's position, as a share of the median, so that one that rarely varies does not explode."""
@@ -49,7 +49,7 @@ class NumberEncoder(GroupedEncoder):
         reach = ABSURD_DEVIATIONS * (numbers.deviation or math.inf) if self.encoding == "auto" else math.inf
         self.fences = numbers.fences if self.has_outliers else (numbers.mean - reach, numbers.mean + reach)
         """A value beyond these is an outlier. If the training rows have none, only an absurd value is."""
-        self.shift, self.scale = _affine_map(feature, numbers)
+        self.shift, self.scale = affine_map(feature, numbers)
         self.edges = edges_of(feature, numbers, len(data.statistics.columns))
         bins = len(self.edges) + 1 if self.encoding == "bins" else max(len(self.edges) - 1, 0)
         self.has_value = self.encoding not in ("bins", "piecewise")
@@ -96,7 +96,7 @@ class NumberGroup(Group):
             pieces.append((tf.clip_by_value(sizes, -1, 1), np.arange(len(self.encoders))))
         if self._first.has_value:
             shifts, scales = np.array([(e.shift, e.scale) for e in self.encoders]).T
-            scaled = tf.cast(tf.clip_by_value((filled - shifts) / scales, -_LIMIT, _LIMIT), tf.float32)
+            scaled = tf.cast(tf.clip_by_value((filled - shifts) / scales, -LARGEST_INPUT, LARGEST_INPUT), tf.float32)
             pieces += [(matrix, np.arange(len(self.encoders))) for matrix in self.from_scaled(scaled)]
         if self._first.encoding == "bins":
             pieces.append(self._bins(filled, missing))
@@ -144,7 +144,7 @@ def _as_rounded(edges: np.ndarray) -> np.ndarray:
     return np.where(is_apart, rounded, np.float32(np.nan))
 
 
-def _affine_map(feature: NumberFeature, numbers: Numbers) -> tuple[np.float64, np.float64]:
+def affine_map(feature: NumberFeature, numbers: Numbers) -> tuple[np.float64, np.float64]:
     """Returns the shift and scale with which a value becomes `(value - shift) / scale`."""
     shift, scale = numbers.mean, numbers.deviation or 1.0
     if feature.encoding == "none":

@@ -116,7 +116,7 @@ class Supervised(NetworkFamily):
         return self.head.losses(logits, batch["targets"])
 
     def predict(self, network: keras.Model, raw: Raw) -> OutputTensors:
-        return self.head.outputs(network(padded(self.transform(raw)), noise=None))
+        return self.head.outputs(tf.cast(network(padded(self.transform(raw)), noise=None), tf.float32))
 
     def large_tables(self, network: keras.Model) -> list[keras.Variable]:
         return [network.embeddings.tables[name] for name in network.embeddings.large]

@@ -16,6 +16,7 @@ from prefect_tensorflow.features.noise import Noise, dropout
 from prefect_tensorflow.features.pretrained.vision import load_backbone
 from prefect_tensorflow.features.transform import NetworkInputs, Transform
 from prefect_tensorflow.models.networks.base import FINE_TUNING_BATCH, FeatureNetwork, Supervised, labels_of
+from prefect_tensorflow.models.networks.monotone import MonotoneTerms, Signs
 from prefect_tensorflow.plugins import CustomModel
 from prefect_tensorflow.spec.models import CnnModel, DenseLayers, PluginModel
 from prefect_tensorflow.training.learner import Axes
@@ -27,15 +28,17 @@ _FINE_TUNING_RATE = 0.0002
 class LinearNetwork(FeatureNetwork):
     """One dense layer. A category's weights are looked up, which is much faster than multiplying its one-hot vector."""
 
-    def __init__(self, transform: Transform, outputs: int) -> None:
+    def __init__(self, transform: Transform, outputs: int, signs: Signs) -> None:
         super().__init__("linear", transform, embedding_width=outputs)
         self.logits = keras.layers.Dense(outputs, kernel_initializer="zeros", name="logits")
+        self.monotone = MonotoneTerms(transform, signs) if signs else None
 
     def call(self, inputs: NetworkInputs, noise: Noise | None) -> tf.Tensor:
         no_columns = tf.zeros_like(tf.nest.flatten(inputs)[0][:, :0], self.compute_dtype)
         dense = inputs.get("dense", no_columns)
         dense = tf.concat([dense, *(tf.cast(output, dense.dtype) for output in self.tower_outputs(inputs, noise))], 1)
-        return self.logits(dense) + sum(tf.reduce_sum(vectors, axis=1) for vectors in self.embeddings(inputs))
+        logits = self.logits(dense) + sum(tf.reduce_sum(vectors, axis=1) for vectors in self.embeddings(inputs))
+        return logits + self.monotone(inputs) if self.monotone else logits
 
 
 class Linear(Supervised):
@@ -45,7 +48,7 @@ class Linear(Supervised):
     encoders = ENCODERS | {"image": functools.partial(ImageEncoder, layer=FlatPixels)}
 
     def build_network(self) -> keras.Model:
-        return LinearNetwork(self.transform, len(self.head.labels))
+        return LinearNetwork(self.transform, len(self.head.labels), self.problem.monotone_signs)
 
     def axes(self, network: keras.Model) -> Axes:
         inputs, outputs = [*labels_of(self.transform.layout, "dense"), *network.tower_labels()], self.head.labels
@@ -53,19 +56,21 @@ class Linear(Supervised):
             **{path: {**axes, 1: outputs} for path, axes in network.embeddings.axes().items()},
             network.logits.kernel.path: {0: inputs, 1: outputs},
             network.logits.bias.path: {0: outputs},
+            **(network.monotone.axes(outputs) if network.monotone else {}),
         }
 
 
 class DenseNetwork(FeatureNetwork):
     """Hidden layers with dropout, over the dense inputs, the embeddings and the towers' outputs."""
 
-    def __init__(self, transform: Transform, settings: DenseLayers, outputs: int) -> None:
+    def __init__(self, transform: Transform, settings: DenseLayers, outputs: int, signs: Signs) -> None:
         super().__init__("dnn", transform)
         self.hidden = [
             keras.layers.Dense(units, settings.activation, name=f"hidden_{index}")
             for index, units in enumerate(settings.hidden_units)
         ]
         self.logits = keras.layers.Dense(outputs, name="logits")
+        self.monotone = MonotoneTerms(transform, signs, settings.hidden_units[-1]) if signs else None
         self.rate = settings.dropout
 
     def call(self, inputs: NetworkInputs, noise: Noise | None) -> tf.Tensor:
@@ -73,7 +78,8 @@ class DenseNetwork(FeatureNetwork):
         values = tf.concat([self.embeddings.joined(inputs), *from_towers], axis=1)
         for layer in self.hidden:
             values = dropout(layer(values), self.rate, noise)
-        return self.logits(values)
+        logits = self.logits(values)
+        return logits + self.monotone(inputs, values) if self.monotone else logits
 
 
 class Dnn(Supervised):
@@ -82,7 +88,8 @@ class Dnn(Supervised):
     learning_rate = 0.002
 
     def build_network(self) -> keras.Model:
-        return DenseNetwork(self.transform, self.problem.model_settings(DenseLayers), len(self.head.labels))
+        settings = self.problem.model_settings(DenseLayers)
+        return DenseNetwork(self.transform, settings, len(self.head.labels), self.problem.monotone_signs)
 
     def axes(self, network: keras.Model) -> Axes:
         dense = labels_of(self.transform.layout, "dense")
@@ -91,7 +98,7 @@ class Dnn(Supervised):
         axes[network.logits.kernel.path] = {1: self.head.labels}
         first_layer = [*network.hidden, network.logits][0]
         axes.setdefault(first_layer.kernel.path, {})[0] = inputs
-        return axes
+        return axes | (network.monotone.axes(self.head.labels) if network.monotone else {})
 
 
 class Cnn(Dnn):
