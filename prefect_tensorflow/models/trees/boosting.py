@@ -5,8 +5,9 @@ resumed training has all that an unbroken one had, and ends with the same trees.
 """
 
 import logging
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -99,8 +100,15 @@ class Boosting:
     """The training of one forest. `samples` has "train" and maybe "validation", with the prior as their margins."""
 
     def __init__(
-        self, model: TreeSettings, settings: Train, head: Head, samples: _Samples, checkpoints: Checkpoints
+        self,
+        model: TreeSettings,
+        settings: Train,
+        head: Head,
+        samples: _Samples,
+        checkpoints: Checkpoints,
+        signs: Sequence[int] = (),
     ) -> None:
+        """`signs` has 1 for each column with which the margins may only rise, -1 where they may only fall, or 0."""
         self.model, self.settings, self.samples, self._checkpoints = model, settings, samples, checkpoints
         self.stops_early = settings.stops_early and "validation" in samples
         self.last_round = settings.max_steps or (_MOST_ROUNDS if self.stops_early else _ROUNDS_WITHOUT_EARLY_STOPPING)
@@ -118,6 +126,8 @@ class Boosting:
             "max_bin": BINS,
             "base_score": 0.5,  # Unused beside margins, but otherwise estimated anew in each stage.
         }
+        if any(signs):
+            self._parameters["monotone_constraints"] = tuple(signs)
         self._solved_loss = -np.inf
         if self.stops_early and loss["objective"].startswith(("binary:", "multi:")):
             without_trees = xgboost.train(self._parameters, samples["train"], 0)
@@ -203,22 +213,31 @@ class Boosting:
             sample.set_base_margin(checkpoint.state[f"margins/{split}"].reshape(-1, self._outputs))
 
 
-def grow(boostings: Sequence[Boosting], watch: Watch | None = None) -> None:
-    """Takes all trainings to their ends, a stage at a time and side by side, which uses cores best on small tables."""
+def grow(
+    boostings: Sequence[Boosting],
+    watch: Watch | None = None,
+    stop: threading.Event | None = None,
+    free_cores: Callable[[], int] = usable_cores,
+) -> None:
+    """Takes all trainings to their ends, a stage at a time and side by side, which uses cores best on small tables.
+
+    It can run in any thread beside other work. Each stage takes as many cores as `free_cores` then gives. After `stop`
+    is set or SIGTERM has come, the trainings finish their stage and save it, and `StepFailedError` is raised.
+    """
     if step := max(boosting.progress.step for boosting in boostings):
         log.info("Resuming from the checkpoint of step %d.", step)
-    cores = usable_cores()
-    with noting_termination() as terminated, ThreadPoolExecutor(cores) as pool:
+    with noting_termination() as terminated:
         while unfinished := [boosting for boosting in boostings if boosting.share_done < 1]:
             done = np.mean([boosting.share_done for boosting in boostings])
             display.report(float(done), f"trees, round {unfinished[0].progress.step:,}")
-            started, cores_for_each = time.monotonic(), max(cores // len(unfinished), 1)
-            list(pool.map(Boosting.grow_stage, unfinished, [cores_for_each] * len(unfinished)))
-            seconds = time.monotonic() - started
+            started, cores = time.monotonic(), max(free_cores(), 1)
+            with ThreadPoolExecutor(cores) as pool:
+                list(pool.map(Boosting.grow_stage, unfinished, [max(cores // len(unfinished), 1)] * len(unfinished)))
+            seconds, must_stop = time.monotonic() - started, terminated.is_set() or bool(stop and stop.is_set())
             for boosting in unfinished:
                 boosting.progress = boosting.progress.replace(seconds=boosting.progress.seconds + seconds)
                 if watch:
                     watch(boosting.progress.history)
-                boosting.save_if_due(terminated.is_set())
-            if terminated.is_set():
+                boosting.save_if_due(must_stop)
+            if must_stop:
                 raise StepFailedError(f"Training was told to stop, and saved step {unfinished[0].progress.step:,}.")

@@ -125,7 +125,7 @@ class Grower:
             head, samples = self._parts[target].head, self._samples(target, fold)
             if "validation" not in samples and (rounds := problem.choices.recall(f"rounds/{member}/{target}")):
                 seeded = seeded.model_copy(update={"max_steps": int(rounds)})
-            by_target[target].append(Boosting(model, seeded, head, samples, checkpoints))
+            by_target[target].append(Boosting(model, seeded, head, samples, checkpoints, self._signs(target)))
         return by_target
 
     def compiled(self, boostings: list[list[Boosting]], member: str = "") -> list[CompiledTrees]:
@@ -146,6 +146,12 @@ class Grower:
 
     def _prepare(self, raw: Raw) -> dict[str, tf.Tensor]:
         return {"features": self._features(raw), **(self._encoding.sampled(raw) if self._encoding.width else {})}
+
+    def _signs(self, target: int) -> list[int]:
+        """Returns for each column the direction in which a target's margins must follow it, or 0 if they are free."""
+        logits = self._parts[target].logits
+        by_name = {name: signs[logits][-1] for name, signs in self._folded.problem.monotone_signs.items()}
+        return [by_name.get(name, 0) for name in self._features.sources] + [0] * self._encoding.width
 
     def _samples(self, target: int, fold: int) -> dict[str, xgboost.DMatrix]:
         """Returns the rows that one forest learns from and, if any have weight, those that it is validated on."""
