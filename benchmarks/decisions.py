@@ -3,7 +3,7 @@
 import numpy as np
 from harness import run_cases, run_steps, spec_of
 from pyarrow import csv, parquet
-from table_suite import divide
+from table_runs import divide
 
 from prefect_tensorflow.steps.file_scoring import predict
 from prefect_tensorflow.steps.runs import Run

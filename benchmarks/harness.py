@@ -40,10 +40,10 @@ def run_steps(spec: Spec) -> tuple[RunResult, float]:
     return summarise(run, rejection), time.perf_counter() - started
 
 
-def run_cases(description: str, cases: list[Callable[[Path, Path], None]]) -> None:
-    """The command line of a benchmark. A case is given the data folder and an empty one."""
+def run_cases(description: str, cases: list[Callable[[Path, Path], None]], *options: argparse.ArgumentParser) -> None:
+    """The command line of a benchmark, with any further options. A case is given the data folder and an empty one."""
     by_name = {case.__name__: case for case in cases}
-    parser = argparse.ArgumentParser(description=description)
+    parser = argparse.ArgumentParser(description=description, parents=options)
     parser.add_argument("data", type=Path, help="the folder of data sets that docs/benchmarks.md describes")
     parser.add_argument("--only", nargs="+", choices=by_name, default=list(by_name))
     parser.add_argument("--keep", action="store_true", help="leave each case's folder, with its model and report")

@@ -15,9 +15,9 @@ import numpy as np
 import psutil
 import pyarrow as pa
 from harness import run_cases, run_steps, spec_of
+from processes import COMMAND, timed, without_server
 from pyarrow import csv
 from related_quality import tables_in
-from speed import COMMAND, timed, without_server
 
 from prefect_tensorflow import load_model
 from prefect_tensorflow.registry import publishing, versions

@@ -15,25 +15,13 @@ import httpx
 import psutil
 import tables
 from harness import PEERS, run_cases, spec_of
+from processes import COMMAND, timed, without_server
 
 from prefect_tensorflow import to_feature_spec
 from prefect_tensorflow.steps.preprocess import preprocess
 from prefect_tensorflow.steps.runs import Run
 from prefect_tensorflow.steps.train import train
 from prefect_tensorflow.storage.workspace import Workspace
-
-COMMAND = [sys.executable, "-m", "prefect_tensorflow"]
-
-
-def timed(*command, **options):
-    started = time.perf_counter()
-    output = subprocess.run(command, capture_output=True, text=True, **options)
-    assert output.returncode == 0, output.stderr[-3000:]
-    return time.perf_counter() - started, output.stdout
-
-
-def without_server(root):
-    return {k: v for k, v in os.environ.items() if k != "PREFECT_API_URL"} | {"PREFECT_HOME": str(root / "prefect")}
 
 
 @contextlib.contextmanager

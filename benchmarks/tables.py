@@ -21,10 +21,21 @@ def decimals(rows, random):
     return {f"number_{n}": random.normal(size=rows).round(6) for n in range(14)}
 
 
+def learnable(rows, random):
+    """A census whose label follows from curves, a product and a category, and from noise."""
+    columns = census(rows, random)
+    first, second, third = (columns[f"number_{n}"] / 50 - 1 for n in (0, 4, 5))
+    categories = columns["category_1"].dictionary_encode().indices.to_numpy()
+    logits = 2 * np.sin(3 * first) + 3 * second * third + random.normal(size=categories.max() + 1)[categories]
+    return columns | {"label": np.where(logits > random.logistic(size=rows), "yes", "no")}
+
+
 def write(table, rows, folder, files=1):
-    """The same rows, however many files they are spread over."""
+    """The same rows, however many files they are spread over. A table without labels gets random ones."""
     random = np.random.default_rng(0)
-    whole = pa.table(table(rows, random) | {"label": pa.array(["no", "yes"]).take(random.integers(0, 2, rows))})
+    columns = table(rows, random)
+    columns.setdefault("label", pa.array(["no", "yes"]).take(random.integers(0, 2, rows)))
+    whole = pa.table(columns)
     folder.mkdir()
     for number in range(files):
         part = whole.slice(number * rows // files, rows // files)

@@ -7,8 +7,8 @@ import time
 import numpy as np
 import pyarrow as pa
 from harness import run_cases, spec_of
+from processes import COMMAND, timed, without_server
 from pyarrow import csv
-from speed import COMMAND, timed, without_server
 
 from prefect_tensorflow.steps.preprocess import preprocess
 from prefect_tensorflow.steps.runs import Run
