@@ -50,6 +50,8 @@ class Trial(BaseModel, frozen=True):
     state: Literal["finished", "pruned", "failed"]
     loss: float | None = None
     """Of a finished trial's model, on rows that it did not learn from."""
+    member_losses: dict[str, float] = {}
+    """The same for each member of a blend, by the name that its settings have under `model`."""
     curve: list[float] = []
     """The loss at each validation, by which trials are pruned."""
     reason: str | None = None
@@ -73,6 +75,12 @@ class Trial(BaseModel, frozen=True):
         name = f"Trial {self.number} of {budget}" if budget else f"Trial {self.number}"
         outcome = f"{self.outcome}, the best so far," if is_best else self.outcome
         return f"{name}: {outcome} with {self.settings_in_words}"
+
+
+def best_of(trials: Iterable[Trial]) -> Trial | None:
+    """Returns the finished trial with the lowest loss, and of equal ones the earliest."""
+    finished = (trial for trial in trials if trial.state == "finished")
+    return min(finished, key=lambda trial: trial.loss or 0, default=None)
 
 
 class Tuning(BaseModel, frozen=True):

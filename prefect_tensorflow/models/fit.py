@@ -80,7 +80,8 @@ def try_out(
         raise InvalidSpecError(f"tune: {spec.model.type} gave no validation loss to compare trials by. Leave tune out.")
     if not math.isfinite(training.held_out_loss):
         return {"state": "failed", "reason": "Training diverged: the validation loss is not finite."}
-    return {"state": "finished", "loss": training.held_out_loss, "curve": curve_of(training.history)}
+    losses = {"loss": training.held_out_loss, "member_losses": training.member_losses}
+    return {"state": "finished", **losses, "curve": curve_of(training.history)}
 
 
 @tf.autograph.experimental.do_not_convert

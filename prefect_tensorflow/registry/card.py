@@ -161,6 +161,16 @@ class TrainingSummary(Record):
         return self.validation_loss if self.blended_loss is None else self.blended_loss
 
     @property
+    def member_losses(self) -> dict[str, float]:
+        """Each member's held-out loss, summed over the targets, by the name that its settings have under `model`."""
+        losses: dict[str, float] = {}
+        for member in self.members:
+            if member.loss is not None:
+                name = member.name.rpartition("/")[2].replace(" ", "_")
+                losses[name] = losses.get(name, 0) + member.loss
+        return losses
+
+    @property
     def blend_in_words(self) -> list[str]:
         """A sentence on the members for each target, and none if the model is no blend."""
         by_target: dict[str, list[str]] = {}

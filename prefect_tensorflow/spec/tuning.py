@@ -20,7 +20,7 @@ _Apply = Callable[[dict[str, Any]], object]
 _OTHER_LOSS = "changes what the validation loss means, so trials could not be compared"
 _FIXED_KEYS = {
     _OTHER_LOSS: (
-        *("model.type", "model.folds", "model.max_rows"),
+        *("model.type", "model.effort", "model.folds", "model.max_rows"),
         *("model.vocab_size", "model.min_count", "model.skip_window", "model.num_skips", "model.subsample"),
         *("model.negatives", "train.class_weights", "train.weight_column", "train.validation.max_steps"),
         "train.loss",

@@ -16,35 +16,51 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from prefect_tensorflow.errors import InvalidSpecError
-from prefect_tensorflow.results import Trial
+from prefect_tensorflow.results import Trial, best_of
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.spec.section import Section
 from prefect_tensorflow.spec.tuning import Dimension, path_of_key
+from prefect_tensorflow.tuning.members import Subsearch, subsearches
 
 _RANDOM_TRIALS = 7
 """So many are drawn at random, before the sampler follows their losses."""
+_TRIALS_PER_COMBINATION = 5
+"""One trial in so many combines the best settings of each member. Were it the last, trials would follow the budget."""
 _MOST_DRAWS = 500
 """A space that gives no new, valid settings in so many draws counts as exhausted."""
 
 
 def propose(spec: Spec, space: Sequence[Dimension], trials: Sequence[Trial]) -> dict[str, Any] | None:
-    """Returns valid values for the space's keys that no trial has had, or None if none are found."""
+    """Returns valid values for keys of the space that no trial has had, or None if none are found."""
     tried = [spec.with_settings(trial.settings) for trial in trials]
-    distributions = {dimension.key: _distribution(dimension, spec) for dimension in space}
-    seeds = np.random.SeedSequence([spec.train.seed, len(trials)]).generate_state(2).tolist()
     with _quiet():
-        study = optuna.create_study(sampler=optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=seeds[0]))
-        # The spec's own settings may lie outside the space, so the sampler does without them.
-        study.add_trials([_for_optuna(trial, space, distributions) for trial in trials if trial.settings])
-        at_random = optuna.create_study(sampler=optuna.samplers.RandomSampler(seeds[1]))
-        # If the sampler's proposal is invalid or was tried, random ones take its place.
-        for source in itertools.chain([study], itertools.repeat(at_random, _MOST_DRAWS)):
-            drawn = source.ask(distributions).params
-            settings = {dimension.key: _value(dimension, drawn[dimension.key]) for dimension in space}
+        for parts in _candidates(spec, subsearches(space, trials), len(trials)):
+            settings = {key: value for part in parts for key, value in part.items()}
             with contextlib.suppress(InvalidSpecError):  # Values that are each valid need not suit one another.
                 if spec.with_settings(settings) not in tried:
                     return settings
     return None
+
+
+def _candidates(spec: Spec, searches: list[Subsearch], done: int) -> Iterator[Sequence[dict[str, Any]]]:
+    """Yields settings for each of the searches, the most promising first. `done` trials have ended."""
+    if (done + 1) % _TRIALS_PER_COMBINATION == 0:
+        yield [best.settings for search in searches if (best := best_of(search.trials))]
+    seeds = np.random.SeedSequence([spec.train.seed, done]).generate_state(2 * len(searches)).reshape(-1, 2).tolist()
+    yield from zip(*(_draws(spec, search, *own) for search, own in zip(searches, seeds, strict=True)), strict=True)
+
+
+def _draws(spec: Spec, search: Subsearch, seed: int, random_seed: int) -> Iterator[dict[str, Any]]:
+    """Yields the sampler's proposal, and then random ones, which take its place if it is invalid or was tried."""
+    space, trials = search
+    distributions = {dimension.key: _distribution(dimension, spec) for dimension in space}
+    study = optuna.create_study(sampler=optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=seed))
+    # The spec's own settings may lie outside the space, so the sampler does without them.
+    study.add_trials([_for_optuna(trial, space, distributions) for trial in trials if trial.settings])
+    at_random = optuna.create_study(sampler=optuna.samplers.RandomSampler(random_seed))
+    for source in itertools.chain([study], itertools.repeat(at_random, _MOST_DRAWS)):
+        drawn = source.ask(distributions).params
+        yield {dimension.key: _value(dimension, drawn[dimension.key]) for dimension in space}
 
 
 def _distribution(dimension: Dimension, spec: Spec) -> BaseDistribution:

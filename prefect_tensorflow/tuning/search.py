@@ -14,7 +14,7 @@ from prefect_tensorflow.execution.children import ChildFunction
 from prefect_tensorflow.execution.runs import LatestEntry, RunContext, latest_path
 from prefect_tensorflow.preprocessing.dataset import Dataset
 from prefect_tensorflow.registry.card import HistoryPoint
-from prefect_tensorflow.results import Trial, Tuning
+from prefect_tensorflow.results import Trial, Tuning, best_of
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.spec.loading import as_yaml, settings_of
 from prefect_tensorflow.spec.tuning import TUNABLE_SECTIONS, Dimension, Tune, path_of_key
@@ -40,7 +40,7 @@ class SearchInputs(Inputs):
     """All that decides a search's trials. The revision covers how trials are proposed and pruned."""
 
     part = "tuning"
-    revision = 1
+    revision = 2
 
     weights: str
     """The fingerprint of all that the weights depend on, with the spec's own settings."""
@@ -82,7 +82,7 @@ class Search:
             else:
                 log.info("Tuning ends, as the space has no untried settings left.")
                 break
-        if not (best := _best(trials)):
+        if not (best := best_of(trials)):
             cause = f"The first had the spec's settings. {trials[0].reason}"
             raise InvalidSpecError(f"tune: no trial gave a model. {cause}")
         return Tuning(trials=trials, best=best.number, yaml=sections_to_paste(self._spec, best.settings))
@@ -138,7 +138,7 @@ class Search:
             outcome = self._run.call(try_out, spec=spec, finished=finished, **arguments)
         trial = Trial(number=number, settings=settings, seconds=time.monotonic() - started, **outcome)
         entry = self.entry(trial.number)
-        is_best = _best([*earlier, trial]) is trial
+        is_best = best_of([*earlier, trial]) is trial
         uses = [*checkpoints.paths(), checkpoints.logs] if is_best else []
         entry.attempt().commit(_Stored(trial=trial, training=training), uses=uses)
         # So that `clean` spares a search that has not finished.
@@ -148,7 +148,7 @@ class Search:
 
     def _remove_beaten_checkpoints(self, trials: list[Trial]) -> None:
         """Keeps only the best trial's, from which it is exported without a second training."""
-        best = _best(trials)
+        best = best_of(trials)
         kept = {self._training_of(self._spec.with_settings(best.settings))} if best else set()
         for training in self._begun_here - kept:
             Checkpoints(self._workspace, training).clear()
@@ -220,9 +220,3 @@ def _copy_value(path: list[str], source: Any, destination: Any) -> None:
         destination[key] = {} if path[1:] and isinstance(source[key], dict) else source[key]
     if path[1:]:
         _copy_value(path[1:], source[key], destination[key])
-
-
-def _best(trials: list[Trial]) -> Trial | None:
-    """Returns the finished trial with the lowest loss, and of equal ones the earliest."""
-    finished = (trial for trial in trials if trial.state == "finished")
-    return min(finished, key=lambda trial: trial.loss or 0, default=None)

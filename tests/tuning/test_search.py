@@ -182,6 +182,7 @@ def test_a_blend_that_is_killed_in_a_trial_ends_with_the_same_trials_and_predict
     space = [{"key": "model.networks.dropout", "low": 0, "high": 0.5}, RATES | {"key": "model.trees.learning_rate"}]
     path = spec_file(folder, model=model, train__checkpoint_every_steps=20, tune={"trials": 3, "space": space})
     undisturbed = run_steps(Spec.load(path, ["name=whole"]))
+    assert {"networks", "trees", "deep_trees"} <= set(undisturbed.tuning.trials[0].member_losses)
     steps = folder / "runs/model/steps"
     with subprocess.Popen([*COMMAND, "run", path], env=os.environ | prefect_server.env) as process:
         try:

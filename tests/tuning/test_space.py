@@ -51,6 +51,7 @@ def searched(spec, count, loss=lambda settings: 1.0):
         ({"key": "train.batch_size", "low": 1, "values": [2]}, "Give a list or a range"),
         ({"key": "data.window", "values": [1]}, "a key under model, train or features"),
         ({"key": "model.type", "values": ["linear"]}, "trials could not be compared"),
+        ({"key": "model.effort", "values": ["low"]}, "trials could not be compared"),
         ({"key": "train.class_weights.yes", "low": 1, "high": 5}, "trials could not be compared"),
         ({"key": "train.validation", "values": [{}]}, "holds train.validation.max_steps"),
         ({"key": "train.device", "values": ["cpu"]}, "does not change the model"),
