@@ -33,6 +33,7 @@ _FIXED_KEYS = {
         *("model.class", "model.backbone.source", "model.backbone.revision", "train.hooks"),
         *("features.*.encoder.source", "features.*.encoder.revision"),
     ),
+    "is a promise about the model, which a trial must not drop": ("features.*.monotone",),
     "does not change the model": (
         *("train.device", "train.steps_per_execution", "train.input.cache_mb"),
         *("train.checkpoint_every_steps", "train.checkpoint_every_seconds"),
