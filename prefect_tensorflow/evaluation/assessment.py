@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import tensorflow as tf
 
+from prefect_tensorflow.evaluation import importance
 from prefect_tensorflow.evaluation.baseline import Baseline
 from prefect_tensorflow.evaluation.changes import RowChoice, recorded_settings
 from prefect_tensorflow.evaluation.judged_rows import JudgedRows, unseen_test_rows
@@ -16,7 +17,7 @@ from prefect_tensorflow.evaluation.report.data import RunData
 from prefect_tensorflow.evaluation.report.scores import candidate_sections
 from prefect_tensorflow.evaluation.results import Assessment, Backtest, Evidence, Scores
 from prefect_tensorflow.execution import plugins
-from prefect_tensorflow.export.scoring import Probe, Scorer, to_arrow
+from prefect_tensorflow.export.scoring import Probe, Scorer
 from prefect_tensorflow.features import records
 from prefect_tensorflow.objectives.base import Benchmarks
 from prefect_tensorflow.plugins import EvaluationHook
@@ -29,15 +30,9 @@ from prefect_tensorflow.registry.recorded_spec import RecordedSpec
 from prefect_tensorflow.registry.versions import StepEntries, Version
 from prefect_tensorflow.schema.arrays import Mask
 from prefect_tensorflow.spec import Spec
-from prefect_tensorflow.spec.evaluation import Evaluate
 from prefect_tensorflow.storage.entries import Entry
 from prefect_tensorflow.storage.workspace import Workspace
 from prefect_tensorflow.validation.results import ValidationResult
-
-_SHUFFLED_ROWS, _SHUFFLED_CELLS = 2000, 30_000
-"""The sample is scored once for each column, so a wide table gets a smaller one."""
-_MAX_SHUFFLED_COLUMNS = 100
-"""Without the features of related tables, which have a limit of their own."""
 
 
 @tf.autograph.experimental.do_not_convert
@@ -68,7 +63,7 @@ def assess(
         if baseline and measured.results:
             evidence = _with_earlier_test_rows(evidence, measurer, scorer, baseline, spec, dataset)
         samples = model.samples_sections(scorer, shards)
-        importance = _importance(scorer, shards) if measured.results else {}
+        rises = _importance(scorer, shards) if measured.results else {}
         hooks = [plugins.load(hook, EvaluationHook, "evaluate.hooks") for hook in spec.evaluate.hooks]
         answers = [hook.after_evaluation(evidence.metrics, scorer.model) for hook in hooks]
         objections = [str(reason) for reason in answers if reason]
@@ -86,14 +81,14 @@ def assess(
         candidate=candidate.identity,
         baseline_candidate=current.candidate if current else None,
         skill=measured.skill,
-        importance=importance,
+        importance=rises,
         backtests=[_backtest(view, of_view, spec, benchmarks, workspace) for view, of_view in backtests],
         moving_columns=validation.moving_columns if validation else [],
     )
     body = RunData(spec, dataset, workspace, validation, current, author).body(
         *candidate_sections(replace(measured, evidence=assessment), candidate.card, spec, assessment.backtests),
         *samples,
-        *model.model_sections(candidate, importance),
+        *model.model_sections(candidate, rises),
         *([tables.trials_section(candidate.tuning)] if candidate.tuning else []),
     )
     attempt = entry.attempt()
@@ -203,24 +198,12 @@ def _with_objections(evidence: Evidence, *objections: str) -> Evidence:
 
 def _importance(scorer: Scorer, shards: Shards) -> dict[str, float]:
     """For each column, the share by which shuffling it raises the loss on a sample of the test rows."""
-    objective, test = scorer.objective, shards.dataset.shards["test"]
-    names = [column.name for column in scorer.card.features]
-    if len(names) < 2 or sum(not column.related for column in scorer.card.features) > _MAX_SHUFFLED_COLUMNS:
+    columns, schema, test = scorer.card.features, shards.dataset.schema, shards.dataset.shards["test"]
+    if not (size := min(importance.sample_size(columns), shards.scan_size(test))):
         return {}
-    cells = _SHUFFLED_CELLS * (2 if scorer.card.related else 1)  # Related features are alike, so each matters less.
-    size = min(_SHUFFLED_ROWS, cells // len(names), shards.scan_size(test))
     stride = min(math.ceil(shards.dataset.rows.test / size), 100)
-    sample = next(iter(shards.records(test).shard(stride, 0).batch(size)))
-    raw = records.parse(sample, shards.dataset.schema.columns)
-    truth = {name: to_arrow(raw[name]) for name in objective.judged_columns}
-    weight = shards.dataset.schema.weight
-    weights = raw[weight].numpy() if weight else np.ones(len(sample))
-    raw = shards.dataset.schema.as_sent(raw)
-    order = np.random.default_rng(0).permutation(len(sample))
-
-    def loss(changes: dict[str, tf.Tensor]) -> float:
-        return float(objective.results(truth, scorer.judged_outputs(raw | changes), Evaluate()).losses() @ weights)
-
-    unshuffled = max(loss({}), 1e-12)
-    rises = {name: loss({name: tf.gather(raw[name], order)}) / unshuffled - 1 for name in names}
-    return dict(sorted(rises.items(), key=lambda item: -item[1]))
+    raw = records.parse(next(iter(shards.records(test).shard(stride, 0).batch(size))), schema.columns)
+    losses = importance.shuffled_losses(
+        scorer.judged_outputs, schema.as_sent(raw), columns, scorer.objective, raw, schema.weight
+    )
+    return importance.rises(columns, losses)

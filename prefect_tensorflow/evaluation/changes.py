@@ -34,9 +34,12 @@ def changes_since(version: Version, spec: Spec, dataset: Dataset) -> list[str]:
     """A line for each kind of change to the files, and one for each setting that differs."""
     files = [{file.name: file.digest for file in side} for side in (version.card.files, dataset.files)]
     before, after = version.spec.as_dict(), recorded_settings(spec)
-    paths = _changed_settings(version, spec)
-    settings = (f"{'.'.join(path)} is {_shown(path, after)}, and was {_shown(path, before)}" for path in paths)
-    return [*file_changes(*files), *settings]
+    return [*file_changes(*files), *(_in_words(path, before, after) for path in _changed_settings(version, spec))]
+
+
+def setting_changes(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
+    """A line for each setting in which two `recorded_settings` differ."""
+    return [_in_words(path, before, after) for path in _changed_paths(before, after)]
 
 
 def has_same_files_and_settings(version: Version, spec: Spec, dataset: Dataset) -> bool:
@@ -80,11 +83,18 @@ class RowChoice:
 
 
 def _changed_settings(version: Version, spec: Spec) -> list[tuple[str, ...]]:
-    changed = changed_paths(version.spec.as_dict(), recorded_settings(spec))
-    paths = [path for path in changed if _WITHOUT_EFFECT.isdisjoint({path[:1], path[:2]})]
+    paths = _changed_paths(version.spec.as_dict(), recorded_settings(spec))
     # A setting that now names the value which the version had chosen by itself is no change.
     effective = without_queries(spec.model_dump(mode="json"))
     return [path for path in paths if _value_at(path, version.settings) != _value_at(path, effective)]
+
+
+def _changed_paths(before: dict[str, Any], after: dict[str, Any]) -> list[tuple[str, ...]]:
+    return [path for path in changed_paths(before, after) if _WITHOUT_EFFECT.isdisjoint({path[:1], path[:2]})]
+
+
+def _in_words(path: tuple[str, ...], before: dict[str, Any], after: dict[str, Any]) -> str:
+    return f"{'.'.join(path)} is {_shown(path, after)}, and was {_shown(path, before)}"
 
 
 def _value_at(path: tuple[str, ...], settings: Any) -> str:

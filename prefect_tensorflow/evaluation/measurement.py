@@ -46,15 +46,25 @@ class Measurements:
 
 
 class Measurer:
-    """Measures one model. `training` has the statistics of its training rows, from which a trivial guess is made."""
+    """Measures one model. `training` has the statistics of its training rows, from which a trivial guess is made.
+
+    Of a model that was never exported, only the objective is given. Without a `baseline`, any second outputs that the
+    rows have are those of another model with the same objective.
+    """
 
     def __init__(
-        self, scorer: Scorer, baseline: Baseline | None, spec: Spec, benchmarks: Benchmarks, training: Statistics
+        self,
+        model: Scorer | JointObjective,
+        baseline: Baseline | None,
+        spec: Spec,
+        benchmarks: Benchmarks,
+        training: Statistics,
     ) -> None:
-        self._scorer, self._baseline, self._spec = scorer, baseline, spec
+        self._scorer = None if isinstance(model, JointObjective) else model
+        self._objective = model if isinstance(model, JointObjective) else model.objective
+        self._baseline, self._spec, self._settings = baseline, spec, spec.evaluate
         self._benchmarks, self._training = benchmarks, training
-        self._settings, self._objective = spec.evaluate, scorer.objective
-        self._parts = scorer.objective.by_prefix
+        self._parts = self._objective.by_prefix
         self._custom = [plugins.load(metric, CustomMetric, "evaluate.metrics") for metric in spec.evaluate.metrics]
         self._recorded_scores = baseline.recorded.scores if baseline else None
         self._custom_names = {metric.name: not metric.higher_is_better for metric in self._custom}
@@ -140,8 +150,13 @@ class Measurer:
             candidate=self._results(part, rows, outputs, self._scorer, self._settings),
             trivial=self._guess(part, rows, prefix),
         )
-        counterpart = self._baseline.counterparts.get(prefix) if self._baseline else None
-        if not counterpart or counterpart.renaming or rows.unseen is None:
+        if rows.unseen is None:
+            return comparison
+        if not self._baseline:
+            other = self._results(part, rows, under(prefix, scored.outputs[1]), None, self._settings)
+            return dataclasses.replace(comparison, current=other, is_fair=rows.is_fair)
+        counterpart = self._baseline.counterparts.get(prefix)
+        if not counterpart or counterpart.renaming:
             return comparison
         current, is_fair = self._results_of_counterpart(part, counterpart, rows), rows.is_fair
         if not counterpart.is_same:
@@ -198,8 +213,10 @@ class Measurer:
 
     def _current_objective_if_alike(self, rows: JudgedRows) -> list[JointObjective]:
         """The current model's objective, if it was scored and has just the model's targets under the same names."""
-        if not self._baseline or rows.unseen is None:
+        if rows.unseen is None:
             return []
+        if not self._baseline:
+            return [self._objective]
         objective, counterparts = self._baseline.version.card.objective, self._baseline.counterparts
         has_same_names = [target.name for target in objective.targets] == [t.name for t in self._objective.targets]
         alike = [each for each in counterparts.values() if each.is_same and not each.renaming and not each.old_names]
@@ -234,7 +251,8 @@ class Measurer:
         """The measurements if no row can be judged. Only benchmarks have values then."""
         names = self._objective.metrics(self._settings) | self._custom_names
         scores = bootstrap_scores(names, None, None, np.zeros(rows))
-        for name, value in self._objective.benchmark_metrics(self._benchmarks, self._scorer.read_asset).items():
+        constant = self._objective.benchmark_metrics(self._benchmarks, self._scorer.read_asset) if self._scorer else {}
+        for name, value in constant.items():
             scores.candidate[name] = scores.candidate[name].replace(value=value, low=value, high=value)
         if len(self._parts) == 1:
             scores = scores.against_recorded(self._recorded("", self._recorded_scores))

@@ -54,7 +54,7 @@ class Scorer:
     def __call__(self, raw: Mapping[str, Any], signature: str = "serving_default") -> Outputs:
         with tf.device(self._device):
             inputs = {name: tf.convert_to_tensor(raw[column], dtype) for column, name, dtype in self._inputs}
-            return _arrays(self.model.signatures[signature](**inputs))
+            return as_outputs(self.model.signatures[signature](**inputs))
 
     def predict(self, arrays: Mapping[str, np.ndarray]) -> Outputs:
         """Like a call, for NumPy arrays. For few rows of many numbers it is far quicker."""
@@ -63,7 +63,7 @@ class Scorer:
         numbers = np.stack([arrays[column] for column in self._numbers])
         with tf.device(self._device):
             others = [tf.convert_to_tensor(arrays[column], spec.dtype) for column, spec in self._others.items()]
-            return _arrays(self._with_stacked_numbers(tf.convert_to_tensor(numbers, tf.float64), *others))
+            return as_outputs(self._with_stacked_numbers(tf.convert_to_tensor(numbers, tf.float64), *others))
 
     @functools.cached_property
     def _with_stacked_numbers(self) -> Any:
@@ -112,7 +112,8 @@ def _load(files: Mapping[str, StoredFile], workspace: Workspace) -> Any:
         tf.io.gfile.rmtree(folder)
 
 
-def _arrays(outputs: Mapping[str, tf.Tensor]) -> Outputs:
+def as_outputs(outputs: Mapping[str, tf.Tensor]) -> Outputs:
+    """Returns a model's output tensors as arrays."""
     # The card has the classes, and a Python string for each row and class would cost more than the scoring.
     return {name: tensor.numpy() for name, tensor in outputs.items() if name.rpartition("/")[2] != "classes"}
 
@@ -176,7 +177,7 @@ class Probe(Record):
         serialized = tf.constant(self.records)
         by_signature = {
             "serving_default": scorer(records.parse(serialized, scorer.card.columns)),
-            "examples": _arrays(scorer.model.signatures["examples"](examples_bytes=serialized)),
+            "examples": as_outputs(scorer.model.signatures["examples"](examples_bytes=serialized)),
         }
         for signature, outputs in by_signature.items():
             for name, expected in self.outputs.items():

@@ -54,9 +54,15 @@ _PROBED_ROWS = 16
 def fit(spec: Spec, dataset: Dataset, entry: Entry, fingerprint: str, judged: Judged | None = None) -> None:
     """Commits a candidate to `entry`, or a refit of the `judged` one. `fingerprint` is that of the weights' inputs."""
     problem = Problem.of(spec, dataset, entry.workspace, fingerprint, judged)
+    with fitted(problem) as model:
+        commit_candidate(entry, model, problem)
+
+
+@contextlib.contextmanager
+def fitted(problem: Problem) -> Iterator[FittedModel]:
+    """Yields the problem's model, postprocessed. Errors in using it are explained as those in fitting it are."""
     with _explaining_errors(problem):
-        model = family_named(spec.model.type).fit(problem)
-        commit_candidate(entry, postprocessed(model, problem), problem)
+        yield postprocessed(family_named(problem.spec.model.type).fit(problem), problem)
 
 
 @tf.autograph.experimental.do_not_convert

@@ -1,6 +1,6 @@
-"""Other splits of a dataset's records: that of a refit, and those of backtests. Making one reads and writes nothing.
+"""Other splits of a dataset's records: those of a refit, of backtests and of an experiment.
 
-A view is a `Dataset` with shards, row counts, statistics and an identity of its own.
+A view is a `Dataset` with shards, row counts, statistics and an identity of its own. Making one touches no file.
 """
 
 from collections import Counter
@@ -18,12 +18,16 @@ def for_refit(dataset: Dataset) -> Dataset:
     """
     test = [shard for shard in dataset.shards["test"] if dataset.part_of(shard).role == "test"]
     learned = [shard for shard in dataset.all_shards if dataset.part_of(shard).role != "test"]
-    if times := TimeRange.around(shard.times for shard in test):
-        timeline = Timeline(dataset.schema.label_horizon)
-        overlapping = [s for s in dataset.gap if s.times and not timeline.is_complete(s.times.last, times.first)]
-        learned = _without(learned, overlapping)
+    learned = _without(learned, _overlapping(dataset, test))
     view = _view(dataset, {"train": sorted(learned, key=_position), "validation": [], "test": test})
     return view.replace(split=dataset.split.replace(validation=0.0, test=0.0))
+
+
+def for_experiment(dataset: Dataset) -> Dataset:
+    """The view whose training rows are all rows but the test rows, and those whose labels overlap them."""
+    test = dataset.shards["test"]
+    others = _without(dataset.all_shards, [*test, *_overlapping(dataset, test)])
+    return _view(dataset, {"train": sorted(others, key=_position), "validation": [], "test": []})
 
 
 def backtests(dataset: Dataset, count: int) -> list[Dataset]:
@@ -56,6 +60,14 @@ def backtests(dataset: Dataset, count: int) -> list[Dataset]:
         placed = {split: [s for s, place in zip(shards, places, strict=True) if place == split] for split in SPLITS}
         views.append(_view(dataset, placed))
     return views[::-1]
+
+
+def _overlapping(dataset: Dataset, test: list[Shard]) -> list[Shard]:
+    """The shards of the gaps whose labels are not complete when these test rows begin."""
+    if not (times := TimeRange.around(shard.times for shard in test)):
+        return []
+    timeline = Timeline(dataset.schema.label_horizon)
+    return [shard for shard in dataset.gap if shard.times and not timeline.is_complete(shard.times.last, times.first)]
 
 
 def _view(dataset: Dataset, shards: dict[SplitName, list[Shard]]) -> Dataset:

@@ -1,7 +1,7 @@
 """The step `preprocess`: finds the files, obtains their records, and judges the share of bad rows."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from prefect_tensorflow.errors import InvalidDataError, InvalidSpecError, quoted
@@ -75,11 +75,17 @@ class PreprocessInputs(Inputs):
     """The settings that decide the records of sequence columns."""
 
 
-def preprocess(run: Run, secrets: Mapping[str, str] | None = None, task_id: str | None = None) -> Dataset:
+def preprocess(
+    run: Run,
+    secrets: Mapping[str, str] | None = None,
+    task_id: str | None = None,
+    split_like: Sequence[InferredSchema] = (),
+) -> Dataset:
     """Returns the dataset of the spec's files: TFRecord shards and statistics. Raises if too many rows are bad.
 
     `secrets` holds the values of the Prefect blocks that queries name. Attempts with the same `task_id`, or else of the
-    same run, share the queries' rows.
+    same run, share the queries' rows. Without a stored schema, the rows are split as by the first of `split_like` that
+    suits their columns.
     """
     spec, workspace = run.spec, run.workspace
     reader_source = inspect_plugins(run).sources.get("data.reader")
@@ -91,7 +97,8 @@ def preprocess(run: Run, secrets: Mapping[str, str] | None = None, task_id: str 
     tables = find_tables(run, secrets or {}, task_id or run.id)
     stored_schema = _stored_schema(spec, workspace)
     vocabularies = read_vocabularies(spec, workspace.options)
-    dataset = run.reuse_or_run(_Preprocessing(run, files, tables, stored_schema, reader_source, vocabularies))
+    step = _Preprocessing(run, files, tables, stored_schema, reader_source, vocabularies, split_like)
+    dataset = run.reuse_or_run(step)
     run.outputs.preprocess = dataset
     _check_bad_rows(dataset, spec, workspace, has_stored_schema=stored_schema is not None)
     _check_filter(dataset)
@@ -109,6 +116,7 @@ class _Preprocessing(StoredStep[Dataset]):
     stored_schema: InferredSchema | None
     reader_source: str | None
     vocabularies: VocabularyFiles
+    split_like: Sequence[InferredSchema]
 
     def inputs(self) -> PreprocessInputs:
         spec = self.run.spec
@@ -147,6 +155,7 @@ class _Preprocessing(StoredStep[Dataset]):
             sources=self.files,
             tables=self.tables,
             stored_schema=self.stored_schema,
+            split_like=list(self.split_like),
             reader_source=self.reader_source,
             vocabularies=self.vocabularies,
             # Also in a retry, which cannot tell the pieces of its first attempt from those that were to be dropped.
@@ -161,6 +170,9 @@ class _Preprocessing(StoredStep[Dataset]):
         """
         spec, schema = self.run.spec, stored.schema
         if self.stored_schema and not _schemas_agree(stored.inferred, self.stored_schema, spec):
+            return False
+        earlier = stored.inferred.first_to_split_like(self.split_like)
+        if earlier and not _split_alike(stored.inferred, earlier, spec):
             return False
         if stored.expires is not None and stored.expires <= as_time("now"):
             return False
@@ -179,7 +191,7 @@ def find_files(spec: Spec, workspace: Workspace) -> dict[SplitName, list[Source]
     for split in reversed(SPLITS):
         if not (patterns := getattr(spec.data, split)):
             continue
-        files = sources.find(patterns, workspace.options, exclude, outside=workspace.folder)
+        files = sources.find(patterns, workspace.options, exclude, outside=workspace.home)
         if spec.data.parallel:
             files = sources.paired(files, spec.data.parallel, workspace.options)
         for source in files:
@@ -235,11 +247,14 @@ def _digests_by_name(files: list[Source]) -> dict[str, list[str]]:
 def _schemas_agree(one: InferredSchema, other: InferredSchema, spec: Spec) -> bool:
     """Whether the two split and join rows alike, and have the same columns but for any at the end of one."""
     shared = min(len(one.columns), len(other.columns))
-    split_alike = one.identifying == other.identifying and one.panel_for(spec) == other.panel_for(spec)
     # A plan only ever gains features, at its end.
     plans = ((plan.features, other.related[key].features) for key, plan in one.related.items() if key in other.related)
     join_alike = all(first == second for ours, theirs in plans for first, second in zip(ours, theirs, strict=False))
-    return split_alike and join_alike and one.columns[:shared] == other.columns[:shared]
+    return _split_alike(one, other, spec) and join_alike and one.columns[:shared] == other.columns[:shared]
+
+
+def _split_alike(one: InferredSchema, other: InferredSchema, spec: Spec) -> bool:
+    return one.identifying == other.identifying and one.panel_for(spec) == other.panel_for(spec)
 
 
 def _check_filter(dataset: Dataset) -> None:

@@ -42,7 +42,7 @@ def find_tables(run: Run, secrets: Mapping[str, str], taken_for: str) -> dict[st
                 found = take_snapshot(run, query, Login.of(query, secrets.get(query.block or "")), taken_for, table)
             else:
                 found = sources.identify(
-                    find_table_files(table, data, workspace.options, workspace.folder).sources, workspace
+                    find_table_files(table, data, workspace.options, workspace.home).sources, workspace
                 )
         reader_source = inspect_plugins(run).sources[f"data.related[{index}].reader"] if table.reader else None
         tables[table.name] = TableFiles(sources=found, reading=table.reading, reader_source=reader_source)

@@ -123,7 +123,7 @@ class _Validation(StoredStep[ValidationResult]):
             if current and new_files(dataset, current):
                 with checker.checking_new_rows():
                     check_new_rows(run, checker, plan, current)
-            _check_leakage(run, checker, plan, current)
+            check_leakage(run, checker, plan, current)
             _check_test_files(run, checker, plan)
         validation = ValidationResult(
             entry=entry.path,
@@ -217,7 +217,7 @@ def _moving_columns(run: Run, dataset: Dataset, plan: FeaturePlan) -> list[str]:
     return [name for name in plan.columns if drift.moves_with_files([of_file[name] for of_file in by_file], limit)]
 
 
-def _check_leakage(run: Run, checker: DataChecker, plan: FeaturePlan, current: Version | None) -> None:
+def check_leakage(run: Run, checker: DataChecker, plan: FeaturePlan, current: Version | None) -> None:
     """Reports the features that alone give a target away. One that the user has evidently chosen only warns."""
     spec, schema = run.spec, checker.dataset.schema
     features = [schema[name] for name in plan.columns]

@@ -12,6 +12,7 @@ from prefect_tensorflow.storage.locations import Location
 from prefect_tensorflow.storage.records import Document, Record
 
 COPIES = "copies"
+EXPERIMENTS = "experiments"
 
 
 class Workspace(Record):
@@ -22,6 +23,8 @@ class Workspace(Record):
     staging_mb: int = 10_000
     lease_number: int | None = None
     """The number of the lease that this run holds, if it is a writer."""
+    parent_url: str | None = None
+    """For the workspace of a model's experiments: that of the model."""
 
     @classmethod
     def of(cls, spec: Spec, options: dict[str, dict[str, Any]] | None = None) -> Self:
@@ -40,6 +43,15 @@ class Workspace(Record):
     @property
     def folder(self) -> Location:
         return self.locate(self.url)
+
+    @property
+    def home(self) -> Location:
+        """The folder with all that is written for the model, by its runs and by its experiments."""
+        return self.locate(self.parent_url or self.url)
+
+    def for_experiments(self) -> Self:
+        """The workspace of the model's experiments. It has a lease of its own, and runs never look into it."""
+        return self.replace(url=f"{self.url}/{EXPERIMENTS}", parent_url=self.url, lease_number=None)
 
     def __truediv__(self, path: str) -> Location:
         return self.folder / path

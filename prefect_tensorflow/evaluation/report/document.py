@@ -117,8 +117,8 @@ class Report(CacheDocument):
         return self.replace(sections=[each.replace(**left_out) if each.is_private else each for each in self.sections])
 
 
-def as_html(report: Report) -> str:
-    """The report as one page that needs no other file."""
+def as_html(report: Report, is_fragment: bool = False) -> str:
+    """The report as one page that needs no other file, or as a fragment whose styles leave a notebook's alone."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("prefect_tensorflow.evaluation", "report"),
         autoescape=True,
@@ -126,7 +126,7 @@ def as_html(report: Report) -> str:
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
-    return environment.get_template("page.html").render(report=report)
+    return environment.get_template("page.html").render(report=report, is_fragment=is_fragment)
 
 
 def contents_of(report: Report) -> dict[str, bytes]:

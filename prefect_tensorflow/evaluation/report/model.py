@@ -104,7 +104,7 @@ def _learning_curves(training: TrainingSummary) -> Chart:
     return as_chart(axes, "Learning curves", _training_in_words(training))
 
 
-def importance_chart(rises: Mapping[str, float]) -> Chart:
+def importance_chart(rises: Mapping[str, float], kind_of_rows: str = "test rows") -> Chart:
     """Bars for the most important columns."""
     names = list(rises)[:_SHOWN_IMPORTANCES]
     height = 0.6 + charts.INCHES_OF_A_BAR * len(names)
@@ -114,7 +114,7 @@ def importance_chart(rises: Mapping[str, float]) -> Chart:
     charts.named_bars(axes, charts.short_labels(names, 44))
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.locator_params("x", nbins=4)
-    note = "On a sample of the test rows."
+    note = f"On a sample of the {kind_of_rows}."
     if len(names) < len(rises):
         note += f" Only the {len(names)} most important of {len(rises):,} columns are shown."
     return as_chart(axes, "Feature importance", note)

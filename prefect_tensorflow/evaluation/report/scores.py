@@ -11,7 +11,7 @@ from prefect_tensorflow.evaluation.report.cells import change_cell, estimate_cel
 from prefect_tensorflow.evaluation.report.periods import periods_sections
 from prefect_tensorflow.evaluation.results import Backtest, Estimate, Evidence, RuleComparison, Scores
 from prefect_tensorflow.objectives.charts import LabelScores, TargetAnswers
-from prefect_tensorflow.objectives.joint import under
+from prefect_tensorflow.objectives.joint import JointObjective, under
 from prefect_tensorflow.objectives.metrics import format_metric, metric_title
 from prefect_tensorflow.registry.card import ModelCard
 from prefect_tensorflow.registry.recorded_spec import RecordedSpec
@@ -30,23 +30,26 @@ def candidate_sections(
     remarks = [doc.Paragraph(text=hint, tone="wary") for hint in hints]
     if evidence.baseline and evidence.comparison:
         remarks.append(doc.Paragraph(text=evidence.comparison, tone="muted"))
-    board = _Scoreboard(measured, card, settings, "Candidate", f"Version {evidence.baseline}", "test rows", backtests)
+    other = f"Version {evidence.baseline}"
+    board = Scoreboard(measured, card.objective, card.thresholds, settings, "Candidate", other, "test rows", backtests)
     return board.sections(remarks)
 
 
 def version_sections(measured: Measurements, version: Version) -> list[doc.ReportSection]:
     """The sections on a published version's scores on labelled files."""
     remark = doc.Paragraph(text="When published, the version was scored on its own test rows.", tone="muted")
-    board = _Scoreboard(measured, version.card, version.spec, "Now", "When published", "labelled rows")
+    objective, thresholds = version.card.objective, version.card.thresholds
+    board = Scoreboard(measured, objective, thresholds, version.spec, "Now", "When published", "labelled rows")
     return board.sections([remark] if measured.evidence.scores.current else [])
 
 
 @dataclass(frozen=True)
-class _Scoreboard:
+class Scoreboard:
     """The measurements of a model, with the words in which a report speaks of them."""
 
     measured: Measurements
-    card: ModelCard
+    objective: JointObjective
+    thresholds: Mapping[str, float]
     spec: RecordedSpec
     """The settings that the model was trained with."""
     judged: str
@@ -56,6 +59,8 @@ class _Scoreboard:
     kind_of_rows: str
     """What to call the rows."""
     backtests: Sequence[Backtest] = ()
+    paired_rows: str = "the rows that neither learned from"
+    """What to call the rows on which both models were scored, if those are not all."""
 
     @property
     def evidence(self) -> Evidence:
@@ -70,7 +75,7 @@ class _Scoreboard:
             prefix: TargetAnswers(
                 by_model={name: joint.parts[prefix].results for name, joint in by_model.items()},
                 weights=self.measured.weights[part.has_target],
-                thresholds=under(prefix, self.card.thresholds),
+                thresholds=under(prefix, self.thresholds),
                 has_class_weights=self.spec.has_class_weights,
             )
             for prefix, part in results[0].parts.items()
@@ -99,7 +104,7 @@ class _Scoreboard:
             columns["Trivial guess"] = [format_metric(trivial[name]) if name in trivial else "" for name in names]
         blocks: list[doc.ReportBlock] = [doc.ReportTable.of(columns, zip(*columns.values(), strict=True)), *remarks]
         if is_partly_paired:
-            blocks += self._both_models("on the rows that neither learned from", scores)
+            blocks += self._both_models(f"on {self.paired_rows}", scores)
         for words, on_other_rows in self.evidence.other_rows.items():
             blocks += self._both_models(words, on_other_rows)
         if rule := self.evidence.rule:
@@ -113,7 +118,7 @@ class _Scoreboard:
     def _answers_sections(self, answers: Mapping[str, TargetAnswers]) -> list[doc.ReportSection]:
         """A section for each target whose objective has charts or labels to show."""
         sections = []
-        for prefix, part in self.card.objective.by_prefix.items():
+        for prefix, part in self.objective.by_prefix.items():
             if not (own := answers[prefix]).weights.any():
                 continue
             blocks: list[doc.ReportBlock] = []
@@ -132,7 +137,7 @@ class _Scoreboard:
         if threshold is None or (aim := threshold.recall or threshold.precision) is None:
             return []
         metric, remarks = "recall" if threshold.recall else "precision", []
-        for prefix, part in self.card.objective.by_prefix.items():
+        for prefix, part in self.objective.by_prefix.items():
             if "predictions.threshold" not in part.own_settings:
                 continue
             of_target = f" for “{part.target_name}”" if prefix else ""
@@ -147,7 +152,7 @@ class _Scoreboard:
     def _slices_sections(self) -> list[doc.ReportSection]:
         """A section for each target, with a table for each sliced column."""
         sections = []
-        for (prefix, part), target in zip(self.card.objective.by_prefix.items(), self.evidence.targets, strict=True):
+        for (prefix, part), target in zip(self.objective.by_prefix.items(), self.evidence.targets, strict=True):
             main = target.metrics[0]
             blocks: list[doc.ReportBlock] = []
             for column, slices in self.evidence.slices.items():
@@ -188,7 +193,7 @@ class _Scoreboard:
         compared: list[doc.ReportBlock] = []
         if any(_is_partly_paired(scores, main) for scores in all_scores):
             rows = (_comparison(name.text, scores, main) for name, scores in zip(names, all_scores, strict=True))
-            heading = f"By {column}: {metric} of both models on the rows that neither learned from"
+            heading = f"By {column}: {metric} of both models on {self.paired_rows}"
             compared.append(doc.Heading(text=heading))
             compared.append(doc.ReportTable.of([column, self.judged, self.other, "Change"], rows))
         elif any(main in scores.current for scores in all_scores):

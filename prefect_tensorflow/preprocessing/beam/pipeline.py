@@ -39,6 +39,7 @@ def preprocess(
     sources: dict[SplitName, list[Source]],
     tables: dict[str, TableFiles],
     stored_schema: InferredSchema | None,
+    split_like: list[InferredSchema],
     reader_source: str | None,
     vocabularies: VocabularyFiles,
     afresh: bool,
@@ -48,22 +49,28 @@ def preprocess(
 
     On a first run, which has no `stored_schema`, the types are inferred from a sample. The files are read again if
     the whole data contradicts a type, shows that the split depends on an id, or shows entities over time. `afresh`
-    discards the stored pieces.
+    discards the stored pieces. The first of `split_like` that suits the inferred columns lends them its split.
     """
     if may_fork:
         all_files = [*sources.values(), *(table.sources for table in tables.values())]
         local_workers.fork_ahead(spec.beam, sum(source.size or 0 for files in all_files for source in files))
     workspace = entry.workspace
     workers = Workers(workspace, functools.partial(_on_beam, spec, workspace), afresh)
-    related_tables = RelatedTables(spec, tables, stored_schema, workers) if tables else None
+    with_plans = stored_schema or next(iter(split_like), None)
+    related_tables = RelatedTables(spec, tables, with_plans, workers) if tables else None
     if related_tables and related_tables.cutoffs:
         sources = {"train": related_tables.cutoffs.sources, **sources}
     # The rows' keys must be read before the features are known, which the spec's expressions may name.
     unjoined, training_files = before_joins(spec) if related_tables else spec, sources["train"]
-    inferred = planning.infer_schema(unjoined, training_files, workspace.options, stored_schema)
     notes: list[str] = []
     processed_urls: set[str] = set()
     ids: set[str] = set()
+
+    def infer(known: InferredSchema | None) -> InferredSchema:
+        inferred = planning.infer_schema(unjoined, training_files, workspace.options, known, ids)
+        if earlier := inferred.first_to_split_like(split_like):
+            return planning.infer_schema(unjoined, training_files, workspace.options, inferred.split_like(earlier))
+        return inferred
 
     def config_of(spec: Spec, inferred: InferredSchema) -> PieceConfig:
         schema = resolve_schema(spec, inferred)
@@ -78,6 +85,7 @@ def preprocess(
             watchlist=Watchlist.of(spec, inferred, schema),
         )
 
+    inferred = infer(stored_schema)
     while True:
         config, timeline = config_of(unjoined, inferred), None
         planned, uses = _plan_pieces(config, sources, workspace, pieces.JOINED_PIECE_BYTES if related_tables else None)
@@ -93,7 +101,8 @@ def preprocess(
         )
         done = ProcessedPieces(config, processed, workspace, timeline)
         contradicted = planning.contradicted_types(spec, done, stored_schema)
-        new_ids = set() if stored_schema or contradicted else planning.ids_in_split(spec, done)
+        settled = stored_schema or inferred.first_to_split_like(split_like)
+        new_ids = set() if settled or contradicted else planning.ids_in_split(spec, done)
         panel = None if contradicted else panels.panel_of(done, spec, inferred, workspace)
         if contradicted or new_ids:
             ids |= new_ids
@@ -101,12 +110,12 @@ def preprocess(
             notes += reasons
             reason = " ".join(reasons) or f"The split must not depend on {listed(new_ids)}."
             log.info("%s Reading the files again.", reason)
-        if panel and panels.is_to_be_followed(panel, spec, inferred, stored_schema):
+        if panel and panels.is_to_be_followed(panel, spec, inferred, settled):
             log.info("%s recurs across the values of %s.", listed(panel.entity), quoted(panel.time))
             inferred = inferred.with_panel(spec, panel)
         elif not contradicted and not new_ids:
             break
-        inferred = planning.infer_schema(unjoined, training_files, workspace.options, inferred, ids)
+        inferred = infer(inferred)
     # A gap mostly begins in the midst of a period. The pieces with such a period are cut there, to lose no other row.
     cut = [
         whole.piece.replace(deadlines=whole.piece.deadlines or timeline.deadlines_in(whole.parts))

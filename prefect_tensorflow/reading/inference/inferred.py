@@ -1,9 +1,10 @@
 """The column types that the first run infers. They are stored, so that later runs read and split the data alike."""
 
+from collections.abc import Iterable
 from typing import Self
 
 from prefect_tensorflow.errors import UnreadableRecordError
-from prefect_tensorflow.schema.columns import Column
+from prefect_tensorflow.schema.columns import Column, folded_name
 from prefect_tensorflow.schema.related import TablePlan
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.spec.durations import Duration
@@ -109,6 +110,27 @@ class InferredSchema(Document):
 
     def with_panel(self, spec: Spec, panel: Panel) -> Self:
         return self.replace(panels={**self.panels, _panel_key(spec): panel})
+
+    def first_to_split_like(self, others: Iterable[Self]) -> Self | None:
+        """The first of the others whose split needs no column that this one lacks, or has in an unfit type."""
+        own = {folded_name(column.name): column.type for column in self.columns}
+
+        def suits(other: Self) -> bool:
+            theirs = {folded_name(column.name): column.type for column in other.columns}
+            roles = (name for panel in other.panels.values() for name in (*panel.entity, panel.time))
+            needed = theirs.keys() & map(folded_name, [*roles, *(column.name for column in other.identifying or ())])
+            return all(name in own and theirs[name] in (own[name], "category", "text") for name in needed)
+
+        return next(filter(suits, others), None)
+
+    def split_like(self, other: Self) -> Self:
+        """This schema, with the split of the other one."""
+        return self.replace(
+            identifying=other.identifying,
+            has_few_distinct_rows=other.has_few_distinct_rows,
+            periods=self.periods | other.periods,
+            panels=other.panels | self.panels,
+        )
 
     @property
     def names(self) -> list[str]:
