@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 from prefect_tensorflow.cli.arguments import build_parser
 from prefect_tensorflow.errors import PrefectTensorFlowError
+from prefect_tensorflow.execution import server_processes
 from prefect_tensorflow.execution.importing import quick_imports
 
 _INTERRUPTED = 130
@@ -19,6 +20,8 @@ _INTERRUPTED = 130
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command line, prints its outcome, and returns its exit status."""
     arguments = build_parser().parse_args(argv)
+    if argv is None:  # Otherwise another program has called this.
+        server_processes.allow_forks()
     with quick_imports():
         command = pkgutil.resolve_name(f"{__name__}.{arguments.module}:{arguments.command}")
         from prefect_tensorflow.cli import console

@@ -8,7 +8,7 @@ import socket
 from prefect_tensorflow.cli import startup
 from prefect_tensorflow.cli.console import Outcome
 from prefect_tensorflow.errors import InvalidSpecError, quoted
-from prefect_tensorflow.execution.importing import quick_imports, quiet_tensorflow
+from prefect_tensorflow.execution.importing import deferred_imports, quick_imports, quiet_tensorflow
 from prefect_tensorflow.registry import versions
 from prefect_tensorflow.tasks.session import query_secrets
 
@@ -24,7 +24,7 @@ def api(arguments: argparse.Namespace) -> Outcome:
     run = startup.open_run(arguments)
     versions.kept(run.workspace)  # So that a missing model is told before the slow imports.
     os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
-    with quick_imports(), quiet_tensorflow():
+    with quick_imports(), deferred_imports(), quiet_tensorflow():
         from prefect_tensorflow.serving.http.server import serve
 
     serve(run.spec, run.workspace, query_secrets, address, arguments.port, token)

@@ -17,7 +17,7 @@ from typing import Any
 from prefect_tensorflow.cli import console, startup
 from prefect_tensorflow.cli.console import Outcome
 from prefect_tensorflow.errors import PrefectTensorFlowError, printable
-from prefect_tensorflow.execution import children
+from prefect_tensorflow.execution import children, fork_servers
 from prefect_tensorflow.execution.importing import quick_imports
 from prefect_tensorflow.results import EvaluationResult, PredictionResult, RunResult
 from prefect_tensorflow.spec import Spec
@@ -34,6 +34,7 @@ log = logging.getLogger(__name__)
 
 def run(arguments: argparse.Namespace) -> Outcome:
     """Runs the training flow, and sums up its result."""
+    fork_servers.start_as_forks()
     try:
         spec = Spec.load(arguments.spec, arguments.set)
         machine = Machine.here()
@@ -51,6 +52,7 @@ def run(arguments: argparse.Namespace) -> Outcome:
 
 def predict(arguments: argparse.Namespace) -> Outcome:
     """Scores files with a published model."""
+    fork_servers.start_as_forks()
     spec = Spec.load(arguments.spec, arguments.set)
     children.warm_up(file_scoring._PREDICT_FILES)
     keep = [name.strip() for names in csv.reader(arguments.keep) for name in names if name.strip()]
@@ -60,6 +62,7 @@ def predict(arguments: argparse.Namespace) -> Outcome:
 
 def evaluate(arguments: argparse.Namespace) -> Outcome:
     """Judges a published model on labelled files."""
+    fork_servers.start_as_forks()
     spec = Spec.load(arguments.spec, arguments.set)
     children.warm_up(file_scoring._EVALUATE_FILES)
     given = [spec, arguments.input, arguments.version]

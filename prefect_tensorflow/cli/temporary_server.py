@@ -5,14 +5,15 @@ process, and only then starts another process that imports it again, which toget
 """
 
 import atexit
+import importlib
 import os
 import signal
 import socket
-import subprocess
 import sys
 import threading
 
 from prefect_tensorflow.execution.importing import quick_imports
+from prefect_tensorflow.execution.server_processes import ServerProcess, can_fork
 
 _SECONDS_TO_STOP = 5
 
@@ -22,35 +23,23 @@ def start_if_needed() -> bool:
 
     It does not wait for the server. Requests lie in the socket's queue until that is ready.
     """
-    # Before Prefect is imported to read its settings, which takes as long as a third of the server's start.
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        port, descriptor = listener.getsockname()[1], listener.fileno()
-        server = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, str(descriptor)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            pass_fds=[descriptor],
-            env=os.environ | {"PREFECT_UI_ENABLED": "0"},
-            start_new_session=True,  # After Ctrl-C, it must still take the run's last state.
-        )
-    atexit.register(server.communicate)
-    if not _is_needed():
-        return False
     from prefect.context import refresh_global_settings_context
+    from prefect.settings import get_current_settings
 
+    settings = get_current_settings()
+    if settings.api.url or not settings.server.ephemeral.enabled:
+        return False
+    importlib.import_module("fastapi")  # Prefect's client imports it too, and a fork shares it.
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+        server = ServerProcess(__name__, listener, [], os.environ | {"PREFECT_UI_ENABLED": "0"}, as_fork=can_fork())
+    atexit.register(server.stop)
     os.environ["PREFECT_API_URL"] = f"http://127.0.0.1:{port}/api"
     refresh_global_settings_context()
     return True
 
 
-def _is_needed() -> bool:
-    from prefect.settings import get_current_settings
-
-    settings = get_current_settings()
-    return not settings.api.url and settings.server.ephemeral.enabled
-
-
-def _serve(descriptor: int) -> None:
+def main(descriptor: str) -> None:
     """Answers on the inherited socket until standard input closes: the command has ended, in whatever way."""
 
     def stop_with_the_command() -> None:
@@ -60,14 +49,16 @@ def _serve(descriptor: int) -> None:
 
     threading.Thread(target=stop_with_the_command, daemon=True).start()
     with quick_imports():
-        if not _is_needed():
-            return
         import uvicorn
-        from prefect.server.api.server import create_app
+        from prefect.context import refresh_global_settings_context
 
+        refresh_global_settings_context()  # A fork has the command's settings.
+        from prefect.server.api.server import create_app
+    with quick_imports():  # Anew, since `create_app` collects garbage among all objects that are not exempt.
         app = create_app(ephemeral=True, final=True)
-    uvicorn.Server(uvicorn.Config(app, log_level="error", lifespan="on")).run([socket.socket(fileno=descriptor)])
+    listener = socket.socket(fileno=int(descriptor))
+    uvicorn.Server(uvicorn.Config(app, log_level="error", lifespan="on")).run([listener])
 
 
 if __name__ == "__main__":
-    _serve(int(sys.argv[1]))
+    main(*sys.argv[1:])

@@ -28,14 +28,15 @@ from prefect_tensorflow.errors import PrefectTensorFlowError, StepFailedError, e
 from prefect_tensorflow.execution import progress, shutdown_hooks
 from prefect_tensorflow.execution.children import Ended, Logged, Request, Returned, Started
 from prefect_tensorflow.execution.fork_servers import OUTPUT
-from prefect_tensorflow.execution.importing import quick_imports
+from prefect_tensorflow.execution.importing import deferred_imports, quick_imports
 
 _Fork = multiprocessing.get_context("fork").Process
 log = logging.getLogger("prefect_tensorflow")
 
 
-def serve(listener: socket.socket, folder: str) -> NoReturn:
+def main(descriptor: str, folder: str) -> NoReturn:
     """Answers connections until standard input closes, which means that the process that started it has died."""
+    listener = socket.socket(fileno=int(descriptor))
 
     def exit_with_owner() -> None:
         os.read(0, 1)
@@ -60,7 +61,7 @@ def serve(listener: socket.socket, folder: str) -> NoReturn:
 def _import_or_exit(module: str, listener: socket.socket) -> None:
     """Imports the module. A server with a half-imported library is of no use, and the caller shows its output."""
     try:
-        with quick_imports():
+        with quick_imports(), deferred_imports():
             importlib.import_module(module)
     except Exception:
         traceback.print_exc()
@@ -146,4 +147,4 @@ class _LogForwarder(logging.Handler):
 
 
 if __name__ == "__main__":
-    serve(socket.socket(fileno=int(sys.argv[1])), sys.argv[2])
+    main(*sys.argv[1:])

@@ -16,7 +16,6 @@ import json
 import os
 import shutil
 import socket
-import subprocess
 import sys
 import sysconfig
 import tempfile
@@ -27,12 +26,13 @@ from pathlib import Path
 
 import psutil
 
+from prefect_tensorflow.execution.server_processes import SLEEPING_THREADS, ServerProcess, can_fork
+
 OUTPUT = "output"
 """The file in a scratch folder that takes a process's standard output and error."""
 
+_PROGRAM = f"{__package__}.child_main"
 _SHARED = "PREFECT_TF_FORK_SERVERS"
-# XGBoost's threads otherwise spin while they wait for each other, which takes several times as long on a busy machine.
-_DEFAULT_ENVIRONMENT = {"OMP_WAIT_POLICY": "passive"}
 _ENVIRONMENT = {"KERAS_BACKEND": "tensorflow", "TF_CPP_MIN_LOG_LEVEL": "2", "MPLBACKEND": "agg", "PYTHONUTF8": "1"}
 _SCRATCH_PREFIX = "prefect-tf-"
 _ORPHAN_AGE_SECONDS = 7 * 24 * 3600
@@ -43,30 +43,22 @@ _LONGEST_SOCKET_PARENT = 60
 class _ForkServer:
     """A fork server that this process has started. It takes connections at once, and answers when it is ready."""
 
-    def __init__(self, key: str) -> None:
+    def __init__(self, key: str, as_fork: bool) -> None:
         self.key = key
         is_short = len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_SOCKET_PARENT
         self.folder = new_scratch(None if is_short else "/tmp")  # Only its owner can enter it, and so connect.
         self.address = str(self.folder / "socket")
         at_start = {name: value for name, value in os.environ.items() if not is_set_per_job(name)}
+        environment = {**SLEEPING_THREADS, **at_start, **_ENVIRONMENT, **paths_for(self.folder)}
         with (
             socket.create_server(self.address, family=socket.AF_UNIX) as listener,
             open(self.folder / OUTPUT, "wb") as output,
         ):
-            self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", f"{__package__}.child_main", str(listener.fileno()), self.folder],
-                env={**_DEFAULT_ENVIRONMENT, **at_start, **_ENVIRONMENT, **paths_for(self.folder)},
-                stdin=subprocess.PIPE,  # It closes when this process dies, which ends the server.
-                stdout=output,
-                stderr=output,
-                pass_fds=[listener.fileno()],
-                start_new_session=True,
-            )
+            self._process = ServerProcess(_PROGRAM, listener, [str(self.folder)], environment, output, as_fork)
 
     def stop(self) -> None:
         """Ends the server. The jobs that it has forked go on."""
-        self.process.kill()
-        self.process.communicate()
+        self._process.kill()
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
@@ -88,6 +80,16 @@ def connect(uses_tensorflow: bool) -> tuple[Connection, Path]:
                 return Client(addresses[key]), Path(addresses[key]).with_name(OUTPUT)
         server = _restart(uses_tensorflow)
         return Client(server.address), server.folder / OUTPUT
+
+
+def start_as_forks() -> None:
+    """Starts both servers as forks of the command, if it can fork, so that they have all that it has imported.
+
+    A command calls this first of all. Even loading a spec may open DuckDB, whose threads a fork would lack.
+    """
+    if can_fork():
+        for uses_tensorflow in (False, True):
+            _restart(uses_tensorflow, as_fork=True)
 
 
 def share() -> dict[str, str]:
@@ -136,10 +138,10 @@ def _own_code() -> tuple[Path, int]:
     return package, max(file.stat().st_mtime_ns for file in package.rglob("*.py"))
 
 
-def _restart(uses_tensorflow: bool) -> _ForkServer:
+def _restart(uses_tensorflow: bool, as_fork: bool = False) -> _ForkServer:
     if earlier := _servers.pop(uses_tensorflow, None):
         earlier.stop()
-    _servers[uses_tensorflow] = _ForkServer(_key(uses_tensorflow))
+    _servers[uses_tensorflow] = _ForkServer(_key(uses_tensorflow), as_fork)
     return _servers[uses_tensorflow]
 
 
@@ -149,12 +151,4 @@ def _stop_all() -> None:
         _servers.popitem()[1].stop()
 
 
-def _disown_all() -> None:
-    """Runs in a fork of this process, which must neither end the servers nor keep them alive."""
-    while _servers:
-        lifeline = _servers.popitem()[1].process.stdin
-        assert lifeline
-        lifeline.close()
-
-
-os.register_at_fork(after_in_child=_disown_all)
+os.register_at_fork(after_in_child=_servers.clear)  # A fork of this process must not end them.

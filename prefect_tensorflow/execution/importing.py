@@ -2,10 +2,16 @@
 
 import contextlib
 import gc
+import importlib
 import os
+import sys
 from collections.abc import Iterator
+from types import ModuleType
+from typing import Any
 
 _STDERR = 2
+_SELDOM_USED = {"scipy.signal": [], "scipy.stats": [], "sklearn.model_selection": ["StratifiedKFold"]}
+"""Slow modules that Keras and XGBoost import but a run seldom needs, each with the names that they take from it."""
 
 
 @contextlib.contextmanager
@@ -17,6 +23,37 @@ def quick_imports() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+
+
+@contextlib.contextmanager
+def deferred_imports() -> Iterator[None]:
+    """Inside, importing one of a few slow modules gives a stand-in, which imports the module when it is first used."""
+    stand_ins = [_StandIn(name) for name in _SELDOM_USED if name not in sys.modules]
+    sys.modules.update({stand_in.__name__: stand_in for stand_in in stand_ins})
+    try:
+        yield
+    finally:
+        for stand_in in stand_ins:
+            stand_in._withdraw()
+
+
+class _StandIn(ModuleType):
+    """A module that is not imported yet. One from `LazyLoader` would not stay so, as `inspect` touches all modules."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _SELDOM_USED[self.__name__]:
+            return lambda *arguments, **options: self._real(name)(*arguments, **options)
+        if name == "__file__" or (name == "__path__" and _SELDOM_USED[self.__name__]):
+            raise AttributeError(name)  # `inspect.getmodule` asks for the one, and `from ... import` for the other.
+        return self._real(name)
+
+    def _real(self, name: str) -> Any:
+        self._withdraw()
+        return getattr(importlib.import_module(self.__name__), name)
+
+    def _withdraw(self) -> None:
+        if sys.modules.get(self.__name__) is self:
+            del sys.modules[self.__name__]
 
 
 @contextlib.contextmanager

@@ -64,3 +64,7 @@ def libraries():
         "has_tensorflow": "tensorflow" in sys.modules,
         "has_seen_devices": bool(state) and state._physical_devices is not None,
     }
+
+
+def has_imported(module: str):
+    return module in sys.modules

@@ -25,6 +25,11 @@ import sys
 sys.path.append({str(Path(__file__).parent)!r})
 from prefect_tensorflow.execution.children import ChildFunction, call
 """
+AS_COMMAND = """
+from prefect_tensorflow.execution import fork_servers, server_processes
+server_processes.allow_forks()
+fork_servers.start_as_forks()
+"""
 
 
 def call(name, deadline=None, **arguments):
@@ -114,8 +119,24 @@ def test_the_deadline_ends_the_job_and_all_that_it_started(tmp_path):
     wait_for(lambda: all(map(is_gone, started)), 2)
 
 
-def test_a_script_needs_no_main_guard_and_its_death_leaves_nothing(tmp_path):
-    script = f"{SCRIPT}print('ran', flush=True)\ncall(ChildFunction('jobs:hang'), {{'file': 'ids'}}, None)"
+@pytest.mark.skipif(sys.platform != "linux", reason="Only there does the command fork its servers.")
+@pytest.mark.parametrize(
+    ("start", "inherited"),
+    [
+        (AS_COMMAND, True),
+        (AS_COMMAND.replace("server_processes.allow_forks()", ""), False),
+        (f"import threading; threading.Thread(target=threading.Event().wait, daemon=True).start(){AS_COMMAND}", False),
+    ],
+    ids=["command", "program", "command with a thread"],
+)
+def test_only_the_commands_servers_inherit_its_imports(start, inherited):
+    script = f"{SCRIPT}import wave\n{start}print(call(ChildFunction('jobs:has_imported'), {{'module': 'wave'}}, None))"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == f"{inherited}\n"
+
+
+@pytest.mark.parametrize("start", ["", AS_COMMAND], ids=["program", "command"])
+def test_a_script_needs_no_main_guard_and_its_death_leaves_nothing(tmp_path, start):
+    script = f"{SCRIPT}{start}print('ran', flush=True)\ncall(ChildFunction('jobs:hang'), {{'file': 'ids'}}, None)"
     (tmp_path / "script.py").write_text(script)
     (temporary := tmp_path / "t").mkdir()
     with running([sys.executable, "script.py"], tmp_path / "log", {"TMPDIR": str(temporary)}, cwd=tmp_path) as caller:

@@ -103,7 +103,7 @@ def test_a_run_survives_a_restart_of_the_store_and_keeps_its_credentials_secret(
         (folder / "log").read_text(),
     ]
     assert workers
-    assert any("execution.child_main" in line for line in seen)  # Each step runs in a fork of that.
+    assert any(str(spec) in line for line in seen)  # Each step runs in a fork of the command.
     assert s3.SECRET not in str([shown, s3.fs.cat(f"{bucket}/remote", recursive=True, on_error="omit")])
     remote = Run(Spec.load(spec), Workspace.of(Spec.load(spec), {"s3": s3.options}), in_process=True)
     clean(remote, dry_run=False)

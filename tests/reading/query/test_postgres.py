@@ -186,17 +186,19 @@ def test_a_password_from_a_block_or_the_environment_shows_nowhere(server, prefec
         tmp_path, name=name, data={"query": query, "related": [prices]}, target="returned", key="id", **LINEAR
     )
 
-    command_lines = set()
+    command_lines, generations = set(), set()
     with running([*COMMAND, "run", path], tmp_path / "log", env) as flow:
 
         def has_ended():
             with contextlib.suppress(psutil.Error):
-                command_lines.update(" ".join(p.cmdline()) for p in psutil.Process(flow.pid).children(recursive=True))
+                for process in psutil.Process(flow.pid).children(recursive=True):
+                    command_lines.add(" ".join(process.cmdline()))
+                    generations.add(len(process.parents()) - len(psutil.Process(flow.pid).parents()))
             return flow.poll() is not None
 
         wait_for(has_ended, 400, pause=0.1)
     assert flow.returncode == 0, (tmp_path / "log").read_text()[-3000:]
-    assert any("execution.child_main" in line for line in command_lines)  # The query runs in a fork of that.
+    assert 3 in generations  # The query runs in a child, below its fork server and its supervisor.
     by_url = ["--set", "data.query.block=shop-url", "--set", "data.query.database=null"]
     others = [
         command("run", path, "--json", "--set", "data.query.block=null", env=env | {"PGPASSWORD": server.PASSWORD}),
