@@ -164,10 +164,11 @@ _SMALLEST_ERROR = 1e-3
 
 
 class TreeSpreads:
-    """A `SpreadModel` of trees on a row's prediction and its features."""
+    """A `SpreadModel` of trees on a row's prediction and its features. Monotone ones would lose their order in it."""
 
     def __init__(self, problem: Problem) -> None:
-        usable = tabular(problem.plan.features)
+        monotone = problem.plan.monotone
+        usable = tabular(feature for feature in problem.plan.features if feature.column not in monotone)
         self._features = TreeFeatures(usable, problem.schema, problem.data) if usable else None
         self._is_category = np.append(False, self._features.is_category if self._features else []).astype(bool)
         self._seed, self.width = problem.spec.train.seed, len(self._is_category)

@@ -2,7 +2,7 @@
 
 import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -19,6 +19,20 @@ class _TensorFlow:
 
 
 tf: Any = _TensorFlow()
+
+
+def precisely(function: Callable[[Tensor], Tensor], values: Tensor) -> Tensor:
+    """A function such as `tf.exp` of 32-bit values, computed in 64 bits and rounded back.
+
+    TensorFlow's approximations differ in the last bit by a row's place in its batch, and are not monotone in that
+    bit. The rounding hides both.
+    """
+    return tf.cast(function(tf.cast(values, tf.float64)), tf.float32)
+
+
+def at_least_zero(values: Tensor) -> Tensor:
+    """The values with 0 for the negative ones. Unlike `tf.maximum`, it keeps a NaN on every device."""
+    return tf.where(values < 0, tf.zeros_like(values), values)
 
 
 class Head(ABC):

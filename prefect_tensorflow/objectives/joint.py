@@ -101,6 +101,17 @@ class JointObjective:
                 advice = suggestion(label, classes)
                 raise InvalidSpecError(f"{key}: no training row has the label {quoted(label)}. {advice}")
 
+    def check_monotone(self, spec: Spec) -> None:
+        """Raises if a feature is monotone, which holds for every target, and a target's predictions have no order."""
+        unordered = next((part for part in self.parts if part.logit_signs(spec.evaluate) is None), None)
+        if unordered and spec.monotone_columns:
+            what = f"has {len(unordered.classes):,} classes" if unordered.classes else "is neither"
+            raise InvalidSpecError(
+                f"features: monotone is for a target that is a number or has two classes, and "
+                f"{quoted(unordered.target_name)} {what}. If its values are ordered numbers, set task: regression. "
+                f"Otherwise take monotone off {listed(spec.monotone_columns)}."
+            )
+
     def part_for_rule(self, rule: BaselineColumn) -> Objective:
         """The part whose target the user's rule answers. Raises if the spec leaves that open."""
         names = [target.name for target in self.targets]

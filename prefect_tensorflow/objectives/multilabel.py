@@ -9,7 +9,7 @@ import numpy as np
 
 from prefect_tensorflow.errors import InvalidDataError, InvalidSpecError, listed, quoted
 from prefect_tensorflow.objectives.base import Columns, Outputs
-from prefect_tensorflow.objectives.head import Head, Tensor, tf
+from prefect_tensorflow.objectives.head import Head, Tensor, precisely, tf
 from prefect_tensorflow.objectives.labels import LabelObjective, indices_of
 from prefect_tensorflow.objectives.metrics import Directions, Metrics, Results, area_under_roc, ratio, weighted_mean
 from prefect_tensorflow.objectives.postprocessing import NO_ROWS_ADVICE, Arrays, HeldOutRows, Postprocessor, Tensors
@@ -120,7 +120,7 @@ class SigmoidHead(Head):
         return tf.reduce_sum(tf.nn.softplus(logits) - targets * logits, axis=1)
 
     def outputs(self, logits: Tensor) -> dict[str, Tensor]:
-        return self.decided(tf.sigmoid(logits), 0.5)
+        return self.decided(precisely(tf.sigmoid, logits), 0.5)
 
     def decided(self, probabilities: Tensor, thresholds: Tensor) -> dict[str, Tensor]:
         """The outputs, in which a label is predicted if its probability reaches its threshold."""
@@ -222,7 +222,7 @@ class LabelDecisions(Postprocessor):
         return self._head.decided(self._probabilities(_log_odds(outputs)), self._thresholds)
 
     def _probabilities(self, odds: Tensor) -> Tensor:
-        return tf.sigmoid(self._scales * odds + self._biases)
+        return precisely(tf.sigmoid, self._scales * odds + self._biases)
 
     def _choose_thresholds(self, sample: Arrays | None) -> list[float]:
         requirement, labels = self._requirement, self._head.labels
@@ -250,4 +250,4 @@ class LabelDecisions(Postprocessor):
 
 def _log_odds(outputs: Tensors) -> Tensor:
     # In 32 bits a probability reaches 1, whose odds would be infinite.
-    return logits_of(outputs["probabilities"]) - tf.math.log(1 - outputs["probabilities"] + 1e-7)
+    return logits_of(outputs["probabilities"]) - precisely(tf.math.log, 1 - outputs["probabilities"] + 1e-7)

@@ -52,7 +52,7 @@ class HeldOutRows(Protocol):
         """The training rows, as a last resort where none are held out."""
 
     def spread_model(self) -> SpreadModel:
-        """A new model of the spread, on the features that the trained model takes."""
+        """A new model of the spread, on the features that the trained model takes, except the monotone ones."""
 
 
 class Postprocessor(ABC):

@@ -1,6 +1,5 @@
 """Regression: each row has a number."""
 
-import math
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,9 +12,10 @@ from prefect_tensorflow.errors import InvalidDataError, InvalidSpecError, quoted
 from prefect_tensorflow.features.privacy import MIN_ROWS, pooled
 from prefect_tensorflow.objectives.base import Columns, Objective, Outputs
 from prefect_tensorflow.objectives.charts import FAINT, NEW, OLD, Chart, TargetAnswers, as_chart, histogram, new_axes
-from prefect_tensorflow.objectives.head import Head, Tensor, tf
+from prefect_tensorflow.objectives.head import Head, Tensor, at_least_zero, precisely, tf
+from prefect_tensorflow.objectives.intervals import ConformalInterval
 from prefect_tensorflow.objectives.metrics import Directions, Metrics, Results, RuleResults, ratio, weighted_mean
-from prefect_tensorflow.objectives.postprocessing import NO_ROWS_ADVICE, HeldOutRows, Postprocessor, Tensors
+from prefect_tensorflow.objectives.postprocessing import Postprocessor
 from prefect_tensorflow.schema.arrays import Floats, Indices
 from prefect_tensorflow.schema.columns import Column, Schema
 from prefect_tensorflow.schema.statistics import ABSURD_DEVIATIONS, Numbers, Statistics, StatisticsByPart
@@ -75,7 +75,9 @@ class Regression(Objective):
         return SquaredErrorHead(self.target_name, self._numbers(training), self.distribution.minimum >= 0)
 
     def postprocessor(self, spec: Spec, training: Statistics) -> Postprocessor | None:
-        return ConformalInterval(self.target_name, self._numbers(training), self.interval) if self.interval else None
+        if not self.interval:
+            return None
+        return ConformalInterval(self.target_name, self._numbers(training), self.interval, bool(spec.monotone_columns))
 
     def logit_signs(self, settings: Evaluate) -> list[int]:
         return [1]
@@ -213,77 +215,7 @@ class DevianceHead(NumberHead):
 
     def outputs(self, logits: Tensor) -> dict[str, Tensor]:
         logits = tf.where(logits > self._ceiling, self._ceiling, logits)
-        return {"prediction": tf.exp(tf.cast(logits[:, 0], tf.float64)) * self.mean}
-
-
-def at_least_zero(values: Tensor) -> Tensor:
-    """The values with 0 for the negative ones. Unlike `tf.maximum`, it keeps a NaN on every device."""
-    return tf.where(values < 0, tf.zeros_like(values), values)
-
-
-# Intervals
-
-
-class ConformalInterval(Postprocessor):
-    """Adds the outputs `lower` and `upper`, which hold the share `coverage` of the true values.
-
-    A second model learns each row's spread from the held-out errors. The interval reaches as many spreads below and
-    above the prediction as it takes to cover that share of the held-out rows.
-    """
-
-    def __init__(self, target: str, numbers: Numbers, coverage: float) -> None:
-        self._target, self._numbers, self._coverage = target, numbers, coverage
-
-    def fit(self, rows: HeldOutRows) -> None:
-        def select(raw: Tensors, outputs: Tensors) -> Tensors:
-            truth, predicted = raw[self._target], outputs["prediction"]
-            selected = {"inputs": self._inputs(raw, outputs), "truth": truth, "scores": predicted[:, None]}
-            return selected | {"is_labelled": tf.math.is_finite(truth - predicted)}
-
-        self._spread_model = rows.spread_model()
-        sample = rows.read(select, self._spread_model.width)
-        _require_rows(len(sample["truth"]) if sample else 0, self._coverage)
-        assert sample
-        predicted = sample["scores"][:, 0]
-        sample["inputs"][:, 0] = self._standardised(predicted)
-        errors = sample["truth"] - predicted
-        sizes = np.abs(errors)
-        spreads = self._spread_model.fit(sample["inputs"], sizes / (sizes.mean() or 1.0))
-        self._reach = tf.Variable(conformal_reach(errors / spreads, sample["weights"], self._coverage), trainable=False)
-        self.variables, self.resources = [self._reach, *self._spread_model.variables], self._spread_model.resources
-        self.notes = [f"The {self._coverage * 100:g}% intervals are fitted on {len(errors):,} held-out rows."]
-
-    def __call__(self, raw: Tensors, outputs: Tensors) -> Tensors:
-        spreads = tf.exp(tf.cast(self._spread_model.log_spreads(self._inputs(raw, outputs)), tf.float64))
-        bounds = outputs["prediction"][:, None] + self._reach * spreads
-        lower = at_least_zero(bounds[:, 0]) if self._numbers.minimum >= 0 else bounds[:, 0]
-        return outputs | {"lower": lower, "upper": bounds[:, 1]}
-
-    def _inputs(self, raw: Tensors, outputs: Tensors) -> Tensor:
-        return self._spread_model.inputs(raw, self._standardised(outputs["prediction"]))
-
-    def _standardised(self, predicted: Tensor) -> Tensor:
-        return (predicted - self._numbers.mean) / (self._numbers.deviation or 1.0)
-
-
-def conformal_reach(scores: np.ndarray, weights: np.ndarray, coverage: float) -> np.ndarray:
-    """The bounds between which a new score lies with this probability, with as much left out below as above.
-
-    They always hold 0, so that an interval holds its prediction.
-    """
-    # A new row is one more among these, and so may be the largest of all.
-    share = min((1 + coverage) / 2 * (len(scores) + 1) / len(scores), 1)
-    below, above = (np.quantile(side, share, weights=weights, method="inverted_cdf") for side in (-scores, scores))
-    return np.array([-max(below, 0), max(above, 0)], np.float64)
-
-
-def _require_rows(rows: int, coverage: float) -> None:
-    """Raises if so few rows cannot give this coverage, even with their most extreme errors as the bounds."""
-    if rows >= (needed := math.ceil((1 + coverage) / (1 - coverage) - 1e-9)):
-        return
-    possible = f" They allow at most {math.floor(100 * (rows - 1) / (rows + 1)) / 100:g}." if rows > 1 else ""
-    problem = f"{coverage:g} takes {needed:,} held-out rows, and there are {rows:,}.{possible}"
-    raise InvalidSpecError(f"predictions.interval: {problem} {NO_ROWS_ADVICE}")
+        return {"prediction": tf.cast(precisely(tf.exp, logits[:, 0]), tf.float64) * self.mean}
 
 
 # Metrics and charts

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from prefect_tensorflow.errors import InvalidSpecError
-from prefect_tensorflow.objectives.head import Tensor, tf
+from prefect_tensorflow.objectives.head import Tensor, precisely, tf
 from prefect_tensorflow.spec.predictions import Threshold
 
 LEAST_POSITIVES = 5
@@ -21,7 +21,7 @@ _PRIOR_DEVIATION_OF_LOG_SCALE, _PRIOR_DEVIATION_OF_BIASES = 0.5, 1.0
 
 def logits_of(probabilities: Tensor) -> Tensor:
     """Logits whose softmax are these probabilities. A NaN stays a NaN."""
-    return tf.math.log(probabilities + _SMALLEST_PROBABILITY)
+    return precisely(tf.math.log, probabilities + _SMALLEST_PROBABILITY)
 
 
 def calibrate(logits: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> tuple[float, np.ndarray]:

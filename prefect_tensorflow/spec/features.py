@@ -85,7 +85,8 @@ class NumberFeature(FeatureSpec):
     boundaries: list[float] | None = Field(None, min_length=1, max_length=1000)
     """Bin boundaries of your own, rising."""
     monotone: Literal["increasing", "decreasing"] | None = None
-    """The prediction never falls, or never rises, when this number alone grows."""
+    """The prediction never falls, or never rises, when this number alone grows. Of two classes, that is the
+    probability of the positive label."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -28,6 +28,8 @@ class Traits:
     """Whether it learns by gradient descent, and so uses a GPU and `train.optimizer`, and can fine-tune an encoder."""
     is_blend: bool = False
     """Whether it mixes several models. A warm start takes a blend's weights only into another blend."""
+    can_be_monotone: bool = False
+    """Whether its predictions keep the order that a number's `monotone` asks for."""
     has_beam_search: bool = False
     """Whether `export.beam_width` applies."""
     backbone: Backbone | None = None
@@ -57,6 +59,10 @@ class LinearModel(ModelSpec):
     revision = 1
     type: Literal["linear"] = "linear"
 
+    @property
+    def traits(self) -> Traits:
+        return Traits(can_be_monotone=True)
+
 
 class DenseLayers(Section):
     """The settings of the families that end in dense layers."""
@@ -74,6 +80,10 @@ class DnnModel(DenseLayers, ModelSpec):
 
     revision = 1
     type: Literal["dnn"] = "dnn"
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(can_be_monotone=True)
 
 
 class TreeSettings(Section):
@@ -103,7 +113,7 @@ class TreesModel(TreeSettings, ModelSpec):
 
     @property
     def traits(self) -> Traits:
-        return Traits(trains_networks=False)
+        return Traits(trains_networks=False, can_be_monotone=True)
 
 
 class ShallowTrees(TreeSettings):
@@ -157,7 +167,7 @@ class AutoModel(ModelSpec):
 
     @property
     def traits(self) -> Traits:
-        return Traits(is_blend=True, trains_networks="networks" in MEMBERS_BY_EFFORT[self.effort])
+        return Traits(is_blend=True, can_be_monotone=True, trains_networks="networks" in MEMBERS_BY_EFFORT[self.effort])
 
 
 class CnnModel(DenseLayers, ModelSpec):
@@ -176,7 +186,7 @@ class CnnModel(DenseLayers, ModelSpec):
 
     @property
     def traits(self) -> Traits:
-        return Traits(required_feature="image", backbone=self.backbone)
+        return Traits(required_feature="image", can_be_monotone=True, backbone=self.backbone)
 
     @model_validator(mode="after")
     def _check(self) -> Self:

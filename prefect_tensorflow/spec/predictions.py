@@ -37,7 +37,7 @@ class Threshold(Section):
 class Predictions(Section):
     """What is fitted on held-out rows after training, and built into the model. A change needs no new training."""
 
-    revision: ClassVar[int] = 1
+    revision: ClassVar[int] = 2
     """That of the code which fits calibration, thresholds and intervals."""
     threshold: Threshold | None = None
     """For two classes, and for each label of `multilabel`. By default the likelier of two classes is the answer. A

@@ -16,6 +16,7 @@ from prefect_tensorflow.spec.definitions import REPLACED, Definitions
 from prefect_tensorflow.spec.evaluation import Checks, Evaluate, Export
 from prefect_tensorflow.spec.features import Feature, Pretrained, SequenceFeature
 from prefect_tensorflow.spec.models import AutoModel, DnnModel, Model
+from prefect_tensorflow.spec.monotone_checks import check_monotone
 from prefect_tensorflow.spec.predictions import Predictions
 from prefect_tensorflow.spec.query import Query
 from prefect_tensorflow.spec.reading import DataField
@@ -164,6 +165,10 @@ class Spec(Section):
     @property
     def fine_tunes_text(self) -> bool:
         return any(f.type == "text" and f.encoder and f.encoder.trainable for f in self.features)
+
+    @property
+    def monotone_columns(self) -> list[str]:
+        return [feature.column for feature in self.features if feature.type == "number" and feature.monotone]
 
     @property
     def features_without_paths(self) -> list[Feature]:
@@ -329,6 +334,15 @@ class Spec(Section):
             raise ValueError(f"features: {quoted(outcome)} comes from data.outcomes, which lie after a row's time.")
         if self.key in self.definitions.derived:
             raise ValueError(f"key: {quoted(self.key)} is derived, and a key is passed through as callers send it.")
+        return self
+
+    @model_validator(mode="after")
+    def _check_monotone(self) -> Self:
+        for column in self.monotone_columns:
+            if not self.model.traits.can_be_monotone:
+                problem = f"{self.model.type} cannot keep {quoted(column)} monotone"
+                raise ValueError(f"features: {problem}. Leave monotone out, or use type: auto.")
+            check_monotone(column, self.features, self.derived_features, self.data)
         return self
 
     @model_validator(mode="after")

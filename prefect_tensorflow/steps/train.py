@@ -52,6 +52,8 @@ class WeightsInputs(Inputs):
     """The fingerprints of the plug-ins' code and of a backbone's file."""
     train: Train
     """With the settings that have no effect on the weights at their defaults."""
+    rising_label: str | None = None
+    """`evaluate.positive_label`, if a feature is monotone. It says which class that feature may favour."""
     judged_weights: str | None = None
     """For a refit: the fingerprint of the judged model's weights."""
 
@@ -239,6 +241,7 @@ def weights_inputs(run: Run, spec: Spec, dataset: Dataset) -> WeightsInputs:
         model=without_queries(model) if backbone else model,
         source=sources,
         train=_deciding_settings(spec.train),
+        rising_label=spec.evaluate.positive_label if spec.monotone_columns else None,
         revisions=revisions,
     )
 

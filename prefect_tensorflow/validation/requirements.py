@@ -12,6 +12,7 @@ from prefect_tensorflow.reading.inference.resolution import declared_type
 from prefect_tensorflow.schema.columns import Column
 from prefect_tensorflow.schema.statistics import Statistics, StatisticsByPart
 from prefect_tensorflow.spec import Spec
+from prefect_tensorflow.spec.definitions import REPLACED
 
 _NUMBER = re.compile(r"[-+]?[\d.,]+")
 
@@ -29,6 +30,8 @@ def require_usable(
     if schema.weight and not ((weights := training[schema.weight].numbers) and weights.mean):
         raise InvalidDataError(f"train.weight_column: every training row has the weight 0 in {quoted(schema.weight)}.")
     objective.check_settings(spec, schema.task)
+    objective.check_monotone(spec)
+    warnings += _monotone_with_free_sources(spec)
     if spec.evaluate.baseline:
         objective.check_rule(spec.evaluate.baseline, schema, statistics["test"] if dataset.rows.test else training)
     _check_gates(spec, dataset, [*objective.metrics(spec.evaluate), *custom_metrics])
@@ -61,6 +64,17 @@ def _check_sizes(spec: Spec, dataset: Dataset) -> list[str]:
     if not rows.validation and (spec.data.validation or spec.data.split.validation):
         warnings.append("There are no validation rows, so training cannot stop early and exports its last weights.")
     return warnings
+
+
+def _monotone_with_free_sources(spec: Spec) -> Iterator[str]:
+    """A warning for each derived monotone column that is computed from a column which is a feature too."""
+    derived, unused = spec.definitions.derived, {*spec.ignore, spec.key}
+    for name in (name for name in spec.monotone_columns if name in derived):
+        if sources := [s for s in derived[name].sources if s not in unused and not s.endswith(REPLACED)]:
+            yield (
+                f"The prediction is monotone in {quoted(name)} only as long as other features stay the same, and "
+                f"{listed(sources)} cannot. To have it hold when such a source changes, list that source under ignore."
+            )
 
 
 def _mixed_columns(spec: Spec, dataset: Dataset, training: Statistics) -> Iterator[str]:

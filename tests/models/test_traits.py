@@ -1,9 +1,12 @@
 """The contract of every model family: it does what its traits declare."""
 
+import dataclasses
 import typing
 
 import families
+import numpy as np
 import pytest
+import tensorflow as tf
 from pictures import write_photos
 from support import PRETRAINED, customers, new_run, output_of, spec_in, write_csv
 
@@ -78,8 +81,10 @@ def test_a_family_does_what_its_traits_declare(tmp_path, monkeypatch, family):
     spec = spec_in(tmp_path, **CASES[family](tmp_path), train__max_steps=1)
     run, dataset = new_run(spec), output_of("preprocess", spec)
     problem = Problem.of(trained_spec(run, dataset), dataset, run.workspace, "fingerprint")
+    problem = with_a_monotone_number(problem)
     model = family_named(family).fit(problem)
-    outputs = model.predict(next(iter(problem.shards.rows(dataset.shards["train"], model.inputs, batch_size=2))))
+    rows = next(iter(problem.shards.rows(dataset.shards["train"], model.inputs, batch_size=2)))
+    outputs = model.predict(rows)
     vectors = model.assets.get(VECTORS)
     pinned = model.chosen_settings.get("model", {}).get("backbone")
     is_line = bool(trainers) and "pixels" in (batch := prepared_batch(trainers[0], problem))
@@ -91,6 +96,7 @@ def test_a_family_does_what_its_traits_declare(tmp_path, monkeypatch, family):
         required_feature=required_feature(spec),
         trains_networks=bool(trainers),
         is_blend=len(model.training.members) > 1,
+        can_be_monotone=rises_with_its_monotone_number(model, problem, rows),
         has_beam_search="beam_width" in model.chosen_settings.get("export", {}),
         backbone=spec.model.backbone if pinned else None,
         line_height=batch["pixels"].shape[2] if is_line else None,
@@ -98,6 +104,24 @@ def test_a_family_does_what_its_traits_declare(tmp_path, monkeypatch, family):
         vector_size=outputs["vector"].shape[1] if "vector" in outputs else 0,
     )
     assert observed == spec.model.traits
+
+
+def with_a_monotone_number(problem):
+    """The problem as it would be if the spec let every family have a monotone `age` or `price`."""
+    features = [
+        feature.model_copy(update={"monotone": "increasing"}) if feature.column in ("age", "price") else feature
+        for feature in problem.plan.features
+    ]
+    return dataclasses.replace(problem, plan=problem.plan.replace(features=features))
+
+
+def rises_with_its_monotone_number(model, problem, rows):
+    if not (column := next(iter(problem.plan.monotone), None)):
+        return False
+    swept = {name: tf.gather(values, [0] * 20) for name, values in rows.items()}
+    outputs = model.predict(swept | {column: tf.constant(np.linspace(0, 80, 20))})
+    steps = np.diff(outputs["probabilities"][:, 1])
+    return bool(steps.min() >= 0 and steps.max() > 0)
 
 
 def prepared_batch(trainer, problem):

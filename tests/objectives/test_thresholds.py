@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import special
 
 from prefect_tensorflow.errors import InvalidSpecError
-from prefect_tensorflow.objectives.regression import conformal_reach
+from prefect_tensorflow.objectives.intervals import conformal_reach
 from prefect_tensorflow.objectives.thresholds import calibrate, choose_threshold, choose_thresholds
 from prefect_tensorflow.spec.predictions import Threshold
 

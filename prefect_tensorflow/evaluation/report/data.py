@@ -85,12 +85,14 @@ def _columns_section(
     """The columns of a run's data, the furthest drifted first, and charts of the first few."""
     schema, training = dataset.schema, dataset.load_statistics(workspace)["train"]
     drifts, uses = _largest_drifts(validation, current), _uses(spec, dataset, validation)
+    directions = {f.column: f", monotone {f.monotone}" for f in spec.features if f.type == "number" and f.monotone}
     distances = {name: drift.distance for name, drift in drifts.items()}
     columns = sorted(schema.columns, key=lambda c: (-distances.get(c.name, 0), c.name not in schema.targets))
     rows = []
     for column in columns:
         name = doc.Cell(text=column.name, detail=f"= {column.formula.text}" if column.formula else "")
-        row: list[doc.Cell | str] = [name, column.type, uses[column.name], f"{training.missing_share(column.name):.1%}"]
+        use = uses[column.name] + directions.get(column.name, "")
+        row: list[doc.Cell | str] = [name, column.type, use, f"{training.missing_share(column.name):.1%}"]
         if drifts:
             row.append(_drift_cell(distances[column.name], spec) if column.name in drifts else "")
         rows.append(row)

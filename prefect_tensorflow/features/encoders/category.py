@@ -128,5 +128,6 @@ class SetEncoder(Encoder):
         ids = members.with_values(self.other_spellings(members.values[:, None], as_spelled[:, None])[:, 0])
         if isinstance(self.parts[0], Dense):
             return [vocabulary.multi_hot(ids, len(self.vocabulary.labels))]
-        scales = tf.cast(ids.row_lengths(), tf.float32) ** _POOLING_POWERS[self.feature.pooling]
+        # In 32 bits, a power's last bit would depend on the row's place in its batch.
+        scales = tf.cast(tf.cast(ids.row_lengths(), tf.float64) ** _POOLING_POWERS[self.feature.pooling], tf.float32)
         return [(ids, ids.with_values(tf.gather(scales, ids.value_rowids())))]

@@ -145,5 +145,5 @@ class SequenceEncoder(Encoder):
 
 def _pooled(ids: tf.RaggedTensor) -> tuple[tf.RaggedTensor, tf.RaggedTensor]:
     """Returns a bag of the ids, each weighted by one over the square root of its row's length."""
-    weights = tf.math.rsqrt(tf.cast(ids.row_lengths(), tf.float32))
+    weights = tf.cast(tf.math.rsqrt(tf.cast(ids.row_lengths(), tf.float64)), tf.float32)
     return ids, ids.with_values(tf.gather(weights, ids.value_rowids()))

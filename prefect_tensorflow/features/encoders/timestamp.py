@@ -51,8 +51,9 @@ class TimestampEncoder(Encoder):
             elif part == "year":
                 encoded.append((values - self.mean_year) / self.year_scale)
             else:
-                angles = values * (2 * np.pi * np.arange(1, _WAVES + 1) / _CYCLES[part]).astype(np.float32)
-                encoded += [tf.sin(angles), tf.cos(angles)]
+                # In 32 bits, a sine's last bit would depend on the row's place in its batch.
+                angles = tf.cast(values, tf.float64) * (2 * np.pi * np.arange(1, _WAVES + 1) / _CYCLES[part])
+                encoded.append(tf.cast(tf.concat([tf.sin(angles), tf.cos(angles)], axis=1), tf.float32))
         flag = missing_flag(texts)
         return [tf.concat([flag, tf.concat(encoded, axis=1) * (1 - flag)], axis=1)]
 

@@ -13,7 +13,7 @@ from prefect_tensorflow.objectives.classification import rules
 from prefect_tensorflow.objectives.classification.charts import charts_of
 from prefect_tensorflow.objectives.classification.metrics import ClassificationResults, ManyClassResults
 from prefect_tensorflow.objectives.classification.postprocessing import ClassDecision
-from prefect_tensorflow.objectives.head import Head, Tensor, tf
+from prefect_tensorflow.objectives.head import Head, Tensor, precisely, tf
 from prefect_tensorflow.objectives.metrics import Directions, RuleResults
 from prefect_tensorflow.schema.arrays import Floats
 from prefect_tensorflow.schema.columns import Column
@@ -51,7 +51,7 @@ class SoftmaxHead(Head):
         return -tf.reduce_sum(weighted * tf.nn.log_softmax(logits), axis=1)
 
     def outputs(self, logits: Tensor) -> dict[str, Tensor]:
-        classes, probabilities = tf.constant(self.labels), tf.nn.softmax(logits)
+        classes, probabilities = tf.constant(self.labels), precisely(tf.nn.softmax, logits)
         outputs = {
             "prediction": tf.gather(classes, tf.argmax(probabilities, axis=1)),
             "probabilities": probabilities,

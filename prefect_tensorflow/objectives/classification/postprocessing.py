@@ -6,7 +6,7 @@ import numpy as np
 
 from prefect_tensorflow.errors import InvalidSpecError, listed, quoted
 from prefect_tensorflow.objectives import thresholds
-from prefect_tensorflow.objectives.head import Head, Tensor, tf
+from prefect_tensorflow.objectives.head import Head, Tensor, precisely, tf
 from prefect_tensorflow.objectives.postprocessing import NO_ROWS_ADVICE, Arrays, HeldOutRows, Postprocessor, Tensors
 from prefect_tensorflow.objectives.thresholds import LEAST_POSITIVES, OperatingPoint, choose_threshold, logits_of
 from prefect_tensorflow.spec.predictions import Threshold
@@ -89,7 +89,7 @@ class ClassDecision(Postprocessor):
         return scale * logits + biases
 
     def _probabilities(self, sample: Arrays) -> np.ndarray:
-        return tf.nn.softmax(self._calibrated(sample["scores"])).numpy()
+        return precisely(tf.nn.softmax, self._calibrated(sample["scores"])).numpy()
 
     def _threshold_for(self, requirement: Threshold, sample: Arrays | None, index: int) -> float:
         """The threshold that the spec asks for, for the class with this index."""
