@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     from prefect_tensorflow.errors import PrefectTensorFlowError as PrefectTensorFlowError
     from prefect_tensorflow.errors import RejectedError as RejectedError
     from prefect_tensorflow.errors import StepFailedError as StepFailedError
+    from prefect_tensorflow.exploration import ExperimentResult as ExperimentResult
+    from prefect_tensorflow.exploration import experiment as experiment
     from prefect_tensorflow.flows.evaluation import evaluation_flow as evaluation_flow
     from prefect_tensorflow.flows.prediction import prediction_flow as prediction_flow
     from prefect_tensorflow.flows.training import training_flow as training_flow
@@ -49,6 +51,8 @@ _EXPORTS = {
     "evaluation_flow": "flows.evaluation",
     "RunResult": "results",
     "EvaluationResult": "results",
+    "experiment": "exploration",
+    "ExperimentResult": "exploration",
     "load_model": "loaded_models",
     "from_feature_spec": "datasets",
     "load_split": "datasets",

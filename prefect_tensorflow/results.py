@@ -1,6 +1,7 @@
 """The results of runs. It imports nothing of the package, so that errors can carry one."""
 
 import json
+import pkgutil
 from collections.abc import Iterable
 from datetime import datetime
 from typing import Any, Literal, Self, get_args
@@ -181,6 +182,9 @@ class RunResult(BaseModel):
     baseline_model: str | None = None
     changes: list[str] = []
     """How the files and the settings differ from that version's."""
+
+    def _repr_html_(self) -> str:
+        return pkgutil.resolve_name("prefect_tensorflow.steps.overview:training_as_html")(self)
 
 
 class PredictionResult(BaseModel, frozen=True):

@@ -24,6 +24,9 @@ def build_parser() -> argparse.ArgumentParser:
     run.add_argument("--until", choices=_STEPS, metavar="STEP", help=f"stop after this step: {', '.join(_STEPS)}")
     run.add_argument("--force", choices=_STEPS, metavar="STEP", help="do this step and the later ones again")
 
+    experiment = _add_command(commands, "experiment", "cross-validate a spec, and compare it with the one before")
+    experiment.add_argument("--folds", type=int, default=5, metavar="N", help="the number of folds (default: 5)")
+
     inspect = _add_command(commands, "inspect", "show how a file, or the data of a spec, is read", takes="file")
     inspect.add_argument("--rows", type=int, default=5, metavar="N", help="show the first N rows (default: 5)")
 
@@ -64,9 +67,13 @@ def build_parser() -> argparse.ArgumentParser:
     serve.add_argument("--name", metavar="NAME", help="the name of the deployments (default: the model's)")
     serve.add_argument("--replace", action="store_true", help="take over deployments of that name from another model")
 
-    history = _add_command(commands, "history", "list versions and runs")
+    history = _add_command(commands, "history", "list versions, runs and experiments")
     history.add_argument(
-        "--runs", type=int, default=20, metavar="N", help="list the last N runs and evaluations (default: 20)"
+        "--runs",
+        type=int,
+        default=20,
+        metavar="N",
+        help="list the last N runs, evaluations and experiments (default: 20)",
     )
 
     rollback = _add_command(commands, "rollback", "make an earlier version current")

@@ -1,10 +1,12 @@
-"""`prefect-tf history`: lists the published versions and the latest runs."""
+"""`prefect-tf history`: lists the published versions, and the latest runs and experiments."""
 
 import argparse
 
 from prefect_tensorflow.cli import console, startup
 from prefect_tensorflow.cli.console import Outcome
 from prefect_tensorflow.evaluation.changes import RowChoice
+from prefect_tensorflow.experiments import summary
+from prefect_tensorflow.experiments.results import ExperimentRecord
 from prefect_tensorflow.objectives.metrics import format_metric
 from prefect_tensorflow.registry import versions
 from prefect_tensorflow.registry.history import EvaluationRecord, RunRecord
@@ -34,6 +36,7 @@ def history(arguments: argparse.Namespace) -> Outcome:
     published, unreadable = versions.read_all(workspace)
     runs = RunRecord.latest(workspace, max(arguments.runs, 1))
     evaluations = EvaluationRecord.latest(workspace, max(arguments.runs, 1))
+    experiments = ExperimentRecord.latest(workspace.for_experiments(), max(arguments.runs, 1))
     data = {
         "versions": [_version_as_data(version, workspace, served, evaluations) for version in published],
         "unreadable": [
@@ -41,9 +44,11 @@ def history(arguments: argparse.Namespace) -> Outcome:
             for number, problem in unreadable.items()
         ],
         "runs": [_as_data(run) for run in runs],
+        "experiments": [_as_data(each) | {"settings": each.setup.settings} for each in experiments],
     }
+    of_experiments = [_experiments_table(experiments)] if experiments else []
     if not published and not unreadable and not runs:
-        return data, f"No run has ended in {workspace.url} yet."
+        return data, "\n\n".join([f"No run has ended in {workspace.url} yet.", *of_experiments])
 
     fingerprints = [*map(_test_set_of, published), *(run.result.test_set for run in runs if run.result.test_set)]
     test_sets: _TestSetNames = {each: f"#{number}" for number, each in enumerate(dict.fromkeys(fingerprints), 1)}
@@ -57,7 +62,7 @@ def history(arguments: argparse.Namespace) -> Outcome:
         hint = f"The score of a refitted version is that of its judged model, which had not seen the test rows.\n{hint}"
     if len(test_sets) > 1:
         hint = f"Scores are sure to compare only where the test set is the same.\n{hint}"
-    return data, "\n\n".join([*parts, hint])
+    return data, "\n\n".join([*parts, *of_experiments, hint])
 
 
 def _version_as_data(
@@ -80,7 +85,7 @@ def _test_set_of(version: Version) -> str:
     return RowChoice(version.as_judged().card, version.spec).name
 
 
-def _as_data(record: RunRecord | EvaluationRecord) -> dict[str, object]:
+def _as_data(record: RunRecord | EvaluationRecord | ExperimentRecord) -> dict[str, object]:
     return {**record.model_dump(mode="json", include={"id", "ended"}), **record.result.model_dump(mode="json")}
 
 
@@ -97,6 +102,10 @@ def _evaluations_table(evaluations: list[EvaluationRecord]) -> str:
         for each in sorted(evaluations, key=lambda each: each.result.version)
     )
     return console.table(["version", "evaluated (UTC)", "score", "when published", "status", "files"], rows, 70)
+
+
+def _experiments_table(experiments: list[ExperimentRecord]) -> str:
+    return console.table(summary.HISTORY_HEADER, map(summary.history_row, experiments), cell_limit=160)
 
 
 def _versions_table(published: list[Version], served: list[int], test_sets: _TestSetNames) -> str:

@@ -31,6 +31,10 @@ class Estimate(Record):
     """How many rows it was measured on."""
 
     @property
+    def interval(self) -> tuple[float, float] | None:
+        return None if self.low is None or self.high is None else (self.low, self.high)
+
+    @property
     def margins(self) -> tuple[float, float] | None:
         """How far the interval reaches below and above the value."""
         if self.value is None or self.low is None or self.high is None:

@@ -46,15 +46,19 @@ class SplitRule(Record):
         if self.by == "time":
             times = np.nan_to_num(as_numbers(columns[0].values))
             return np.floor(times / self.period).astype(np.int64)[columns[0].codes]
-        hashes = hash_rows({column.name: cells for column, cells in zip(self.columns, columns, strict=True)}, len(rows))
-        if self.counts_rows:
-            hashes += _mix(rows.astype(np.uint64))
-        shares = as_shares(_mix(hashes ^ _hash_text(f"seed {self.seed}")))
+        shares = as_shares(self.hashes(columns, rows))
         # The test split takes the lowest hashes, so its rows stay test rows when the other shares change.
         splits = np.full(len(rows), SPLITS.index("train"), np.int64)
         splits[shares < self.test + self.validation] = SPLITS.index("validation")
         splits[shares < self.test] = SPLITS.index("test")
         return splits
+
+    def hashes(self, columns: list[Cells], rows: npt.NDArray[np.int64]) -> Hashes:
+        """For each row, the hash that decides its split. Rows with the same one stay together."""
+        hashes = hash_rows({column.name: cells for column, cells in zip(self.columns, columns, strict=True)}, len(rows))
+        if self.counts_rows:
+            hashes += _mix(rows.astype(np.uint64))
+        return _mix(hashes ^ _hash_text(f"seed {self.seed}"))
 
     def label(self, part: int) -> str:
         """The name under which a part is stored: that of its split, or the number of its period."""

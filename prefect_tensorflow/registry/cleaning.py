@@ -2,12 +2,15 @@
 
 import contextlib
 import errno
+import logging
 import os
 import posixpath
 import re
 from collections.abc import Container
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
+from prefect_tensorflow.errors import BusyError
 from prefect_tensorflow.execution.runs import LatestEntry, RunContext, latest_path
 from prefect_tensorflow.reading import frames
 from prefect_tensorflow.registry import upgrade, versions
@@ -15,7 +18,7 @@ from prefect_tensorflow.spec import STEPS
 from prefect_tensorflow.spec.data import SPLITS
 from prefect_tensorflow.storage import lease
 from prefect_tensorflow.storage.entries import MANIFEST, NAMES, Manifest, in_parallel, mark_of
-from prefect_tensorflow.storage.workspace import COPIES, Workspace
+from prefect_tensorflow.storage.workspace import COPIES, EXPERIMENTS, Workspace
 
 PREDICTING = "predicting"
 """The folder in which `predict` and `evaluate` keep their work, which they remove unless they are killed."""
@@ -35,12 +38,25 @@ _REMOVABLE_WHEN_OLD = re.compile(
 _MIN_AGE = timedelta(days=7)
 _REMOTE_REMOVALS_PER_CHECK = 64
 
+log = logging.getLogger(__name__)
+
 
 def clean(run: RunContext, dry_run: bool) -> dict[str, int]:
     """Removes the files that are not needed, and returns the size of each. A dry run only returns them.
 
-    Raises `BusyError` while a run is writing.
+    Raises `BusyError` while a run is writing. The files of experiments are left alone while one of those is.
     """
+    removed = _clean_workspace(run, dry_run)
+    of_experiments = replace(run, workspace=run.workspace.for_experiments())
+    if lease.latest_number(of_experiments.workspace / lease.FOLDER):
+        try:
+            removed |= {f"{EXPERIMENTS}/{path}": n for path, n in _clean_workspace(of_experiments, dry_run).items()}
+        except BusyError:
+            log.warning("An experiment is running, so the files of experiments are left for the next cleaning.")
+    return removed
+
+
+def _clean_workspace(run: RunContext, dry_run: bool) -> dict[str, int]:
     if dry_run:
         return _unneeded_files(run)
     last_lease = lease.latest_number(run.workspace / lease.FOLDER)
@@ -122,7 +138,7 @@ def _needed_paths(run: RunContext, paths: list[str]) -> set[str]:
 
 def _latest_work(workspace: Workspace, entries: list[str]) -> list[str]:
     """Returns the entries and the logs that the latest run used, or that it would resume from."""
-    kinds = (*STEPS, "refit", "refit_check", "backtests", "backtest", "report", "checkpoints", "trials")
+    kinds = (*STEPS, "refit", "refit_check", "backtests", "backtest", "report", "checkpoints", "trials", "experiment")
     latest = {kind: found.entry for kind in kinds if (found := LatestEntry.read(workspace / latest_path(kind)))}
     # A training resumes from any of its checkpoints, and a search from all its trials.
     folders = {kind: posixpath.dirname(latest[kind]) for kind in ("checkpoints", "trials") if kind in latest}

@@ -2,7 +2,9 @@
 
 import logging
 from datetime import UTC, datetime
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
+
+from pydantic import BaseModel
 
 from prefect_tensorflow.execution.runs import RunContext
 from prefect_tensorflow.results import EvaluationResult, RunResult
@@ -23,10 +25,11 @@ class HistoryRecord(CacheDocument):
     ended: datetime
 
     @classmethod
-    def add(cls, run: RunContext, result: RunResult | EvaluationResult) -> None:
+    def add(cls, run: RunContext, result: BaseModel, **fields: Any) -> Self:
         """Records a run that has just ended. This needs no lease, since no other run writes that file."""
-        record = cls.model_validate({"id": run.id, "ended": datetime.now(UTC), "result": result})
+        record = cls.model_validate({"id": run.id, "ended": datetime.now(UTC), "result": result, **fields})
         (run.workspace / cls.folder / f"{run.id}.json").write(record.encoded())
+        return record
 
     @classmethod
     def latest(cls, workspace: Workspace, limit: int) -> list[Self]:

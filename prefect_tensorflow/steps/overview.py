@@ -4,12 +4,17 @@ import itertools
 from dataclasses import dataclass, field
 
 from prefect_tensorflow.errors import InvalidInputError, PrefectTensorFlowError, listed, quoted, share_in_words
+from prefect_tensorflow.evaluation.report import document as doc
+from prefect_tensorflow.experiments.results import ExperimentSummary
+from prefect_tensorflow.experiments.summary import folds_in_words
 from prefect_tensorflow.objectives.metrics import format_metric, metric_title
 from prefect_tensorflow.preprocessing.split_notes import in_words
 from prefect_tensorflow.results import EvaluationResult, PredictionResult, RowCounts, RunResult
 from prefect_tensorflow.spec.evaluation import TOP_METRICS
 
 _MAX_LINES = 10
+_SHOWN_IMPORTANCES = 5
+_TONES: dict[str, doc.Tone] = {"published": "good", "rejected": "bad", "failed": "bad", "invalid": "bad"}
 _HEADLINES = {
     "published": "Published version {version}.",
     "unchanged": "Unchanged: version {version} stays current.",
@@ -103,6 +108,37 @@ def of_evaluation(result: EvaluationResult) -> Overview:
     if result.status == "passed" and result.notes:
         next_step = "Read the warnings before you rely on these scores."
     return Overview(headline, result.reason, result.notes, facts, next_step)
+
+
+def of_experiment(result: ExperimentSummary) -> Overview:
+    headline = f"Experiment {result.number}{' is unchanged' if result.status == 'unchanged' else ''}."
+    leading = itertools.islice(result.importances.items(), _SHOWN_IMPORTANCES)
+    facts = {
+        "Differs": _first_of(result.differences),
+        "Task": [result.task],
+        "Scored": [folds_in_words(result)],
+        "Relies on": _line(", ".join(f"{quoted(name)} {rise:+.0%}" for name, rise in leading)),
+        "Notes": _first_of(result.notes),
+        "Answers": [result.predictions],
+    }
+    return Overview(headline, result.comparison, result.warnings, facts)
+
+
+def training_as_html(result: RunResult) -> str:
+    """Returns the overview of a training run as a notebook shows it, with the metrics in a table."""
+    overview, titles = of_training(result), (metric_title(name, result.positive_labels) for name in result.metrics)
+    facts = [(label, line) for label, lines in overview.facts.items() if label != "Metrics" for line in lines]
+    tables = {
+        "Metrics": doc.ReportTable.of(
+            ["Metric", "On the test rows"], zip(titles, map(format_metric, result.metrics.values()), strict=True)
+        ),
+        "Run": doc.ReportTable.of(["", ""], facts),
+    }
+    tone = "wary" if overview.warnings else _TONES.get(result.status, "plain")
+    lines = [overview.reason, *(f"Warning: {warning}" for warning in overview.warnings)]
+    banner = doc.Banner(headline=overview.headline, tone=tone, lines=lines, next_step=overview.next_step)
+    sections = [doc.ReportSection(title=title, blocks=[table]) for title, table in tables.items() if table.rows]
+    return doc.as_html(doc.Report(title="", banner=banner, sections=sections), is_fragment=True)
 
 
 def of_error(error: Exception, inputs: list[str]) -> Overview:

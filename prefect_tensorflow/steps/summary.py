@@ -4,12 +4,14 @@ from prefect_tensorflow.errors import listed, quoted, status_after
 from prefect_tensorflow.evaluation import results
 from prefect_tensorflow.evaluation.changes import RowChoice, changes_since, recorded_settings
 from prefect_tensorflow.evaluation.results import Evaluation
+from prefect_tensorflow.features.plan import FeaturePlan
 from prefect_tensorflow.preprocessing.dataset import Dataset
 from prefect_tensorflow.preprocessing.split_notes import moments_by_split
 from prefect_tensorflow.registry.card import Candidate
 from prefect_tensorflow.registry.recorded_spec import RecordedSpec
 from prefect_tensorflow.registry.versions import Version
 from prefect_tensorflow.results import Backtest, FileCounts, RunResult, Status
+from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.spec.evaluation import Evaluate
 from prefect_tensorflow.steps.runs import Run
 from prefect_tensorflow.storage.entries import StoredFile
@@ -41,6 +43,22 @@ def summarise(run: Run | None, error: BaseException | None = None) -> RunResult:
     return result
 
 
+def notes_on_reading(spec: Spec, dataset: Dataset) -> list[str]:
+    """Returns what was guessed or left out in reading and splitting the files."""
+    if unusable := [name for name in dataset.inferred.unusable if name not in spec.ignore]:
+        return [*dataset.notes, f"Left out, as no type can hold their values: {listed(unusable)}."]
+    return dataset.notes
+
+
+def notes_on_features(spec: Spec, plan: FeaturePlan) -> list[str]:
+    """Returns a note on each column that is left out."""
+    if spec.model.traits.learns_from_one_column:
+        advice = "List it under ignore."
+    else:
+        advice = "List it under features to use it, or under ignore."
+    return [f"{quoted(name)} is left out: it {why}. {advice}" for name, why in plan.left_out.items()]
+
+
 def _add_dataset(result: RunResult, run: Run, dataset: Dataset) -> None:
     processed = 0 if run.statuses["preprocess"] == "reused" else dataset.files_processed
     result.files = FileCounts(processed=processed, reused=len(dataset.files) - processed)
@@ -49,9 +67,7 @@ def _add_dataset(result: RunResult, run: Run, dataset: Dataset) -> None:
     result.warnings += dataset.warnings
     result.task = dataset.schema.task
     result.rejects = _url(dataset.rejects, run)
-    result.notes += dataset.notes
-    if unusable := [name for name in dataset.inferred.unusable if name not in run.spec.ignore]:
-        result.notes.append(f"Left out, as no type can hold their values: {listed(unusable)}.")
+    result.notes += notes_on_reading(run.spec, dataset)
     if baseline := run.outputs.baseline:
         result.baseline = baseline.number
         result.baseline_model = baseline.folder(run.workspace).url
@@ -64,11 +80,7 @@ def _add_validation(result: RunResult, run: Run, dataset: Dataset, validation: V
     for plan in dataset.related:
         names = (feature.name for feature in plan.features)
         result.related_features[plan.table.name] = [name for name in names if name in validation.plan.columns]
-    if run.spec.model.traits.learns_from_one_column:
-        advice = "List it under ignore."
-    else:
-        advice = "List it under features to use it, or under ignore."
-    result.notes += [f"{quoted(n)} is left out: it {why}. {advice}" for n, why in validation.plan.left_out.items()]
+    result.notes += notes_on_features(run.spec, validation.plan)
     result.notes += split_warnings(run.spec, dataset, validation.plan)
     result.notes += [finding.message for finding in validation.findings if finding.action == "warn"]
     result.report = _url(validation.report, run)
@@ -102,7 +114,7 @@ def _summary_of(backtest: results.Backtest) -> Backtest:
         training_rows=backtest.training_rows,
         test_rows=backtest.scores.rows,
         metrics=backtest.metrics,
-        intervals={name: (e.low, e.high) for name, e in estimates.items() if e.low is not None and e.high is not None},
+        intervals={name: estimate.interval for name, estimate in estimates.items() if estimate.interval},
     )
 
 

@@ -52,10 +52,12 @@ class Problem:
         fingerprint: str,
         judged: Judged | None = None,
         is_chief: bool = True,
+        plan: FeaturePlan | None = None,
     ) -> Self:
         """Returns the problem of a spec and its dataset, which is a refit if the `judged` model is given.
 
-        It runs no TensorFlow operation, so devices can still be set.
+        Without a `plan`, the training rows decide the features. It runs no TensorFlow operation, so devices can still
+        be set.
         """
         schema, shards = dataset.schema, Shards(dataset, workspace)
         statistics = dataset.load_statistics(workspace)["train"]
@@ -64,7 +66,8 @@ class Problem:
             return shards.rows(dataset.shards["train"], [column]).map(lambda raw: raw[column.name])
 
         # A column that only the latest rows would make a feature has been neither checked nor judged.
-        plan = judged.candidate.card.plan if judged else plan_features(spec, schema, statistics, dataset.rows.read)
+        plan = judged.candidate.card.plan if judged else plan
+        plan = plan or plan_features(spec, schema, statistics, dataset.rows.read)
         objective = JointObjective.for_data(spec, schema, statistics)
         encodings = StoredEncodings(shards, may_write=is_chief)
         categories = {feature.column for feature in plan.features if feature.type == "category"}

@@ -23,10 +23,18 @@ def require_usable(
     """Raises if no model can be trained. Returns its objective, and warnings about the data."""
     require_room(spec.data, dataset)
     require_time_for_backtests(spec, dataset)
-    warnings = _check_sizes(spec, dataset)
+    about_sizes = _check_sizes(spec, dataset)
+    objective, warnings = require_learnable(spec, dataset, statistics, custom_metrics)
+    return objective, [*about_sizes, *warnings]
+
+
+def require_learnable(
+    spec: Spec, dataset: Dataset, statistics: StatisticsByPart, custom_metrics: list[str]
+) -> tuple[JointObjective, list[str]]:
+    """Like `require_usable`, but it asks nothing of the splits except that there are training rows."""
     schema, training = dataset.schema, statistics["train"]
     objective = JointObjective.for_data(spec, schema, training)
-    warnings += objective.check_targets(spec, statistics)
+    warnings = objective.check_targets(spec, statistics)
     if schema.weight and not ((weights := training[schema.weight].numbers) and weights.mean):
         raise InvalidDataError(f"train.weight_column: every training row has the weight 0 in {quoted(schema.weight)}.")
     objective.check_settings(spec, schema.task)

@@ -1,0 +1,194 @@
+"""The heavy half of an experiment: cross-validates unless that is stored, and measures the answers."""
+
+import math
+import tempfile
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import tensorflow as tf
+
+from prefect_tensorflow.errors import InvalidInputError, InvalidSpecError, listed, quoted
+from prefect_tensorflow.evaluation import importance
+from prefect_tensorflow.evaluation.judged_rows import dependence_columns
+from prefect_tensorflow.evaluation.measurement import Measurer
+from prefect_tensorflow.execution import plugins, progress
+from prefect_tensorflow.experiments import answers as files
+from prefect_tensorflow.experiments import fitting, pairing
+from prefect_tensorflow.experiments.fitting import FoldAnswers, FoldTask, Workers
+from prefect_tensorflow.experiments.folds import NO_FOLD, Fold, rolling_folds, rolling_starts, shuffled_folds
+from prefect_tensorflow.experiments.results import Answers, FoldSummary, Measured
+from prefect_tensorflow.experiments.rows import cells_of, read_rows
+from prefect_tensorflow.features.plan import FeaturePlan
+from prefect_tensorflow.objectives.joint import JointObjective
+from prefect_tensorflow.preprocessing.dataset import Dataset
+from prefect_tensorflow.preprocessing.shards import Shards
+from prefect_tensorflow.preprocessing.split_notes import moment
+from prefect_tensorflow.preprocessing.splits import as_numbers, hash_rows
+from prefect_tensorflow.preprocessing.timeline import coarse
+from prefect_tensorflow.schema.arrays import Indices
+from prefect_tensorflow.schema.columns import Column
+from prefect_tensorflow.schema.statistics import Statistics
+from prefect_tensorflow.spec import Spec
+from prefect_tensorflow.spec.durations import Times
+from prefect_tensorflow.storage.entries import Entry
+from prefect_tensorflow.storage.records import fingerprint_of
+from prefect_tensorflow.storage.workspace import Workspace
+
+_COPIED_SHARE = 0.02
+"""Fewer rows with a copy in another fold hardly flatter a score."""
+
+
+@tf.autograph.experimental.do_not_convert
+def measure(
+    spec: Spec,
+    dataset: Dataset,
+    plan: FeaturePlan,
+    targets: Statistics,
+    folds: int,
+    stored: Answers | None,
+    previous: Answers | None,
+    answers_entry: Entry,
+    entry: Entry,
+    may_fork: bool,
+) -> None:
+    """Commits the `Answers` for the dataset's training rows unless they are `stored`, and then their `Measured`."""
+    workspace, objective = entry.workspace, JointObjective.for_data(spec, dataset.schema, targets)
+    if (answers := stored) is None:
+        with fitting.workers(folds, may_fork) as workers:
+            validation = _CrossValidation(spec, dataset, plan, targets, objective, folds, previous, workspace)
+            answers = validation.run(workers, answers_entry)
+    table, _ = files.read_predictions(answers, workspace)
+    rows = files.judged_rows(table, files.read_outputs(answers, workspace), dataset, spec.evaluate)
+    if count := rows.rows_not_finite:
+        raise InvalidSpecError(f"model: its output is NaN or infinite for {count:,} rows. Lower its learning rate.")
+    obstacle = _obstacle(answers, previous) if previous else None
+    if previous and not obstacle:
+        others = pairing.counterparts(table, files.read_predictions(previous, workspace)[0], dataset.schema.targets)
+        if (is_paired := others != pairing.NO_ROW).any():
+            rows.scored.outputs.append(
+                {n: array[others] for n, array in files.read_outputs(previous, workspace).items()}
+            )
+            rows.unseen = is_paired
+        else:
+            obstacle = (
+                "too few of its rows can be found here with the same target. If they are the same, name their key"
+            )
+    with plugins.explaining_errors():
+        evidence = Measurer(objective, None, spec, {}, targets).measure(rows).evidence
+    measured = Measured(answers=answers, evidence=evidence, obstacle=obstacle)
+    entry.attempt().commit(measured, needs=[answers.predictions, answers.outputs], uses=[answers.entry])
+
+
+def _obstacle(answers: Answers, previous: Answers) -> str | None:
+    """Why the previous experiment's answers are of another kind, or None if they are not."""
+    if set(answers.tasks) != set(previous.tasks):
+        return f"it predicted {listed(previous.tasks)}"
+    for target, task in previous.tasks.items():
+        if task != answers.tasks[target]:
+            return f"its task for {quoted(target)} was {task}"
+        if previous.classes[target] != answers.classes[target]:
+            return f"its labels of {quoted(target)} were {listed(previous.classes[target], limit=5)}"
+    return None
+
+
+@dataclass
+class _CrossValidation:
+    spec: Spec
+    dataset: Dataset
+    plan: FeaturePlan
+    targets: Statistics
+    objective: JointObjective
+    count: int
+    previous: Answers | None
+    workspace: Workspace
+
+    def run(self, workers: Workers, entry: Entry) -> Answers:
+        """Fits a model for each fold, and commits their answers to the entry."""
+        schema, table = self.dataset.schema, read_rows(Shards(self.dataset, self.workspace))
+        folds = self._folds(table)
+        by_fold = self._answers(table, folds, workers)
+        scored = table.take(np.concatenate([fold.scored for fold in folds]))
+        places = np.repeat(np.arange(len(folds)), [len(fold.scored) for fold in folds])
+        # In the order of the records, so that the same rows stand in the same order whatever their folds.
+        order = np.argsort(np.concatenate([fold.scored for fold in folds]))
+        outputs = {n: np.concatenate([each.outputs[n] for each in by_fold])[order] for n in by_fold[0].outputs}
+        scored, places, attempt = scored.take(order), places[order], entry.attempt()
+        predictions, names = files.write_predictions(scored, outputs, places, schema, self.objective, attempt)
+        losses = sum(each.shuffled_losses for each in by_fold)
+        notes = list(dict.fromkeys(note for each in by_fold for note in each.notes))
+        if len(folds) < self.count:
+            notes.append(f"The history is long enough for only {len(folds)} of the {self.count} folds.")
+        answers = Answers(
+            entry=entry.path,
+            predictions=predictions,
+            names=names,
+            outputs=files.write_outputs(outputs, self.objective, attempt),
+            tasks={task.target: task.name for task in schema.tasks},
+            classes={part.target_name: part.classes for part in self.objective.parts},
+            targets=self.targets,
+            folds=[self._summary(fold, table) for fold in folds],
+            division=self._division,
+            importances=importance.rises(self._features, losses) if len(losses) else {},
+            has_copies_across_folds=self._has_copies(scored, places),
+            notes=notes,
+        )
+        return attempt.commit(answers)
+
+    @property
+    def _features(self) -> list[Column]:
+        return [self.dataset.schema[name] for name in self.plan.columns]
+
+    @property
+    def _division(self) -> str:
+        schema, rule = self.dataset.schema, self.dataset.split
+        return fingerprint_of([self.count, rule.by, rule.seed, schema.groups, schema.time, schema.targets])
+
+    def _folds(self, table: pa.Table) -> list[Fold]:
+        """Divides the rows, as far as it can in the way of the previous experiment."""
+        schema, rule, earlier, places = self.dataset.schema, self.dataset.split, None, np.zeros(0, np.int64)
+        if self.previous and self.previous.division == self._division:
+            earlier, places = files.read_predictions(self.previous, self.workspace)
+        if rule.by == "time":
+            times = self._times(table)
+            starts = [self._times(earlier)[places == place].min() for place in np.unique(places)] if earlier else []
+            return rolling_folds(times, rolling_starts(times, self.count, starts), schema.label_horizon, rule)
+        kept = np.full(len(table), NO_FOLD)
+        if earlier:
+            others = pairing.counterparts(table, earlier, schema.targets)
+            kept = np.where(others == pairing.NO_ROW, NO_FOLD, places[others])
+        return shuffled_folds(table, schema, rule, self.count, kept)
+
+    def _answers(self, table: pa.Table, folds: list[Fold], workers: Workers) -> list[FoldAnswers]:
+        schema, shuffled = self.dataset.schema, math.ceil(importance.sample_size(self._features) / len(folds))
+        needed = {*self.plan.columns, *schema.targets, schema.weight, *dependence_columns(schema)}
+        table = table.select([name for name in table.column_names if name in needed])
+        found: list[FoldAnswers] = []
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            scratch = self.workspace.replace(url=folder, lease_number=None)
+            entries = (Entry(workspace=scratch, kind="folds", inputs={"fold": place}) for place in range(len(folds)))
+            shared = (self.spec, self.dataset, self.plan, self.targets, table)
+            tasks = [FoldTask(*shared, fold, shuffled, entry) for fold, entry in zip(folds, entries, strict=True)]
+            try:
+                for answers in workers(tasks):
+                    found.append(answers)
+                    progress.report(len(found) / len(folds), f"{len(found)} of {len(folds)} folds")
+            except InvalidInputError as error:
+                raise type(error)(f"Fold {len(found) + 1}: {error}") from None
+        return found
+
+    def _times(self, table: pa.Table) -> Times:
+        return as_numbers(table[self.dataset.schema.time].combine_chunks())
+
+    def _summary(self, fold: Fold, table: pa.Table) -> FoldSummary:
+        schema, span = self.dataset.schema, None
+        if self.dataset.split.by == "time" and schema.time:
+            times = self._times(table)[fold.scored]
+            times = coarse(times) if schema[schema.time].type == "timestamp" else times
+            span = (moment(times.min(), schema), moment(times.max(), schema))
+        return FoldSummary(rows=len(fold.scored), training_rows=len(fold.train) + len(fold.validation), times=span)
+
+    def _has_copies(self, scored: pa.Table, places: Indices) -> bool:
+        hashes = hash_rows(cells_of(scored, [*self.plan.columns, *self.dataset.schema.targets]), len(scored))
+        _, firsts, originals = np.unique(hashes, return_index=True, return_inverse=True)
+        return bool(np.mean(places != places[firsts][originals]) > _COPIED_SHARE)

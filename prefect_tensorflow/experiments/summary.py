@@ -1,0 +1,91 @@
+"""An experiment in words: what differs from the one before, and what came of it."""
+
+from prefect_tensorflow.errors import listed
+from prefect_tensorflow.evaluation.changes import setting_changes
+from prefect_tensorflow.evaluation.results import Scores
+from prefect_tensorflow.execution.differences import file_changes
+from prefect_tensorflow.experiments.results import Change, ExperimentRecord, ExperimentSummary, Measured, Setup
+from prefect_tensorflow.objectives.metrics import format_metric, metric_title
+from prefect_tensorflow.preprocessing.split_notes import in_words
+
+HISTORY_HEADER = ["experiment", "ended (UTC)", "score", "change", "what differed"]
+_VERDICTS = {
+    "better": "Better than experiment {}",
+    "worse": "Worse than experiment {}",
+    "unclear": "No clear change from experiment {}",
+    "same": "No change from experiment {}",
+}
+
+
+def differences(before: Setup, after: Setup) -> list[str]:
+    """A phrase for each way in which an experiment's data and settings differ from an earlier one's."""
+    phrases = list(file_changes(before.files, after.files))
+    for kind, own, other in (("new", after, before), ("dropped", before, after)):
+        if names := [name for name in own.columns if name not in other.columns]:
+            phrases.append(f"{kind} {'column' if len(names) == 1 else 'columns'} {listed(names, limit=5)}")
+    phrases += setting_changes(before.settings, after.settings)
+    if before.rows != after.rows:
+        phrases.append(f"{after.rows:,} rows, and were {before.rows:,}")
+    if before.folds != after.folds:
+        phrases.append(f"{after.folds} folds, and were {before.folds}")
+    return phrases or ["other values in the data" if before.data != after.data else "other code"]
+
+
+def comparison(measured: Measured, previous: int | None) -> str:
+    """A sentence on the change in each target's main metric, or on why there is none."""
+    if previous is None:
+        return "There is no earlier experiment to compare with."
+    scores = measured.evidence.scores
+    metrics = list(filter(None, (target.main_metric(scores) for target in measured.evidence.targets)))
+    if not metrics:
+        obstacle = measured.obstacle or "its answers are no longer stored"
+        return f"It cannot be compared with experiment {previous}: {obstacle}."
+    return " ".join(_change_in_words(metric, scores, previous) for metric in metrics)
+
+
+def metric_rows(result: ExperimentSummary) -> list[list[str]]:
+    """The rows of a table of the metrics, with the header first."""
+    rows = [["metric", "value", "95% interval", *(["change", "95% interval", "verdict"] if result.change else [])]]
+    for name, value in result.metrics.items():
+        rows.append(
+            [metric_title(name, result.positive_labels), format_metric(value), _span(result.intervals.get(name))]
+        )
+        if change := (result.change or {}).get(name):
+            rows[-1] += [_signed(change.value), _span(change.interval), change.verdict]
+    return rows
+
+
+def folds_in_words(result: ExperimentSummary) -> str:
+    first, last = result.folds[0].times, result.folds[-1].times
+    folds = f"{len(result.folds)} {'fold' if len(result.folds) == 1 else 'folds'}"
+    return f"{result.rows:,} rows in {folds}" + (f", from {in_words(first[0], last[1])}" if first and last else "")
+
+
+def history_row(record: ExperimentRecord) -> list[str]:
+    """An experiment's cells under the `HISTORY_HEADER`."""
+    result = record.result
+    metric, value = next(iter(result.metrics.items()))
+    change = (result.change or {}).get(metric)
+    return [
+        str(result.number),
+        f"{record.ended:%Y-%m-%d %H:%M}",
+        f"{metric} {format_metric(value)}" + (" (warning)" if result.warnings else ""),
+        f"{_signed(change.value)} {change.verdict}" if change else "not comparable" if result.previous else "",
+        "; ".join(result.differences),
+    ]
+
+
+def _change_in_words(metric: str, scores: Scores, previous: int) -> str:
+    change, now = Change.of(scores.change[metric]), scores.compared[metric]
+    values = f"{metric} went from {format_metric(scores.current[metric].value)} to {format_metric(now.value)}"
+    rows = f" on the {now.rows:,} rows that both have" if now.rows < scores.rows_of(metric) else ""
+    interval = f"95% interval {_span(change.interval)}" if change.interval else "too few rows for an interval"
+    return f"{_VERDICTS[change.verdict].format(previous)}: {values}{rows} ({_signed(change.value)}, {interval})."
+
+
+def _span(interval: tuple[float, float] | None) -> str:
+    return " to ".join(map(format_metric, interval or ()))
+
+
+def _signed(value: float) -> str:
+    return f"+{format_metric(value)}" if value > 0 else format_metric(value)

@@ -1,0 +1,82 @@
+"""The public function `experiment`, and its result as Python and notebooks see it."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+from pyarrow import parquet
+from pydantic import PrivateAttr
+
+from prefect_tensorflow.datasets import spec_for
+from prefect_tensorflow.errors import InvalidSpecError
+from prefect_tensorflow.evaluation.report import document
+from prefect_tensorflow.execution.children import ChildFunction
+from prefect_tensorflow.experiments import summary
+from prefect_tensorflow.experiments.results import ExperimentSummary
+from prefect_tensorflow.spec import Spec
+from prefect_tensorflow.steps import experiment as step
+from prefect_tensorflow.steps.runs import Run
+from prefect_tensorflow.tasks import session
+
+_REPORT = ChildFunction("prefect_tensorflow.experiments.report:report_of")
+
+
+class ExperimentResult(ExperimentSummary):
+    """What an experiment found. A notebook shows it as tables and charts."""
+
+    _run: Run = PrivateAttr()
+    _experiment: step.Experiment = PrivateAttr()
+
+    def to_arrow(self) -> pa.Table:
+        """The out-of-fold predictions with their rows, the one with the highest loss first."""
+        file = self._run.workspace.locate(self.predictions)
+        if not file.exists():
+            raise InvalidSpecError(f"{file.url} has been cleaned away. Make the experiment again.")
+        return parquet.ParquetFile(pa.BufferReader(file.read())).read().sort_by([("loss", "descending")])
+
+    def to_pandas(self) -> Any:
+        """The same as a DataFrame of pandas."""
+        return self.to_arrow().to_pandas()
+
+    def __str__(self) -> str:
+        metric_lines = (f"{title} {value}" for title, value, *_ in summary.metric_rows(self)[1:2])
+        headline = f"Experiment {self.number}: {', '.join(metric_lines)} on {summary.folds_in_words(self)}."
+        return "\n".join([headline, self.comparison, *(f"Warning: {warning}" for warning in self.warnings)])
+
+    def _repr_html_(self) -> str:
+        # In a child, since drawing sets the style of matplotlib for the whole process.
+        record, spec, rows = self._experiment
+        workspace = self._run.workspace.for_experiments()
+        report = self._run.call(_REPORT, spec=spec, dataset=rows, record=record, workspace=workspace)
+        return document.as_html(document.Report.model_validate(report), is_fragment=True)
+
+
+def experiment(
+    spec: Any, /, overrides: Sequence[str] = (), folds: int = step.USUAL_FOLDS, **settings: Any
+) -> ExperimentResult:
+    """Cross-validates a spec without its test rows, and compares it with the experiment before. It publishes nothing.
+
+    Args:
+        spec: A `Spec`, the path of one, or data in memory as `spec_for` takes it.
+        overrides: Settings for this experiment alone, each as after `--set`, such as `model.effort=low`.
+        folds: How many models are trained, each of which scores rows that it did not learn from.
+        **settings: For data in memory: the spec's keys, as for `spec_for`.
+
+    Example:
+        experiment("churn.yaml", ["model.effort=low"]).metrics
+        experiment(frame, name="churn", target="churned").to_pandas().head()
+    """
+    if isinstance(overrides, str):
+        overrides = [overrides]
+    if not isinstance(spec, Spec | str | os.PathLike):
+        spec = spec_for(spec, **{"name": "experiment", **settings})
+    elif settings:
+        example = f'overrides=["{next(iter(settings))}=..."]'
+        raise InvalidSpecError(f"Keyword settings are for data in memory. To change a spec, pass {example}.")
+    spec = spec.with_overrides(overrides) if isinstance(spec, Spec) else Spec.load(spec, overrides)
+    run = session.new_run(spec)
+    made = step.experiment(run, folds, session.query_secrets(run.spec.data))
+    result = ExperimentResult(**dict(made.record.result))
+    result._run, result._experiment = run, made
+    return result

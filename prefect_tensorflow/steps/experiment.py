@@ -1,0 +1,300 @@
+"""An experiment: cross-validates a spec without its test rows, and compares it with the experiment before.
+
+It works in a workspace of its own, so it neither waits for a run nor changes anything that one decides by.
+"""
+
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from prefect_tensorflow.errors import BusyError, InvalidDataError, InvalidSpecError, StepFailedError, listed, quoted
+from prefect_tensorflow.evaluation.changes import recorded_settings
+from prefect_tensorflow.execution.children import ChildFunction
+from prefect_tensorflow.execution.differences import settings_with_effect
+from prefect_tensorflow.execution.plugins import inspect_plugins
+from prefect_tensorflow.experiments import summary
+from prefect_tensorflow.experiments.results import Answers, Change, ExperimentRecord, ExperimentSummary, Measured, Setup
+from prefect_tensorflow.features.plan import FeaturePlan, plan_features
+from prefect_tensorflow.preprocessing import views
+from prefect_tensorflow.preprocessing.dataset import Dataset
+from prefect_tensorflow.preprocessing.split_notes import require_room
+from prefect_tensorflow.reading import frames
+from prefect_tensorflow.reading.inference.inferred import InferredSchema
+from prefect_tensorflow.reading.inference.resolution import named_columns
+from prefect_tensorflow.schema.statistics import Statistics
+from prefect_tensorflow.spec import Spec
+from prefect_tensorflow.spec.models import AutoModel
+from prefect_tensorflow.spec.predictions import Predictions
+from prefect_tensorflow.spec.tuning import Tune
+from prefect_tensorflow.steps.preprocess import preprocess
+from prefect_tensorflow.steps.runs import Run, StoredStep
+from prefect_tensorflow.steps.summary import notes_on_features, notes_on_reading
+from prefect_tensorflow.steps.train import trained_spec, weights_inputs
+from prefect_tensorflow.steps.validate import check_leakage
+from prefect_tensorflow.storage.entries import Entry, Inputs
+from prefect_tensorflow.storage.records import CacheDocument, fingerprint_of
+from prefect_tensorflow.training.cluster import Machine
+from prefect_tensorflow.validation.checks import DataChecker, split_warnings
+from prefect_tensorflow.validation.requirements import require_learnable
+
+USUAL_FOLDS, MOST_FOLDS = 5, 20
+_USUAL_VALIDATION_SHARE = 0.1
+_MODULE = "prefect_tensorflow.experiments.measuring:measure"
+
+
+class AnswersInputs(Inputs):
+    """All that decides a cross-validation, apart from the previous experiment, whose rows keep their folds."""
+
+    part = "cross-validation"
+    revision = 1
+
+    data: str
+    """The fingerprint of the weights' inputs, with the rows that are no test rows as their data."""
+    split: str
+    folds: int
+    predictions: Predictions
+    positive_label: str | None
+
+
+class ExperimentInputs(Inputs):
+    """All that decides an experiment's scores."""
+
+    part = "experiment"
+    revision = 1
+
+    answers: str
+    settings: dict[str, Any]
+    source: dict[str, str]
+    """The fingerprints of the custom metrics' code."""
+    previous: str | None = None
+
+
+class _Splits(CacheDocument):
+    """The schemas by which experiments have split their rows. Later ones keep to the first that suits their columns."""
+
+    schemas: list[InferredSchema] = []
+
+
+class Experiment(NamedTuple):
+    """An experiment's record, with the spec and the rows that its report is drawn from."""
+
+    record: ExperimentRecord
+    spec: Spec
+    rows: Dataset
+
+
+def experiment(run: Run, folds: int = USUAL_FOLDS, secrets: Mapping[str, str] | None = None) -> Experiment:
+    """Makes an experiment in the workspace of the experiments, given a run in that of the model."""
+    _require_supported(run.spec, folds)
+    of_runs = InferredSchema.stored(run.spec, run.workspace)
+    run = replace(run, workspace=run.workspace.for_experiments(), warms_up=heavy_half(run.spec))
+    try:
+        with run.writing():
+            run.start_clock("preprocess")
+            return _cross_validate(run, _preprocess(run, of_runs, secrets), folds, of_runs)
+    except BusyError as error:  # Unlike a skipped run, an experiment that gave no answer is a failure.
+        raise StepFailedError(f"{error} It is an experiment or a cleaning. Try again when it has ended.") from None
+
+
+def heavy_half(spec: Spec) -> ChildFunction:
+    return ChildFunction(_MODULE, uses_gpu=spec.may_use_gpu)
+
+
+def _require_supported(spec: Spec, folds: int) -> None:
+    if not (isinstance(folds, int) and 2 <= folds <= MOST_FOLDS):
+        raise InvalidSpecError(f"folds: give a whole number from 2 to {MOST_FOLDS}, not {quoted(folds)}.")
+    if spec.model.traits.learns_from_one_column:
+        advice = "Use `prefect-tf run --until evaluate`, which publishes nothing either."
+        raise InvalidSpecError(
+            f"model: experiments are for tables, and {spec.model.type} learns from one column. {advice}"
+        )
+    if Machine.here():
+        raise InvalidSpecError("TF_CONFIG: an experiment trains on this machine alone. Unset the variable.")
+
+
+def _preprocess(run: Run, of_runs: InferredSchema | None, secrets: Mapping[str, str] | None) -> Dataset:
+    """The dataset with the columns that the data has now, and the split of runs or else of earlier experiments."""
+    path = f"splits/{run.spec.data.schema_revision}.json"
+    own = (_Splits.read(run.workspace / path) or _Splits()).schemas
+    earlier = [of_runs, *own] if of_runs else own
+    dataset = preprocess(run, secrets, split_like=earlier)
+    if not dataset.inferred.first_to_split_like(earlier):
+        run.workspace.commit(path, _Splits(schemas=[*own, dataset.inferred]))
+    require_room(run.spec.data, dataset)
+    return dataset
+
+
+def _cross_validate(run: Run, dataset: Dataset, folds: int, of_runs: InferredSchema | None) -> Experiment:
+    rows, workspace = _rows_of(dataset, run.spec), run.workspace
+    latest = next(iter(ExperimentRecord.latest(workspace, 1)), None)
+    previous = latest.measured(workspace) if latest else None
+    step = _Measuring(run, _spec_of_folds(run, rows), rows, folds, previous.answers if previous else None)
+    if latest and previous and latest.identity == step.identity:
+        return Experiment(
+            latest.replace(result=latest.result.model_copy(update={"status": "unchanged"})), step.spec, rows
+        )
+
+    statistics = rows.load_statistics(workspace)
+    _, notes = require_learnable(run.spec, rows, statistics, inspect_plugins(run).metrics)
+    step.plan = plan_features(step.spec, rows.schema, statistics["train"], rows.rows.read)
+    step.targets = statistics["train"].replace(
+        columns={name: statistics["train"][name] for name in rows.schema.targets}
+    )
+    run.start_clock("train")
+    with ThreadPoolExecutor(1) as pool:  # This process would only wait for the child meanwhile.
+        checked = pool.submit(_data_warnings, run, rows, step.plan)
+        measured = run.reuse_or_run(step)
+    warnings = [*dataset.warnings, *checked.result(), *_score_warnings(run.spec, dataset, step.plan, measured)]
+    notes += [*notes_on_reading(run.spec, dataset), *notes_on_features(run.spec, step.plan), *measured.answers.notes]
+    notes += _differences_from_a_run(run.spec, dataset, step.plan, of_runs)
+
+    setup, number = _setup_of(run, rows, folds), latest.result.number if latest else None
+    scores = measured.evidence.scores
+    result = ExperimentSummary(
+        number=(number or 0) + 1,
+        task=rows.schema.task,
+        rows=scores.rows,
+        folds=measured.answers.folds,
+        metrics=measured.evidence.metrics,
+        intervals={name: estimate.interval for name, estimate in scores.candidate.items() if estimate.interval},
+        previous=number,
+        differences=summary.differences(latest.setup, setup) if latest else [],
+        change={name: Change.of(scores.change[name]) for name in scores.change if scores.has_change(name)} or None,
+        comparison=summary.comparison(measured, number),
+        importances=measured.answers.importances,
+        predictions=(workspace / measured.answers.predictions.path).url,
+        positive_labels=measured.evidence.positive_labels,
+        warnings=warnings,
+        notes=notes,
+    )
+    entry = step.inputs().entry(workspace, step.kind).path
+    record = ExperimentRecord.add(run, result, setup=setup, identity=step.identity, entry=entry)
+    return Experiment(record, step.spec, rows)
+
+
+def _rows_of(dataset: Dataset, spec: Spec) -> Dataset:
+    """The view without the test rows. Its split has the share of the rows on which each fold's model is validated."""
+    share = spec.data.share("validation")
+    if not share and (spec.data.validation or spec.model.traits.is_blend):
+        share = _USUAL_VALIDATION_SHARE
+    rows = views.for_experiment(dataset)
+    if not rows.rows.train:
+        raise InvalidDataError("There are no rows but the test rows. Add data, or lower data.split.test.")
+    return rows.replace(split=rows.split.replace(validation=share, test=0.0))
+
+
+def _spec_of_folds(run: Run, rows: Dataset) -> Spec:
+    """The spec of each fold's training. The current model has learned from the scored rows, so none starts from it."""
+    spec = trained_spec(run, rows)
+    model = spec.model
+    if isinstance(model, AutoModel) and model.folds is None:
+        model = model.model_copy(update={"folds": 1})
+    train = spec.train.model_copy(update={"warm_start": False, "refit": False})
+    return spec.model_copy(update={"model": model, "train": train, "tune": Tune()})
+
+
+@dataclass
+class _Measuring(StoredStep[Measured]):
+    name = "train"
+    kind = title = "experiment"
+    is_one_of_several = True
+    result_type = Measured
+
+    run: Run
+    spec: Spec
+    rows: Dataset
+    folds: int
+    previous: Answers | None
+    plan: FeaturePlan | None = None
+    targets: Statistics | None = None
+
+    @cached_property
+    def answers_entry(self) -> Entry:
+        spec = self.spec
+        inputs = AnswersInputs(
+            data=weights_inputs(self.run, spec, self.rows).fingerprint,
+            split=fingerprint_of(self.rows.split),
+            folds=self.folds,
+            predictions=spec.predictions,
+            positive_label=spec.evaluate.positive_label,
+            revisions={"postprocessing": Predictions.revision},
+        )
+        return inputs.entry(self.run.workspace, "answers")
+
+    @property
+    def identity(self) -> str:
+        """A fingerprint of the experiment by itself, whichever came before."""
+        return self.inputs().replace(previous=None).fingerprint
+
+    def inputs(self) -> ExperimentInputs:
+        return ExperimentInputs(
+            answers=self.answers_entry.fingerprint,
+            settings=settings_with_effect(self.run.spec),
+            source=inspect_plugins(self.run).sources_under("evaluate.metrics"),
+            previous=self.previous.predictions.digest if self.previous else None,
+        )
+
+    def produce(self, entry: Entry) -> None:
+        self.run.call(
+            heavy_half(self.spec),
+            spec=self.spec,
+            dataset=self.rows,
+            plan=self.plan,
+            targets=self.targets,
+            folds=self.folds,
+            stored=self.answers_entry.load(Answers),
+            previous=self.previous,
+            answers_entry=self.answers_entry,
+            entry=entry,
+            may_fork=not self.run.in_process,
+        )
+
+
+def _data_warnings(run: Run, rows: Dataset, plan: FeaturePlan) -> list[str]:
+    """What the checks of the columns and of leakage find. They stop no experiment, since that publishes nothing."""
+    checker = DataChecker(run.spec, rows)
+    checker.check_columns(has_stored_schema=True, current=None)
+    check_leakage(run, checker, plan, current=None)
+    return [
+        f"{each.message} A run would stop here." if each.action == "stop" else each.message for each in checker.findings
+    ]
+
+
+def _score_warnings(spec: Spec, dataset: Dataset, plan: FeaturePlan, measured: Measured) -> list[str]:
+    warnings = split_warnings(spec, dataset, plan) if measured.answers.has_copies_across_folds else []
+    for target in measured.evidence.targets:
+        if target.lead and target.lead.is_a_guess:
+            model = f"model of {quoted(target.name)}" if target.name else "model"
+            warnings.append(f"The {model} is no better than a guess that ignores its input.")
+    return warnings
+
+
+def _differences_from_a_run(
+    spec: Spec, dataset: Dataset, plan: FeaturePlan, of_runs: InferredSchema | None
+) -> list[str]:
+    """A note on each way in which a run of the same spec would train another model."""
+    notes = ["tune is left out: the experiment has the spec's own settings."] if spec.tune.has_budget else []
+    if of_runs:
+        named = {*of_runs.names, *named_columns(spec)}
+        if new := [name for name in plan.columns if name in dataset.inferred.names and name not in named]:
+            notes.append(
+                f"The schema of this model's runs lacks {listed(new)}. For a run to use one, list it under features."
+            )
+    if any(dataset.schema[name].related for name in plan.columns):
+        notes.append("The features of related tables were chosen on these rows, which can flatter the scores a little.")
+    return notes
+
+
+def _setup_of(run: Run, rows: Dataset, folds: int) -> Setup:
+    of_frames = f"{(run.workspace.home / frames.FOLDER).url}/"
+    files = (file for file in rows.files if file.role != "test" and not file.name.startswith(of_frames))
+    return Setup(
+        settings=recorded_settings(run.spec),
+        files={file.name: file.digest for file in files} if run.spec.data.train else {},
+        columns=rows.inferred.names,
+        rows=rows.rows.train,
+        data=rows.identity,
+        folds=folds,
+    )
