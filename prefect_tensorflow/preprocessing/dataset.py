@@ -217,9 +217,9 @@ def sample_training_rows(dataset: Dataset, workspace: Workspace, size: int) -> l
     )
     shards = shards[:: math.ceil(len(shards) / max(needed, _SAMPLED_SHARDS))]
     stride = min(math.ceil(sum(shard.rows for shard in shards) / size), _MAX_STRIDE)
-    rows = []
+    sampled: list[bytes] = []
     for shard in shards:
         file = io.BytesIO(shard.file.read(workspace))
         records = tfrecord.records_in(io.BufferedReader(igzip.open(file)) if dataset.compression == "gzip" else file)
-        rows += [tfrecord.decode(record) for record in itertools.islice(records, 0, size * _MAX_STRIDE, stride)]
-    return rows[:: math.ceil(len(rows) / size)]
+        sampled += itertools.islice(records, 0, size * _MAX_STRIDE, stride)
+    return tfrecord.decode_stored(sampled[:: math.ceil(len(sampled) / size)], dataset.schema.columns)

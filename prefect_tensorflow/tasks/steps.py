@@ -12,6 +12,7 @@ from prefect import Task, task
 from prefect.cache_policies import NO_CACHE
 from prefect.runtime import flow_run, task_run
 from prefect.states import State
+from prefect.utilities.annotations import opaque
 
 from prefect_tensorflow.errors import PrefectTensorFlowError, StepFailedError
 from prefect_tensorflow.evaluation.results import Evaluation
@@ -30,6 +31,7 @@ from prefect_tensorflow.steps import preprocess as preprocess_step
 from prefect_tensorflow.steps import train as train_step
 from prefect_tensorflow.steps import validate as validate_step
 from prefect_tensorflow.steps.runs import Run
+from prefect_tensorflow.storage.records import Record
 from prefect_tensorflow.tasks import interruptions, outbox, own_flows, reporting, run_page, session
 from prefect_tensorflow.tasks.placement import place_training
 from prefect_tensorflow.validation.results import ValidationResult
@@ -61,7 +63,12 @@ def with_retries(step: Task[..., R], spec: Spec) -> Callable[..., R]:
     """Returns the task as the package's flows call it, with the retries that the spec gives it."""
     attempts = spec.steps.of(step.name)
     retried = step.with_options(retries=attempts.retries, retry_delay_seconds=attempts.delays or 0)
-    return interruptions.raising_signal(retried)
+
+    def call(*arguments: Any, **options: Any) -> R:
+        # Prefect would search every column of a step's result for futures, which is slow for a wide table.
+        return retried(*(opaque(each) if isinstance(each, Record) else each for each in arguments), **options)
+
+    return interruptions.raising_signal(call)
 
 
 @_step

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import tensorflow as tf
 
 from prefect_tensorflow.export.scoring import ScoredRows, Scorer
 from prefect_tensorflow.features import records
@@ -30,6 +31,7 @@ _SCORED_ROWS = 20_000
 _MOST_NUMBERED_PERIODS = 12
 
 
+@tf.autograph.experimental.do_not_convert
 def score_labels(
     dataset: Dataset,
     samples: list[list[ShardRows]],

@@ -110,7 +110,7 @@ def _forms_of(rows: list[StoredRow], target: Column) -> list[_Target]:
 
 def _predictors(rows: list[StoredRow], column: Column, target: Column) -> Iterator[_Predictor]:
     """The ways in which a column of this type can give a target away."""
-    cells = [tuple(row.get(column.name, ())) for row in rows]
+    cells = [row.get(column.name, ()) for row in rows]
     if not all(cells):
         yield _by_nearest(np.array([bool(cell) for cell in cells], float))
     if column.type == "number":
@@ -126,7 +126,7 @@ def _predictors(rows: list[StoredRow], column: Column, target: Column) -> Iterat
         for index in range(min(column.length or 0, _MOST_ELEMENTS)):
             yield _by_nearest(np.nan_to_num([cell[index] if cell else MISSING for cell in cells], nan=MISSING))
     else:
-        yield _by_nearest(_codes(cells))
+        yield _by_nearest(_codes(map(tuple, cells)))
     if column.type in ("text", "set", "sequence"):
         sets = _token_sets(rows, column)
         has_tokens = _indicators(sets, _commonest(sets))

@@ -52,6 +52,7 @@ class _Status(enum.IntEnum):
     ADDED = 3
 
 
+@tf.autograph.experimental.do_not_convert
 def match_rows(dataset: Dataset, earlier: Dataset, current: Version, workspace: Workspace) -> Matching:
     """Compares the rows of the dataset's new files with those of the files that only the earlier dataset has."""
     column_sets = _identifying_columns(dataset, earlier, current)
@@ -208,7 +209,7 @@ def _summary(source: Shards, sample: list[ShardRows]) -> Statistics:
     batches = records_of(source, sample).batch(source.scan_size([rows.shard for rows in sample]))
     with source.reading():
         for batch in batches.as_numpy_iterator():
-            rows = [tfrecord.decode(record) for record in batch]
+            rows = tfrecord.decode_stored(batch, columns)
             cells = {column.name: Cells(_values(rows, column), np.arange(len(rows))) for column in columns}
             merger.add(summarise(columns, cells, _MOST_SAMPLED_ROWS))
     return merger.total()
@@ -223,6 +224,7 @@ def _values(rows: list[dict[str, list[Any]]], column: Column) -> pa.Array:
     return values.cast(timestamps.TYPE) if column.type == "timestamp" else values
 
 
+@tf.autograph.experimental.do_not_convert
 def repeated_share(dataset: Dataset, columns: list[str], workspace: Workspace) -> float | None:
     """The share of the test rows that equal a learned row in these columns, or None if it is no larger than usual.
 
@@ -230,8 +232,9 @@ def repeated_share(dataset: Dataset, columns: list[str], workspace: Workspace) -
     rows repeat each other.
     """
     source, compared = Shards(dataset, workspace), [[dataset.schema[name] for name in columns]]
-    (learned,) = _hashes_of(source, [*dataset.shards["train"], *dataset.shards["validation"]], compared)
-    (tested,) = _hashes_of(source, dataset.shards["test"], compared)
+    shards = [*dataset.shards["test"], *dataset.shards["train"], *dataset.shards["validation"]]
+    (hashes,) = _hashes_of(source, shards, compared)
+    tested, learned = np.split(hashes, [dataset.rows_in("test")])
     distinct, copies = np.unique(learned, return_counts=True)
     usual, share = copies[copies > 1].sum() / len(learned), float(np.isin(tested, distinct).mean())
     chance = 3 * (usual * (1 - usual) * (1 / len(tested) + 1 / len(learned))) ** 0.5

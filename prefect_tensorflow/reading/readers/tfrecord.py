@@ -3,14 +3,14 @@
 import functools
 import itertools
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any
 
 from prefect_tensorflow.errors import quoted
 from prefect_tensorflow.reading.readers import base
 from prefect_tensorflow.reading.readers.base import Batch, Reader, Rejection, Span
 from prefect_tensorflow.reading.readers.objects import ObjectRow, batches_of_rows
-from prefect_tensorflow.schema.columns import exact_key
+from prefect_tensorflow.schema.columns import Column, exact_key
 from prefect_tensorflow.storage.framing import HEADER_BYTES, checksum
 
 _EXACT_SUFFIX = exact_key("")
@@ -27,6 +27,9 @@ _MESSAGES = {
     "NamedSteps": [("name", "string", False), ("steps", "Steps", False)],
     "FeatureLists": [("pairs", "NamedSteps", True)],
     "Record": [("context", "Features", False), ("lists", "FeatureLists", False)],
+    # An Example again, with its pairs left as bytes.
+    "EncodedFeatures": [("pairs", "bytes", True)],
+    "EncodedRecord": [("context", "EncodedFeatures", False)],
 }
 
 
@@ -88,7 +91,7 @@ def decode(data: bytes) -> dict[str, list[Any]]:
     from google.protobuf.message import DecodeError
 
     try:
-        record = _record_class().FromString(data)
+        record = _message_class("Record").FromString(data)
     except DecodeError:
         raise ValueError("it is neither an Example nor a SequenceExample") from None
     cells = {pair.name: _values(pair.feature) for pair in record.context.pairs}
@@ -103,6 +106,22 @@ def decode(data: bytes) -> dict[str, list[Any]]:
     return cells
 
 
+def decode_stored(records: Iterable[bytes], columns: Iterable[Column]) -> list[dict[str, list[Any]]]:
+    """What `decode` gives for each of the package's own records. Equal cells are decoded once, and share their list."""
+    named_feature, encoded_record = _message_class("NamedFeature"), _message_class("EncodedRecord")
+    numbers = {exact_key(column.name): column.name for column in columns if column.type == "number"}
+
+    @functools.cache
+    def cell(encoded: bytes) -> tuple[str, list[Any]]:
+        pair = named_feature.FromString(encoded)
+        name, values = pair.name, _values(pair.feature)
+        if name in numbers:  # It follows the rounded number, and so replaces that.
+            return numbers[name], list(struct.unpack("<d", values[0]))
+        return name, values
+
+    return [dict(map(cell, encoded_record.FromString(record).context.pairs[:])) for record in records]
+
+
 def _row(number: int, data: bytes) -> ObjectRow | Rejection:
     try:
         return ObjectRow(number, decode(data), len(data) * 4)
@@ -115,8 +134,8 @@ def _values(feature: Any) -> list[Any]:
 
 
 @functools.cache
-def _record_class() -> Any:
-    """The protobuf class that parses both kinds of record, built from `_MESSAGES`."""
+def _message_class(wanted: str) -> Any:
+    """The protobuf class of one of `_MESSAGES`."""
     from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
     field = descriptor_pb2.FieldDescriptorProto
@@ -129,4 +148,4 @@ def _record_class() -> Any:
             message.field.add(name=field_name, number=number, label=label, **typed)
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Record"))
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName(wanted))

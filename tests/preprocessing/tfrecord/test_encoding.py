@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from prefect_tensorflow.features import records
 from prefect_tensorflow.preprocessing.tfrecord.encoding import Encoded
+from prefect_tensorflow.reading.readers.tfrecord import decode, decode_stored
 from prefect_tensorflow.schema.cells import Cells
 from prefect_tensorflow.schema.columns import Column
 
@@ -42,6 +43,7 @@ def test_tensorflow_reads_exactly_what_was_encoded(tmp_path_factory, rows, name)
     assert [text.decode() or None for text in parsed[1]] == list(texts)
     np.testing.assert_allclose(parsed[2], [vector or [np.nan] * 3 for vector in vectors], rtol=0, atol=1e-37)
     assert [[member.decode() for member in row if member] or None for row in parsed[3]] == list(sets)
+    assert decode_stored(serialized.numpy(), columns) == [decode(record) for record in serialized.numpy()]
     for record, row in zip(serialized.numpy(), rows, strict=True):
         features = tf.train.Example.FromString(record).features.feature
         assert [column.name in features for column in columns] == [value is not None for value in row]
