@@ -14,9 +14,10 @@ from prefect_tensorflow.export.fitted_model import FittedModel, OutputTensors
 from prefect_tensorflow.features import records
 from prefect_tensorflow.features.records import Raw
 from prefect_tensorflow.models.folds import RowSample, as_arrays, joined, rows_where, sampled_records
-from prefect_tensorflow.models.trees.boosting import matrix_of
+from prefect_tensorflow.models.trees.compiled import CompiledForest
 from prefect_tensorflow.models.trees.features import BINS, TreeFeatures, bin_edges, binned, binned_in_graph, tabular
-from prefect_tensorflow.models.trees.forest import CompiledForest, Forest
+from prefect_tensorflow.models.trees.forest import Forest
+from prefect_tensorflow.models.trees.parameters import matrix_of
 from prefect_tensorflow.objectives.joint import prefixed, under
 from prefect_tensorflow.objectives.postprocessing import Postprocessor, SpreadModel
 from prefect_tensorflow.spec.data import SplitName

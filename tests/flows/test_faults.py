@@ -132,7 +132,7 @@ def undisturbed(request, tmp_path_factory):
     ("undisturbed", "operation", "path", "kind", "resumed_step"),
     [
         pytest.param("auto", "write", "/checkpoints/[^/]+/75/.*/", "kill flow", 50, id="networks"),
-        pytest.param("auto", "write", "/trees1-50/.*/", "kill flow", 50, id="trees"),
+        pytest.param("auto", "write", "/trees-50/.*/", "kill flow", 50, id="trees"),
         pytest.param("auto", "log", "^blending$", "kill child", 100, id="blending"),
         pytest.param("trees", "write", "/checkpoints/[^/]+/75/.*/", "kill flow", 50, id="trees alone"),
     ],

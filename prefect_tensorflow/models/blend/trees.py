@@ -1,9 +1,10 @@
 """The members of a blend that are gradient-boosted trees."""
 
 from prefect_tensorflow.models.blend.member import FittedMembers, MemberFitter
-from prefect_tensorflow.models.trees.boosting import grow, obstacle_to_trees, trees_in_a_round
+from prefect_tensorflow.models.trees.boosting import grow
 from prefect_tensorflow.models.trees.family import MOST_CELLS, Grower, summary_of
 from prefect_tensorflow.models.trees.features import TreeFeatures, tabular
+from prefect_tensorflow.models.trees.parameters import obstacle_to_trees, trees_in_a_round
 from prefect_tensorflow.models.trees.target_encoding import TargetEncoding
 from prefect_tensorflow.spec.models import AutoModel
 from prefect_tensorflow.spec.training import Train
@@ -35,10 +36,10 @@ class TreesFitter(MemberFitter):
         most_rows = min(model.max_rows // (folds * len(head.parts)), affordable_rows)
         grower = Grower(self.folded, features, encoding, most_rows)
         by_name = {name: grower.boostings(getattr(model, name), settings, name) for name in self.names}
-        boostings = [boosting for by_target in by_name.values() for by_fold in by_target for boosting in by_fold]
+        boostings = [boosting for by_target in by_name.values() for boosting in by_target]
         grow(boostings)
         return FittedMembers(
             {name: grower.compiled(by_target, name) for name, by_target in by_name.items()},
-            training=summary_of([by_fold[0] for by_fold in by_name[self.names[0]]]),
+            training=summary_of(by_name[self.names[0]]),
             stored_work=[boosting.last_checkpoint for boosting in boostings],
         )

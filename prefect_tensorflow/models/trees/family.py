@@ -13,16 +13,11 @@ from prefect_tensorflow.export.fitted_model import FittedModel, OutputTensors
 from prefect_tensorflow.features.records import Raw
 from prefect_tensorflow.models.base import Family
 from prefect_tensorflow.models.folds import FoldedProblem, Folds, RowSample, labels_and_weights, rows_where
-from prefect_tensorflow.models.trees.boosting import (
-    ALWAYS_OFFERED,
-    Boosting,
-    grow,
-    matrix_of,
-    obstacle_to_trees,
-    prior_of,
-)
+from prefect_tensorflow.models.trees.boosting import Boosting, Samples, grow
+from prefect_tensorflow.models.trees.compiled import CompiledForest
 from prefect_tensorflow.models.trees.features import TreeFeatures, bin_edges, binned, binned_in_graph
-from prefect_tensorflow.models.trees.forest import CompiledForest, Forest
+from prefect_tensorflow.models.trees.forest import Forest
+from prefect_tensorflow.models.trees.parameters import ALWAYS_OFFERED, matrix_of, obstacle_to_trees, prior_of
 from prefect_tensorflow.models.trees.target_encoding import TargetEncoding
 from prefect_tensorflow.objectives.head import Head
 from prefect_tensorflow.preprocessing.shards import record_bytes
@@ -115,26 +110,24 @@ class Grower:
         self._binned_features = BinnedFeatures(features, edges, encoding)
         self._priors = [prior_of(part.head, *labels_and_weights(self._training, part)) for part in self._parts]
 
-    def boostings(self, model: TreeSettings, settings: Train, member: str = "") -> list[list[Boosting]]:
-        """Returns a training for each target and fold, at its newest checkpoint. `member` names their checkpoints."""
-        problem, folds = self._folded.problem, self._folded.folds.count
-        by_target: list[list[Boosting]] = [[] for _ in self._parts]
-        for number, (target, fold) in enumerate(np.ndindex(len(self._parts), folds)):
-            seeded = settings.model_copy(update={"seed": (settings.seed + fold) % 2**31})
-            checkpoints = Checkpoints(problem.workspace, problem.fingerprint, f"{member}{number or ''}")
-            head, samples = self._parts[target].head, self._samples(target, fold)
-            if "validation" not in samples and (rounds := problem.choices.recall(f"rounds/{member}/{target}")):
-                seeded = seeded.model_copy(update={"max_steps": int(rounds)})
-            by_target[target].append(Boosting(model, seeded, head, samples, checkpoints, self._signs(target)))
-        return by_target
+    def boostings(self, model: TreeSettings, settings: Train, member: str = "") -> list[Boosting]:
+        """Returns each target's training, at its newest checkpoint. `member` names their checkpoints."""
+        problem, boostings = self._folded.problem, []
+        for target, part in enumerate(self._parts):
+            folds, own = [self._samples(target, fold) for fold in range(self._folded.folds.count)], settings
+            if "validation" not in folds[0] and (rounds := problem.choices.recall(f"rounds/{member}/{target}")):
+                own = settings.model_copy(update={"max_steps": int(rounds)})
+            checkpoints = Checkpoints(problem.workspace, problem.fingerprint, f"{member}{target or ''}")
+            boostings.append(Boosting(model, own, part.head, folds, checkpoints, self._signs(target)))
+        return boostings
 
-    def compiled(self, boostings: list[list[Boosting]], member: str = "") -> list[CompiledTrees]:
+    def compiled(self, boostings: list[Boosting], member: str = "") -> list[CompiledTrees]:
         """Returns each target's trees, once the trainings that `boostings` gave for this member are grown."""
-        for target, by_fold in enumerate(boostings):
-            self._folded.problem.choices.note(f"rounds/{member}/{target}", by_fold[0].exported_round)
+        for target, boosting in enumerate(boostings):
+            self._folded.problem.choices.note(f"rounds/{member}/{target}", boosting.exported_round)
         return [
-            CompiledTrees(self._binned_features, [boosting.forest for boosting in by_fold], prior, part.head)
-            for by_fold, prior, part in zip(boostings, self._priors, self._parts, strict=True)
+            CompiledTrees(self._binned_features, boosting.forests, prior, part.head)
+            for boosting, prior, part in zip(boostings, self._priors, self._parts, strict=True)
         ]
 
     def _read(self, split: SplitName, most_rows: int) -> RowSample:
@@ -153,7 +146,7 @@ class Grower:
         by_name = {name: signs[logits][-1] for name, signs in self._folded.problem.monotone_signs.items()}
         return [by_name.get(name, 0) for name in self._features.sources] + [0] * self._encoding.width
 
-    def _samples(self, target: int, fold: int) -> dict[str, xgboost.DMatrix]:
+    def _samples(self, target: int, fold: int) -> Samples:
         """Returns the rows that one forest learns from and, if any have weight, those that it is validated on."""
         training, validation = self._training, self._validation
         if self._encoded_by_fold is not None:
@@ -199,10 +192,9 @@ class Trees(Family):
         features = TreeFeatures(problem.plan.features, problem.schema, problem.data)
         encoding = TargetEncoding(folded)
         grower = Grower(folded, features, encoding, settings.max_rows // len(folded.head.parts))
-        by_target = grower.boostings(settings, spec.train)
-        boostings = [boosting for (boosting,) in by_target]
+        boostings = grower.boostings(settings, spec.train)
         grow(boostings, problem.watch if len(boostings) == 1 else None)
-        model = FittedTrees(folded.head, grower.compiled(by_target))
+        model = FittedTrees(folded.head, grower.compiled(boostings))
         model.training = summary_of(boostings)
         # A large category keeps its settings, since the limit on its ids is not that on its values.
         pairs = zip(problem.plan.features, features.encoders, strict=True)
@@ -223,7 +215,7 @@ def summary_of(by_target: list[Boosting]) -> TrainingSummary:
     return TrainingSummary(
         steps=first.progress.step,
         steps_per_epoch=1,
-        batch_size=first.samples["train"].num_row(),
+        batch_size=first.folds[0].training.num_row(),
         learning_rate=first.model.learning_rate,
         exported_step=first.exported_round,
         validation_loss=sum(known) if known else None,

@@ -17,8 +17,8 @@ from prefect_tensorflow.features.encoders.vocabulary import count_rows_with
 from prefect_tensorflow.features.privacy import MIN_ROWS
 from prefect_tensorflow.features.records import Raw, row_hashes
 from prefect_tensorflow.models.folds import FoldedProblem, RowSample, grouping_columns, labels_and_weights
-from prefect_tensorflow.models.trees.boosting import matrix_of, trees_in_a_round
 from prefect_tensorflow.models.trees.features import LARGEST_VOCABULARY, TreeFeatures, bin_edges, binned
+from prefect_tensorflow.models.trees.parameters import matrix_of, trees_in_a_round
 from prefect_tensorflow.objectives.head import Head
 from prefect_tensorflow.schema.columns import Column
 from prefect_tensorflow.schema.statistics import ColumnStatistics, Counts

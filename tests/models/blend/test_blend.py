@@ -178,7 +178,7 @@ def test_a_blend_is_published_names_its_members_and_resumes_in_each_phase(tmp_pa
     assert unbroken.metrics["auc"] > 0.85, unbroken.reason
     assert any("networks (weight" in note and "trees (weight" in note for note in unbroken.notes)
 
-    spec, save, cuts = spec_in(tmp_path, **settings), Checkpoints.save, ["/50", "/trees1-25"]
+    spec, save, cuts = spec_in(tmp_path, **settings), Checkpoints.save, ["/50", "/trees-25"]
 
     def save_and_die(checkpoints, checkpoint):
         save(checkpoints, checkpoint)

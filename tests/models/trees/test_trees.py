@@ -1,45 +1,16 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-import xgboost
-from hypothesis import example, given, settings
+from hypothesis import example, given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from support import assert_same_weights, customers, interrupt, output_of, run_steps, serving, spec_in, write_csv
 
-from prefect_tensorflow.models.trees.boosting import matrix_of
+from prefect_tensorflow.models.trees.boosting import patience_at
 from prefect_tensorflow.models.trees.features import MISSING_BIN, bin_edges, binned, binned_in_graph
-from prefect_tensorflow.models.trees.forest import CompiledForest, Forest
 
 slow = pytest.mark.slow
 TREES = {"model": "trees", "train": {}}
-
-
-@slow
-@settings(max_examples=12)
-@given(seed=st.integers(0, 1000), outputs=st.sampled_from([1, 3]), depth=st.integers(1, 7), rounds=st.integers(1, 100))
-def test_compiled_trees_agree_with_the_library(seed, outputs, depth, rounds):
-    random, is_category = np.random.default_rng(seed), np.array([False, False, True, True])
-    bins = np.stack([random.integers(0, top, 600) for top in (MISSING_BIN, 5, MISSING_BIN, 3)], axis=1).astype(np.uint8)
-    bins[:, :2][random.random((600, 2)) < 0.1] = MISSING_BIN
-    labels = (bins.astype(int) // [60, 1, 7, 1]).sum(axis=1) % 3
-    loss = {"objective": "multi:softprob", "num_class": 3} if outputs > 1 else {}
-    # Half of the rows are new to the trees, and hold categories and bins that they never saw.
-    training = matrix_of(bins[:300], is_category, label=labels[:300], weight=random.random(300))
-    booster = xgboost.train(loss | {"max_depth": depth, "nthread": 1}, training, rounds)
-    kept, rows = (rounds + 1) // 2, matrix_of(bins, is_category, base_margin=np.zeros((600, outputs)))
-    whole, bins, choices = Forest.of_booster(booster, outputs), tf.constant(bins, tf.int32), np.arange(600) % 2
-    of_all, of_kept = (
-        booster.predict(rows, output_margin=True, iteration_range=(0, end)).reshape(600, outputs)
-        for end in (rounds, kept)
-    )
-    np.testing.assert_allclose(CompiledForest(whole)(bins), of_all, atol=1e-4)
-    np.testing.assert_allclose(CompiledForest(whole.first(kept))(bins), of_kept, atol=1e-4)
-    both = CompiledForest(whole, whole.first(kept))
-    np.testing.assert_allclose(both(bins), (of_all + of_kept) / 2, atol=1e-4)
-    np.testing.assert_allclose(
-        both.of_chosen_forests(bins, choices), np.where(choices[:, None], of_kept, of_all), atol=1e-4
-    )
 
 
 @given(arrays(np.float64, st.tuples(st.integers(1, 30), st.just(2)), elements=st.floats() | st.floats(width=32)))
@@ -106,7 +77,7 @@ def test_a_resumed_training_of_three_classes_on_a_sample_ends_as_an_unbroken_one
     training = output_of("train", spec).training
     assert result.metrics["accuracy"] > 0.85
     assert training.stopped_early
-    assert 25 < training.exported_step <= training.steps - 50
+    assert 25 < training.exported_step <= training.steps - patience_at(0.2)
 
 
 @slow

@@ -1,0 +1,57 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from support import spec_in
+
+from prefect_tensorflow.errors import StepFailedError
+from prefect_tensorflow.models.trees.boosting import Boosting, grow, patience_at
+from prefect_tensorflow.models.trees.compiled import CompiledForest
+from prefect_tensorflow.models.trees.parameters import matrix_of
+from prefect_tensorflow.spec.models import TreeSettings
+from prefect_tensorflow.spec.training import Train
+from prefect_tensorflow.storage.workspace import Workspace
+from prefect_tensorflow.training.checkpoints import Checkpoints
+
+RANDOM = np.random.default_rng(0)
+BINS, FOLDS = RANDOM.integers(0, 40, (300, 3)).astype(np.uint8), np.arange(300) % 3
+LABELS = np.sin(BINS[:, 0] / 6) + BINS[:, 1] % 2 + RANDOM.normal(0, 0.5, 300)
+
+
+def boosting_in(folder, name):
+    def matrix(rows):
+        return matrix_of(BINS[rows], np.arange(3) == 1, label=LABELS[rows], base_margin=np.zeros(rows.sum()))
+
+    folds = [{"train": matrix(fold != FOLDS), "validation": matrix(fold == FOLDS)} for fold in range(3)]
+    head = SimpleNamespace(standard_loss="squared_error", labels=["y"])
+    checkpoints = Checkpoints(Workspace.of(spec_in(folder)), name)
+    return Boosting(TreeSettings(learning_rate=0.08, max_depth=3), Train(), head, folds, checkpoints)
+
+
+def test_all_folds_end_at_the_round_with_their_best_pooled_loss(tmp_path):
+    grow([boosting := boosting_in(tmp_path, "whole")])
+    assert {len(forest.roots) for forest in boosting.forests} == {boosting.exported_round}
+    assert boosting.progress.step == boosting.exported_round + patience_at(0.08)
+    errors = CompiledForest(*boosting.forests).of_chosen_forests(BINS.astype(np.int32), FOLDS).numpy()[:, 0] - LABELS
+    losses = [np.sqrt(np.mean(errors[fold == FOLDS] ** 2)) for fold in range(3)]
+    assert boosting.progress.best_loss == pytest.approx(np.mean(losses), rel=1e-5)
+
+
+def test_a_training_that_is_stopped_from_another_thread_at_each_stage_ends_with_the_same_trees(tmp_path):
+    grow([unbroken := boosting_in(tmp_path, "whole")])
+    (stop := threading.Event()).set()
+    with ThreadPoolExecutor(1) as pool:
+        while (resumed := boosting_in(tmp_path, "stopped")).share_done < 1:
+            with pytest.raises(StepFailedError, match="told to stop"):
+                pool.submit(grow, [resumed], stop=stop, free_cores=lambda: 1).result()
+    assert resumed.progress.history == unbroken.progress.history
+    assert len(resumed.progress.history) > 2
+    compiled = [CompiledForest(*boosting.forests).variables for boosting in (resumed, unbroken)]
+    for own, expected in zip(*compiled, strict=True):
+        np.testing.assert_array_equal(own, expected)
+
+
+def test_a_larger_learning_rate_has_less_patience():
+    assert [patience_at(rate) for rate in (0.001, 0.05, 0.1, 1)] == [50, 50, 25, 10]
