@@ -1,6 +1,8 @@
 """A dataset's shards as `tf.data` datasets, wherever they are stored."""
 
 import contextlib
+import io
+import os
 import tempfile
 import threading
 from collections import OrderedDict
@@ -8,10 +10,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import tensorflow as tf
+from isal import igzip
 
 from prefect_tensorflow.errors import StepFailedError
 from prefect_tensorflow.features import records
 from prefect_tensorflow.preprocessing.dataset import Dataset, Shard
+from prefect_tensorflow.reading.readers.tfrecord import records_in
 from prefect_tensorflow.schema.columns import Column
 from prefect_tensorflow.storage.entries import DamagedFileError, StoredFile
 from prefect_tensorflow.storage.workspace import Workspace
@@ -19,6 +23,8 @@ from prefect_tensorflow.storage.workspace import Workspace
 _SCANNED_ROWS = 4096
 _SCANNED_IMAGES = 64
 _SCANNED_BYTES = 8 << 20
+_BYTES_READ_AT_ONCE = 2 << 20
+"""Python reads so few bytes in less time than TensorFlow takes to build a pipeline for them."""
 
 
 class Shards:
@@ -37,6 +43,9 @@ class Shards:
 
     def records(self, shards: list[Shard]) -> tf.data.Dataset:
         """Every record once, in order."""
+        if self.workspace.folder.is_local and sum(shard.unpacked_bytes for shard in shards) <= _BYTES_READ_AT_ONCE:
+            serialized = [record for shard in shards for record in self._read(shard)]
+            return tf.data.Dataset.from_tensor_slices(tf.constant(serialized, tf.string))
         return tf.data.Dataset.range(len(shards)).flat_map(lambda index: self.open(shards, index))
 
     def rows(self, shards: list[Shard], columns: list[Column], batch_size: int | None = None) -> tf.data.Dataset:
@@ -58,6 +67,13 @@ class Shards:
             if self._fault:
                 raise self._fault from None
             raise
+
+    def _read(self, shard: Shard) -> list[bytes]:
+        try:
+            data = Path(os.fsdecode(self._stage(shard))).read_bytes()
+        except DamagedFileError as damage:
+            raise self._fault or damage from None
+        return list(records_in(io.BytesIO(igzip.decompress(data) if self.dataset.compression == "gzip" else data)))
 
     def _stage(self, shard: Shard) -> bytes:
         """The local path of a shard, which is fetched if need be. A fault is remembered for `reading`."""

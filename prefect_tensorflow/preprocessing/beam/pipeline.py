@@ -14,7 +14,7 @@ from prefect_tensorflow.preprocessing.entity_samples import Watchlist
 from prefect_tensorflow.preprocessing.pieces import Piece, PieceConfig, PieceResult
 from prefect_tensorflow.preprocessing.related.step import RelatedTables
 from prefect_tensorflow.preprocessing.related.tables.files import TableFiles
-from prefect_tensorflow.preprocessing.workers import Workers
+from prefect_tensorflow.preprocessing.workers import LEAST_SHARED_BYTES, Workers
 from prefect_tensorflow.reading.inference.inferred import InferredSchema
 from prefect_tensorflow.reading.inference.resolution import resolve_schema
 from prefect_tensorflow.reading.inference.sequences import VocabularyFiles, with_vocabularies
@@ -44,18 +44,20 @@ def preprocess(
     vocabularies: VocabularyFiles,
     afresh: bool,
     may_fork: bool,
+    may_skip_beam: bool,
 ) -> None:
     """Turns the sources into records, and commits the dataset to `entry`.
 
     On a first run, which has no `stored_schema`, the types are inferred from a sample. The files are read again if
     the whole data contradicts a type, shows that the split depends on an id, or shows entities over time. `afresh`
-    discards the stored pieces. The first of `split_like` that suits the inferred columns lends them its split.
+    discards the stored pieces. The first of `split_like` that suits the inferred columns lends them its split. With
+    `may_skip_beam`, small files are processed on the spot.
     """
     if may_fork:
         all_files = [*sources.values(), *(table.sources for table in tables.values())]
         local_workers.fork_ahead(spec.beam, sum(source.size or 0 for files in all_files for source in files))
     workspace = entry.workspace
-    workers = Workers(workspace, functools.partial(_on_beam, spec, workspace), afresh)
+    workers = Workers(workspace, functools.partial(_on_beam, spec, workspace, may_skip_beam), afresh)
     with_plans = stored_schema or next(iter(split_like), None)
     related_tables = RelatedTables(spec, tables, with_plans, workers) if tables else None
     if related_tables and related_tables.cutoffs:
@@ -94,7 +96,7 @@ def preprocess(
             inferred = inferred.replace(related=inferred.related | plans)
             inferred = planning.infer_schema(spec, training_files, workspace.options, inferred, ids)
             config = config_of(spec, inferred)
-        processed = _process_pieces(spec, config, planned, workspace, afresh, processed_urls)
+        processed = _process_pieces(config, planned, workers, processed_urls)
         parts, latest = [part for each in processed for part in each.parts], [each.result.latest for each in processed]
         timeline = timeline or planning.timeline_of(
             spec, config, parts, latest, related_tables.latest_events if related_tables else []
@@ -123,7 +125,7 @@ def preprocess(
     ]
     if cut != planned:
         uses += [whole.entry.path for whole in processed]
-        processed = _process_pieces(spec, config, cut, workspace, afresh, processed_urls)
+        processed = _process_pieces(config, cut, workers, processed_urls)
         done = ProcessedPieces(config, processed, workspace, timeline)
     uses += [snapshot_parts.entry_of(s.digest, workspace).path for s in training_files if s.is_snapshot]
     related = related_tables.outcome if related_tables else RelatedOutcome()
@@ -144,9 +146,19 @@ def _corrected(
 
 
 def _on_beam(
-    spec: Spec, workspace: Workspace, name: str, work: Callable[[T], None], units: Sequence[T], size: int
+    spec: Spec,
+    workspace: Workspace,
+    may_skip: bool,
+    name: str,
+    work: Callable[[T], None],
+    units: Sequence[T],
+    size: int,
 ) -> None:
     """Does the work on Beam's workers, which get the spec's custom readers."""
+    if may_skip and size < LEAST_SHARED_BYTES:
+        for unit in units:
+            work(unit)
+        return
     readers = [spec.data.reader, *(table.reader for table in spec.data.related)]
     run_pipeline(name, work, units, spec.beam, size, workspace, *filter(None, readers))
 
@@ -172,14 +184,15 @@ def _plan_pieces(
 
 
 def _process_pieces(
-    spec: Spec, config: PieceConfig, planned: list[Piece], workspace: Workspace, afresh: bool, processed_urls: set[str]
+    config: PieceConfig, planned: list[Piece], workers: Workers, processed_urls: set[str]
 ) -> list[ProcessedPiece]:
     """Returns every piece with its result, and processes those that are not stored yet.
 
     The files that needed work are added to `processed_urls`.
     """
+    workspace = workers.workspace
     entries = [pieces.entry_of(piece, config, workspace) for piece in planned]
-    if afresh:
+    if workers.afresh:
         in_parallel(workspace.folder, Entry.discard, entries)
 
     def load(entry: Entry) -> PieceResult | None:
@@ -193,7 +206,7 @@ def _process_pieces(
         size = sum(source.size or 0 for source in {p.source.url: p.source for p in pending.values()}.values())
         size += sum(piece.features.size for piece in pending.values() if piece.features)
         work = functools.partial(pieces.process, config=config, workspace=workspace)
-        _on_beam(spec, workspace, "Preprocess", work, list(pending.values()), size)
+        workers.run_each("Preprocess", work, list(pending.values()), size)
     results = in_parallel(workspace.folder, lambda index: results[index] or load(entries[index]), range(len(entries)))
     done = [
         ProcessedPiece(piece, entry, result)
