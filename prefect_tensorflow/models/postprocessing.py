@@ -38,10 +38,9 @@ def postprocessed(model: FittedModel, problem: Problem) -> FittedModel:
     if not postprocessors:
         return model
     progress.report(1, "adjusting on held-out rows")
-    predict = tf.function(model.predict_held_out, autograph=False)  # One trace for all targets.
     for prefix, postprocessor in postprocessors.items():
         try:
-            postprocessor.fit(_HeldOutRows(problem, model.held_out_splits, predict, prefix))
+            postprocessor.fit(_HeldOutRows(problem, model.held_out_splits, model.predict_held_out, prefix))
         except InvalidSpecError as error:
             if not prefix:
                 raise
@@ -121,7 +120,7 @@ class _HeldOutRows:
         schema = problem.schema
         sizes = {split: rows for split in self.splits if (rows := problem.dataset.rows_in(split))}
 
-        @tf.function(input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
+        # Not traced: that takes longer than all the batches do.
         def prepare(batch: tf.Tensor) -> dict[str, tf.Tensor]:
             raw = records.parse(batch, [column for column in schema.columns if not column.is_unused])
             selected = select(raw, under(self.prefix, self.predict(raw)))

@@ -28,6 +28,7 @@ from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.spec.models import AutoModel
 from prefect_tensorflow.spec.predictions import Predictions
 from prefect_tensorflow.spec.tuning import Tune
+from prefect_tensorflow.steps.evaluate import EvaluateInputs
 from prefect_tensorflow.steps.preprocess import preprocess
 from prefect_tensorflow.steps.runs import Run, StoredStep
 from prefect_tensorflow.steps.summary import notes_on_features, notes_on_reading
@@ -234,6 +235,7 @@ class _Measuring(StoredStep[Measured]):
             settings=settings_with_effect(self.run.spec),
             source=inspect_plugins(self.run).sources_under("evaluate.metrics"),
             previous=self.previous.predictions.digest if self.previous else None,
+            revisions={EvaluateInputs.part: EvaluateInputs.revision},
         )
 
     def produce(self, entry: Entry) -> None:
