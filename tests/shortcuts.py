@@ -26,16 +26,10 @@ def for_test(path):
     """Patches this process while a test and its fixtures run. `path` is that of its file, below tests/."""
     with pytest.MonkeyPatch.context() as patch:
         if path.startswith(_ABOUT_POLICY + _ABOUT_SPLITS + _ABOUT_MODELS):
-            patch.setattr("prefect_tensorflow.preprocessing.beam.pipeline.run_pipeline", _without_beam)
             patch.setattr("prefect_tensorflow.export.scoring._load", _remembering_load())
         if path.startswith(_ABOUT_POLICY):
             patch.setattr("matplotlib.figure.Figure.savefig", lambda figure, file, **options: file.write(b"<svg/>"))
         yield
-
-
-def _without_beam(name, function, elements, *settings):
-    for element in elements:
-        function(element)
 
 
 @functools.cache

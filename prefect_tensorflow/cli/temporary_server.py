@@ -4,6 +4,7 @@ Prefect would start one by itself, on the same database. But it first imports th
 process, and only then starts another process that imports it again, which together is most of a short run.
 """
 
+import asyncio
 import atexit
 import importlib
 import os
@@ -11,9 +12,13 @@ import signal
 import socket
 import sys
 import threading
+from typing import TYPE_CHECKING
 
 from prefect_tensorflow.execution.importing import quick_imports
 from prefect_tensorflow.execution.server_processes import ServerProcess, can_fork
+
+if TYPE_CHECKING:
+    import uvicorn
 
 _SECONDS_TO_STOP = 5
 
@@ -56,8 +61,27 @@ def main(descriptor: str) -> None:
         from prefect.server.api.server import create_app
     with quick_imports():  # Anew, since `create_app` collects garbage among all objects that are not exempt.
         app = create_app(ephemeral=True, final=True)
-    listener = socket.socket(fileno=int(descriptor))
-    uvicorn.Server(uvicorn.Config(app, log_level="error", lifespan="on")).run([listener])
+    server = uvicorn.Server(uvicorn.Config(app, log_level="error", lifespan="on"))
+    asyncio.run(_serve(server, socket.socket(fileno=int(descriptor))))
+
+
+async def _serve(server: "uvicorn.Server", listener: socket.socket) -> None:
+    """Runs the server. The services behind automations are slow to start, and so run only if there is one."""
+    from prefect.settings import temporary_settings
+
+    with temporary_settings({} if await _has_automations() else {"server.services.triggers.enabled": False}):
+        await server.serve([listener])
+
+
+async def _has_automations() -> bool:
+    from prefect.server.database import provide_database_interface
+    from sqlalchemy import exc, text
+
+    try:
+        async with provide_database_interface().session_context() as session:
+            return await session.scalar(text("select count(*) from automation")) > 0
+    except exc.DBAPIError:  # The database is new or busy.
+        return True
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from prefect_tensorflow.preprocessing.pieces import JOINED_PIECE_BYTES, divide
 from prefect_tensorflow.preprocessing.stored_features import StoredFeatures
+from prefect_tensorflow.preprocessing.workers import run_each
 from prefect_tensorflow.reading.loop import read
 from prefect_tensorflow.reading.readers.base import Span
 from prefect_tensorflow.reading.report import ReadReport, ReportsByFile
@@ -26,13 +27,11 @@ from prefect_tensorflow.serving.related.sources import TableSources
 from prefect_tensorflow.serving.unknown_values import Unusual
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.spec.reading import Reading
-from prefect_tensorflow.spec.runtime import Beam
 from prefect_tensorflow.storage.locations import Location
 from prefect_tensorflow.storage.records import Record
 from prefect_tensorflow.storage.sources import Source
 from prefect_tensorflow.storage.workspace import Workspace
 
-_BYTES_WORTH_BEAM = 4 << 20
 """Less is scored in this process, in about the time that Beam takes to start."""
 _TOLERATED_BAD_ROWS = 5
 """Up to this many bad rows never fail a prediction, however small its input is."""
@@ -97,14 +96,8 @@ def predict_files(
         pieces = [piece.replace(features=features) for piece, features in zip(pieces, joined, strict=True)]
     score = functools.partial(_score_piece, version, settings, extras, workspace, scratch, parts)
     size = sum(source.size or 0 for source in files) + sum(piece.features.size for piece in pieces if piece.features)
-    if spec.beam == Beam() and size < _BYTES_WORTH_BEAM and all(source.size is not None for source in files):
-        for piece in pieces:
-            score(piece)
-    else:
-        from prefect_tensorflow.preprocessing.beam.runners import run_pipeline
-
-        reader = next((piece.reading.reader for piece in pieces if piece.reading.reader), None)
-        run_pipeline("Predict", score, pieces, spec.beam, size, workspace, reader)
+    reader = next((piece.reading.reader for piece in pieces if piece.reading.reader), None)
+    run_each("Predict", score, pieces, spec.beam, size, workspace, reader)
     findings = [_Findings.model_validate_json((workspace / parts / f"{p.number}.json").read()) for p in pieces]
     reports = ReportsByFile((piece.source.name, found.report) for piece, found in zip(pieces, findings, strict=True))
     reports.check_bad_rows(spec.data.max_bad_fraction, _BAD_ROWS_ADVICE, _TOLERATED_BAD_ROWS)

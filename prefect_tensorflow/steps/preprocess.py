@@ -161,7 +161,6 @@ class _Preprocessing(StoredStep[Dataset]):
             # Also in a retry, which cannot tell the pieces of its first attempt from those that were to be dropped.
             afresh=self.run.is_forced("preprocess"),
             may_fork=not self.run.in_process,
-            may_skip_beam=self.run.workspace.is_for_experiments,
         )
 
     def can_reuse(self, stored: Dataset) -> bool:

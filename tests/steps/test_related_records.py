@@ -332,7 +332,7 @@ def test_an_interrupted_run_goes_on_with_the_stored_features(tmp_path, caplog, m
 
     labels = write_shop(tmp_path, customers=40)["labels"]
     with monkeypatch.context() as patch:
-        patch.setattr("prefect_tensorflow.preprocessing.beam.pipeline.run_pipeline", cut_power)
+        patch.setattr("prefect_tensorflow.preprocessing.beam.pipeline.run_each", cut_power)
         with pytest.raises(PowerCut):
             output_of("preprocess", spec_of(tmp_path))
     output_of("preprocess", spec_of(tmp_path))

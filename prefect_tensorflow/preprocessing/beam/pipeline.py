@@ -8,13 +8,11 @@ from typing import TypeVar
 from prefect_tensorflow.errors import StepFailedError, listed, quoted
 from prefect_tensorflow.preprocessing import panels, pieces, planning
 from prefect_tensorflow.preprocessing.assembly import ProcessedPiece, ProcessedPieces, RelatedOutcome
-from prefect_tensorflow.preprocessing.beam import local_workers
-from prefect_tensorflow.preprocessing.beam.runners import run_pipeline
 from prefect_tensorflow.preprocessing.entity_samples import Watchlist
 from prefect_tensorflow.preprocessing.pieces import Piece, PieceConfig, PieceResult
 from prefect_tensorflow.preprocessing.related.step import RelatedTables
 from prefect_tensorflow.preprocessing.related.tables.files import TableFiles
-from prefect_tensorflow.preprocessing.workers import LEAST_SHARED_BYTES, Workers
+from prefect_tensorflow.preprocessing.workers import Workers, needs_beam, run_each
 from prefect_tensorflow.reading.inference.inferred import InferredSchema
 from prefect_tensorflow.reading.inference.resolution import resolve_schema
 from prefect_tensorflow.reading.inference.sequences import VocabularyFiles, with_vocabularies
@@ -44,20 +42,21 @@ def preprocess(
     vocabularies: VocabularyFiles,
     afresh: bool,
     may_fork: bool,
-    may_skip_beam: bool,
 ) -> None:
     """Turns the sources into records, and commits the dataset to `entry`.
 
     On a first run, which has no `stored_schema`, the types are inferred from a sample. The files are read again if
     the whole data contradicts a type, shows that the split depends on an id, or shows entities over time. `afresh`
-    discards the stored pieces. The first of `split_like` that suits the inferred columns lends them its split. With
-    `may_skip_beam`, small files are processed on the spot.
+    discards the stored pieces. The first of `split_like` that suits the inferred columns lends them its split.
     """
-    if may_fork:
-        all_files = [*sources.values(), *(table.sources for table in tables.values())]
-        local_workers.fork_ahead(spec.beam, sum(source.size or 0 for files in all_files for source in files))
+    all_files = [*sources.values(), *(table.sources for table in tables.values())]
+    size = sum(source.size or 0 for files in all_files for source in files)
+    if may_fork and needs_beam(spec.beam, size):
+        from prefect_tensorflow.preprocessing.beam import local_workers  # Beam is slow to import.
+
+        local_workers.fork_ahead(spec.beam, size)
     workspace = entry.workspace
-    workers = Workers(workspace, functools.partial(_on_beam, spec, workspace, may_skip_beam), afresh)
+    workers = Workers(workspace, functools.partial(_run_each, spec, workspace), afresh)
     with_plans = stored_schema or next(iter(split_like), None)
     related_tables = RelatedTables(spec, tables, with_plans, workers) if tables else None
     if related_tables and related_tables.cutoffs:
@@ -145,22 +144,12 @@ def _corrected(
     return wider, [f"Column {quoted(name)} {why}, so {_outcome(name, wider)}." for name, why in contradicted.items()]
 
 
-def _on_beam(
-    spec: Spec,
-    workspace: Workspace,
-    may_skip: bool,
-    name: str,
-    work: Callable[[T], None],
-    units: Sequence[T],
-    size: int,
+def _run_each(
+    spec: Spec, workspace: Workspace, name: str, work: Callable[[T], None], units: Sequence[T], size: int
 ) -> None:
-    """Does the work on Beam's workers, which get the spec's custom readers."""
-    if may_skip and size < LEAST_SHARED_BYTES:
-        for unit in units:
-            work(unit)
-        return
+    """Does the work with each unit. Beam's workers get the spec's custom readers."""
     readers = [spec.data.reader, *(table.reader for table in spec.data.related)]
-    run_pipeline(name, work, units, spec.beam, size, workspace, *filter(None, readers))
+    run_each(name, work, units, spec.beam, size, workspace, *filter(None, readers))
 
 
 def _outcome(name: str, wider: InferredSchema) -> str:

@@ -20,7 +20,7 @@ from prefect_tensorflow.preprocessing.related.tables.parts import PartWriter
 from prefect_tensorflow.preprocessing.related.tables.stored import StoredTable
 from prefect_tensorflow.preprocessing.related.tables.storing import TableStore
 from prefect_tensorflow.preprocessing.stored_features import StoredFeatures
-from prefect_tensorflow.preprocessing.workers import Workers
+from prefect_tensorflow.preprocessing.workers import Workers, run_each
 from prefect_tensorflow.reading import frames
 from prefect_tensorflow.reading.readers.base import Purpose, Span
 from prefect_tensorflow.registry.card import ModelCard
@@ -165,9 +165,7 @@ class TablesOnDisk:
         return source.replace(url=copy.url)
 
     def _run_each(self, name: str, function: Callable[[Any], None], units: Sequence[Any], size: int) -> None:
-        from prefect_tensorflow.preprocessing.beam.runners import run_pipeline
-
-        run_pipeline(name, function, units, self._beam, size, self.scratch, *filter(None, self._readers))
+        run_each(name, function, units, self._beam, size, self.scratch, *filter(None, self._readers))
 
 
 def _identified(source: Source) -> Source:

@@ -11,7 +11,7 @@ from shop_data import FROM_EVENTS, RELATED, write_shop
 from support import REPOSITORY, chain, customers, new_run, output_of, run_steps, spec_in, wait_for, write_csv
 
 from prefect_tensorflow import InvalidSpecError, Spec, StepFailedError
-from prefect_tensorflow.preprocessing.beam import pipeline, runners, shipping
+from prefect_tensorflow.preprocessing.beam import runners, shipping
 from prefect_tensorflow.preprocessing.beam.shipping import build_wheel
 from prefect_tensorflow.steps.file_scoring import predict
 from prefect_tensorflow.steps.runs import Run
@@ -78,8 +78,8 @@ def test_dask_joins_related_tables_on_s3_as_the_local_runner_does(dask, s3, tmp_
     s3.fs.put(str(tmp_path / "shop"), "bucket/dask-shop", recursive=True)
     local = output_of("preprocess", spec_in(tmp_path / "shop", data=FROM_EVENTS, target="buys"))
 
-    jobs, run_pipeline = set(), pipeline.run_pipeline
-    monkeypatch.setattr(pipeline, "run_pipeline", lambda name, *rest: jobs.add(name) or run_pipeline(name, *rest))
+    jobs, run_pipeline = set(), runners.run_pipeline
+    monkeypatch.setattr(runners, "run_pipeline", lambda name, *rest: jobs.add(name) or run_pipeline(name, *rest))
     monkeypatch.setattr("prefect_tensorflow.preprocessing.workers.LEAST_SHARED_BYTES", 1)
     monkeypatch.setattr("prefect_tensorflow.preprocessing.related.tables.stored.BUCKET_ROWS", 600)
     related = [table | {"files": f"s3://bucket/dask-shop/{table['files']}"} for table in RELATED]

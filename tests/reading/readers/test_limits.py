@@ -195,7 +195,7 @@ def test_the_pieces_of_an_image_folder_hold_each_path_once(tmp_path, monkeypatch
     for path in paths:
         (tmp_path / "images" / path).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "images" / path).touch()
-    monkeypatch.setattr(pipeline, "run_pipeline", stop_at_the_job)
+    monkeypatch.setattr(pipeline, "run_each", stop_at_the_job)
     with pytest.raises(PlannedError):
         output_of("preprocess", spec_in(tmp_path, data__train="images", target="label"))
     assert [len(piece.source.images) for piece in planned] == [1024, 1024, 552]
