@@ -107,13 +107,13 @@ class Forest(NamedTuple):
 def _arrays_named(key: str, saved: bytes) -> tuple[np.ndarray, np.ndarray]:
     """Returns the values of all arrays under a key in UBJSON, one after another, and the length of each array.
 
-    XGBoost writes an array as its type, its length and its raw values. Cutting those out is ten times as fast as JSON.
+    XGBoost writes an array as its type, its length and its raw values. Cutting those out is far faster than JSON.
     """
     header = re.escape(bytes([len(key)]) + key.encode() + b"[$") + b"(.)#L(.{8})"
-    arrays = []
-    for match in re.finditer(header, saved, re.DOTALL):
-        arrays.append(np.frombuffer(saved, _UBJSON_TYPES[match[1]], int.from_bytes(match[2]), match.end()))
-    return np.concatenate(arrays), np.array([len(array) for array in arrays])
+    matches = list(re.finditer(header, saved, re.DOTALL))
+    dtype, lengths = np.dtype(_UBJSON_TYPES[matches[0][1]]), [int.from_bytes(match[2]) for match in matches]
+    parts = (saved[match.end() : match.end() + n * dtype.itemsize] for match, n in zip(matches, lengths, strict=True))
+    return np.frombuffer(b"".join(parts), dtype), np.array(lengths)
 
 
 def _set_bits(packed: np.ndarray, rows: np.ndarray, bits: np.ndarray | int) -> None:

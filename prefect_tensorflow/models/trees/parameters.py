@@ -53,7 +53,8 @@ def prior_of(head: Head, targets: np.ndarray, weights: np.ndarray) -> np.ndarray
 
 def matrix_of(bins: np.ndarray, is_category: np.ndarray, **columns: Any) -> xgboost.DMatrix:
     """Returns bins as XGBoost takes them. `columns` are its `label`, `weight`, `base_margin` and the like."""
-    types = ["c" if is_one else "q" for is_one in is_category]
+    # Each round compares the types in Python, so they are given only where they are needed.
+    types = ["c" if is_one else "q" for is_one in is_category] if is_category.any() else None
     return xgboost.DMatrix(
         bins, missing=MISSING_BIN, feature_types=types, enable_categorical=True, nthread=1, **columns
     )

@@ -17,10 +17,9 @@ from prefect_tensorflow.models.trees.features import BINS
 ZERO_LEAF = -(2**30)
 """The node of a leaf whose value is 0. The other leaves lie on both sides of it, and all below 0."""
 CONDITIONS_IN_A_TABLE = 32
-_ROWS_AT_ONCE = 512
-_WALKS_AT_ONCE = 128_000
-"""A block's rows times its trees. So many fit the cache, and are worth the cost of starting an operation."""
-_ROWS_FOR_LEVELS = np.int32([8, 8, 16, 32, 64, 128, 256])
+_ROWS_AT_ONCE, _BITS_AT_ONCE, _WALKS_AT_ONCE = 2048, 16_000_000, 500_000
+"""Bound the memory of a block: its rows, its rows times the conditions, and its rows times the trees."""
+_ROWS_FOR_LEVELS = np.int32([8, 8, 16, 32, 64, 128, 256, 512])
 """From how many rows on it pays to send bitsets down each level, which has twice the nodes of the one before."""
 _SPREAD_BYTES = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).view(np.int64).ravel()
 """For each byte, a word whose eight bytes are its bits."""
@@ -72,11 +71,14 @@ def _traced(node_type: tf.DType) -> Callable[..., tf.Tensor]:
 
 
 def _sums_of_batch(bins: tf.Tensor, trees: PackedTrees) -> tf.Tensor:
+    conditions = tf.size(trees.table_columns) * CONDITIONS_IN_A_TABLE
+    rows_at_once = tf.minimum(_BITS_AT_ONCE // conditions + 1, _ROWS_AT_ONCE)
+
     def append_block(start: tf.Tensor, sums: tf.Tensor) -> tf.Tensor:
-        return tf.concat([sums, _sums_of_block(bins[start : start + _ROWS_AT_ONCE], trees)], axis=0)
+        return tf.concat([sums, _sums_of_block(bins[start : start + rows_at_once], trees)], axis=0)
 
     no_rows = tf.zeros([0, tf.shape(trees.roots)[1]], tf.int64)
-    return _loop(0, tf.shape(bins)[0], _ROWS_AT_ONCE, append_block, no_rows)
+    return _loop(0, tf.shape(bins)[0], rows_at_once, append_block, no_rows)
 
 
 def _sums_of_block(bins: tf.Tensor, trees: PackedTrees) -> tf.Tensor:
