@@ -17,7 +17,7 @@ from prefect_tensorflow.models.trees.features import BINS
 ZERO_LEAF = -(2**30)
 """The node of a leaf whose value is 0. The other leaves lie on both sides of it, and all below 0."""
 CONDITIONS_IN_A_TABLE = 32
-_ROWS_AT_ONCE, _BITS_AT_ONCE, _WALKS_AT_ONCE = 2048, 16_000_000, 500_000
+_ROWS_AT_ONCE, _BITS_AT_ONCE, _WALKS_AT_ONCE = 2048, 16_000_000, 250_000
 """Bound the memory of a block: its rows, its rows times the conditions, and its rows times the trees."""
 _ROWS_FOR_LEVELS = np.int32([8, 8, 16, 32, 64, 128, 256, 512])
 """From how many rows on it pays to send bitsets down each level, which has twice the nodes of the one before."""
@@ -57,7 +57,8 @@ def _traced(node_type: tf.DType) -> Callable[..., tf.Tensor]:
         return tf.TensorSpec([None] * rank, dtype)
 
     def walk_trees(bins: tf.Tensor, *fields: tf.Tensor) -> tf.Tensor:
-        return _sums_of_batch(bins, PackedTrees(*fields))
+        with tf.device("CPU:0"):  # A GPU lacks some of the operations, and a loop runs whole on one device.
+            return _sums_of_batch(bins, PackedTrees(*fields))
 
     trees = PackedTrees(
         roots=of_rank(2, node_type),
@@ -67,7 +68,10 @@ def _traced(node_type: tf.DType) -> Callable[..., tf.Tensor]:
         tables=of_rank(2, tf.uint8),
         table_columns=of_rank(1),
     )
-    return tf.function(walk_trees, autograph=False).get_concrete_function(of_rank(2), *trees)
+    # Traced for this executor, loops stay calls of functions. Any executor runs those, and prepares a model's first
+    # prediction in a third of the time that it takes when they are spliced into the graph.
+    with tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):
+        return tf.function(walk_trees, autograph=False).get_concrete_function(of_rank(2), *trees)
 
 
 def _sums_of_batch(bins: tf.Tensor, trees: PackedTrees) -> tf.Tensor:
