@@ -4,6 +4,7 @@ import contextlib
 import logging
 import logging.handlers
 import multiprocessing
+import pkgutil
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -16,6 +17,7 @@ import tensorflow as tf
 
 from prefect_tensorflow.errors import StepFailedError
 from prefect_tensorflow.evaluation import importance
+from prefect_tensorflow.execution import progress
 from prefect_tensorflow.execution.cores import usable_cores
 from prefect_tensorflow.experiments.folds import Fold
 from prefect_tensorflow.experiments.rows import write_splits
@@ -23,7 +25,9 @@ from prefect_tensorflow.export.scoring import as_outputs
 from prefect_tensorflow.features import records
 from prefect_tensorflow.features.plan import FeaturePlan
 from prefect_tensorflow.features.records import Raw
+from prefect_tensorflow.models import blend, family_named
 from prefect_tensorflow.models.fit import fitted
+from prefect_tensorflow.objectives import OBJECTIVES, objective_named
 from prefect_tensorflow.objectives.base import Outputs
 from prefect_tensorflow.preprocessing.dataset import Dataset
 from prefect_tensorflow.reading.summaries import counting_capacity
@@ -31,7 +35,20 @@ from prefect_tensorflow.schema.arrays import Floats
 from prefect_tensorflow.schema.statistics import Statistics
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.storage.entries import Entry
+from prefect_tensorflow.training.devices import choose_devices
 from prefect_tensorflow.training.problem import Problem
+
+
+def _import_ahead() -> None:
+    """Imports what a quick experiment loads by name. The fork server then does so once, and not each fold's process."""
+    family_named("auto")
+    for name in blend.MEMBERS.keys() - {"networks"}:
+        pkgutil.resolve_name(f"{blend.__name__}.{blend.MEMBERS[name]}")
+    for task in OBJECTIVES:
+        objective_named(task)
+
+
+_import_ahead()
 
 
 class FoldTask(NamedTuple):
@@ -57,26 +74,38 @@ class FoldAnswers(NamedTuple):
     notes: list[str]
 
 
-Workers = Callable[[Sequence[FoldTask]], Iterator[FoldAnswers]]
-"""Yields the answers for the tasks, in their order."""
+Workers = Callable[[Sequence[FoldTask]], list[FoldAnswers]]
+"""Returns the answers for the tasks, in their order."""
 
 
 @contextlib.contextmanager
-def workers(folds: int, may_fork: bool) -> Iterator[Workers]:
-    """Forks a process for each core. Enter it before any use of TensorFlow or storage, whose threads a fork loses."""
-    count = min(usable_cores(), folds)
-    if count < 2 or not may_fork or sys.platform != "linux":
-        yield lambda tasks: map(answers_for, tasks)
-        return
-    pool = ProcessPoolExecutor(count, multiprocessing.get_context("fork"))
+def workers(spec: Spec, folds: int, may_fork: bool) -> Iterator[Workers]:
+    """Yields this process and a fork of it for each further core.
+
+    Enter it before any use of TensorFlow or of storage, whose threads a fork would lose.
+    """
+    count = min(usable_cores(), folds) if may_fork and sys.platform == "linux" else 1
+    forks = ProcessPoolExecutor(max(count - 1, 1), multiprocessing.get_context("fork"))
+
+    def in_turn(tasks: Sequence[FoldTask]) -> list[FoldAnswers]:
+        elsewhere = {place: forks.submit(answers_for, task) for place, task in enumerate(tasks) if place % count}
+        own = range(0, len(tasks), count)
+        found = {}
+        for done, place in enumerate(own):
+            with progress.part(done / len(own), (done + 1) / len(own), f"fold {place + 1} of {len(tasks)}"):
+                found[place] = answers_for(tasks[place])
+        return [found[place] if place in found else elsewhere[place].result() for place in range(len(tasks))]
+
     try:
-        pool.submit(int)  # The first task forks them all.
-        tf.config.set_visible_devices([], "GPU")  # This process only reads and measures.
-        yield lambda tasks: pool.map(answers_for, tasks)
+        if count > 1:
+            forks.submit(int)  # The first task forks them all.
+        if spec.model.traits.trains_networks:
+            choose_devices(spec.train)  # Reading the rows is an operation too.
+        yield in_turn
     except BrokenProcessPool:
         raise StepFailedError("The process of a fold was killed, perhaps for lack of memory.") from None
     finally:
-        pool.shutdown(wait=False, cancel_futures=True)  # Any that are still at work end with this process's group.
+        forks.shutdown(wait=False, cancel_futures=True)  # Any that are still at work end with this process's group.
 
 
 @tf.autograph.experimental.do_not_convert

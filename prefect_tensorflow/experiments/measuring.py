@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from prefect_tensorflow.errors import InvalidInputError, InvalidSpecError, listed, quoted
+from prefect_tensorflow.errors import InvalidSpecError, listed, quoted
 from prefect_tensorflow.evaluation import importance
 from prefect_tensorflow.evaluation.judged_rows import dependence_columns
 from prefect_tensorflow.evaluation.measurement import Measurer
-from prefect_tensorflow.execution import plugins, progress
+from prefect_tensorflow.execution import plugins
 from prefect_tensorflow.experiments import answers as files
 from prefect_tensorflow.experiments import fitting, pairing
 from prefect_tensorflow.experiments.fitting import FoldAnswers, FoldTask, Workers
@@ -55,7 +55,7 @@ def measure(
     """Commits the `Answers` for the dataset's training rows unless they are `stored`, and then their `Measured`."""
     workspace, objective = entry.workspace, JointObjective.for_data(spec, dataset.schema, targets)
     if (answers := stored) is None:
-        with fitting.workers(folds, may_fork) as workers:
+        with fitting.workers(spec, folds, may_fork) as workers:
             validation = _CrossValidation(spec, dataset, plan, targets, objective, folds, previous, workspace)
             answers = validation.run(workers, answers_entry)
     table, _ = files.read_predictions(answers, workspace)
@@ -163,19 +163,12 @@ class _CrossValidation:
         schema, shuffled = self.dataset.schema, math.ceil(importance.sample_size(self._features) / len(folds))
         needed = {*self.plan.columns, *schema.targets, schema.weight, *dependence_columns(schema)}
         table = table.select([name for name in table.column_names if name in needed])
-        found: list[FoldAnswers] = []
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             scratch = self.workspace.replace(url=folder, lease_number=None)
             entries = (Entry(workspace=scratch, kind="folds", inputs={"fold": place}) for place in range(len(folds)))
             shared = (self.spec, self.dataset, self.plan, self.targets, table)
             tasks = [FoldTask(*shared, fold, shuffled, entry) for fold, entry in zip(folds, entries, strict=True)]
-            try:
-                for answers in workers(tasks):
-                    found.append(answers)
-                    progress.report(len(found) / len(folds), f"{len(found)} of {len(folds)} folds")
-            except InvalidInputError as error:
-                raise type(error)(f"Fold {len(found) + 1}: {error}") from None
-        return found
+            return workers(tasks)
 
     def _times(self, table: pa.Table) -> Times:
         return as_numbers(table[self.dataset.schema.time].combine_chunks())

@@ -1,7 +1,6 @@
 """A dataset's shards as `tf.data` datasets, wherever they are stored."""
 
 import contextlib
-import io
 import os
 import tempfile
 import threading
@@ -15,8 +14,8 @@ from isal import igzip
 from prefect_tensorflow.errors import StepFailedError
 from prefect_tensorflow.features import records
 from prefect_tensorflow.preprocessing.dataset import Dataset, Shard
-from prefect_tensorflow.reading.readers.tfrecord import records_in
 from prefect_tensorflow.schema.columns import Column
+from prefect_tensorflow.storage import framing
 from prefect_tensorflow.storage.entries import DamagedFileError, StoredFile
 from prefect_tensorflow.storage.workspace import Workspace
 
@@ -73,7 +72,7 @@ class Shards:
             data = Path(os.fsdecode(self._stage(shard))).read_bytes()
         except DamagedFileError as damage:
             raise self._fault or damage from None
-        return list(records_in(io.BytesIO(igzip.decompress(data) if self.dataset.compression == "gzip" else data)))
+        return framing.unframed(igzip.decompress(data) if self.dataset.compression == "gzip" else data)
 
     def _stage(self, shard: Shard) -> bytes:
         """The local path of a shard, which is fetched if need be. A fault is remembered for `reading`."""

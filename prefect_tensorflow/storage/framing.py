@@ -23,3 +23,13 @@ def header(length: int) -> bytes:
     """The bytes before a record: its length, and the checksum of that."""
     data = length.to_bytes(8, "little")
     return data + checksum(data)
+
+
+def unframed(data: bytes) -> list[bytes]:
+    """The records of a whole file that is known to be intact, so that their checksums need no look."""
+    records, start = [], 0
+    while start < len(data):
+        end = start + HEADER_BYTES + int.from_bytes(data[start : start + 8], "little")
+        records.append(data[start + HEADER_BYTES : end])
+        start = end + 4
+    return records

@@ -49,10 +49,6 @@ class Workspace(Record):
         """The folder with all that is written for the model, by its runs and by its experiments."""
         return self.locate(self.parent_url or self.url)
 
-    @property
-    def is_for_experiments(self) -> bool:
-        return self.parent_url is not None
-
     def for_experiments(self) -> Self:
         """The workspace of the model's experiments. It has a lease of its own, and runs never look into it."""
         return self.replace(url=f"{self.url}/{EXPERIMENTS}", parent_url=self.url, lease_number=None)
