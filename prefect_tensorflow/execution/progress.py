@@ -1,14 +1,18 @@
 """Progress travels as a log record, so it reaches the terminal and the Prefect UI by the same way as messages."""
 
 import contextlib
+import functools
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
 log = logging.getLogger(__name__)
-_span: ContextVar[tuple[float, float]] = ContextVar("prefect_tensorflow_progress_span", default=(0.0, 1.0))
+_Scale = Callable[[float], float]
+"""Turns a fraction of the current part into one of the whole step."""
+_scale: ContextVar[_Scale] = ContextVar("prefect_tensorflow_progress_scale", default=float)
 _title: ContextVar[str] = ContextVar("prefect_tensorflow_progress_title", default="")
 _clock: ContextVar["_Clock | None"] = ContextVar("prefect_tensorflow_step_clock", default=None)
 _LEAST_FRACTION_FOR_ESTIMATE = 0.05
@@ -45,21 +49,37 @@ def running(step: str, reason: str | None = None) -> Iterator[None]:
 
 def report(fraction: float, text: str) -> None:
     """Tells how far the current step is, as a fraction from 0 to 1 and in words."""
-    log.info("%s%s", _title.get(), text, extra={"progress": _of_whole(fraction)})
+    log.info("%s%s", _title.get(), text, extra={"progress": _scale.get()(min(fraction, 1.0))})
 
 
-@contextlib.contextmanager
-def part(start: float, end: float, title: str = "") -> Iterator[None]:
+def part(start: float, end: float, title: str = "") -> AbstractContextManager[None]:
     """A context for the part of the work between two fractions.
 
     Inside it, fractions are of that part, and the text of each report starts with the title.
     """
-    outer_span = _span.set((_of_whole(start), _of_whole(end)))
+    return _scaled(lambda fraction: start + (end - start) * fraction, title)
+
+
+def side_by_side(count: int) -> list[AbstractContextManager[None]]:
+    """Contexts for equal parts of the work that are done at the same time, each in a thread of its own."""
+    fractions = [0.0] * count
+
+    def mean_with(index: int, fraction: float) -> float:
+        fractions[index] = fraction
+        return sum(fractions) / count
+
+    return [_scaled(functools.partial(mean_with, index), "") for index in range(count)]
+
+
+@contextlib.contextmanager
+def _scaled(scale: _Scale, title: str) -> Iterator[None]:
+    of_whole = _scale.get()
+    outer_scale = _scale.set(lambda fraction: of_whole(scale(fraction)))
     outer_title = _title.set(f"{_title.get()}{title}, " if title else _title.get())
     try:
         yield
     finally:
-        _span.reset(outer_span)
+        _scale.reset(outer_scale)
         _title.reset(outer_title)
 
 
@@ -89,8 +109,3 @@ def duration(seconds: float) -> str:
     if minutes >= 60:
         return f"{minutes // 60} h {minutes % 60} min"
     return f"{minutes} min {rest} s" if minutes else f"{max(rest, 1)} s"
-
-
-def _of_whole(fraction: float) -> float:
-    start, end = _span.get()
-    return start + (end - start) * min(fraction, 1.0)

@@ -25,9 +25,6 @@ RowSample = dict[str, np.ndarray]
 Prepare = Callable[[Raw], dict[str, tf.Tensor]]
 """A function from a batch of raw values to its part of each array of a `RowSample`."""
 
-_USUAL_FOLDS = 5
-_ENOUGH_ROWS = 20_000
-"""With so many, one validation split is precise enough, and folds would cost more time than they are worth."""
 _LEAST_GROUPS_IN_A_FOLD = 10
 
 log = logging.getLogger(__name__)
@@ -42,11 +39,9 @@ class Folds:
     seed: int = 0
 
     @classmethod
-    def of(cls, problem: Problem, wanted: int | None) -> Self:
+    def of(cls, problem: Problem, wanted: int | None, usual: int) -> Self:
         """Returns a blend's folds. Rows that the split keeps together share a fold, and so do duplicates."""
-        spec, schema, dataset = problem.spec, problem.schema, problem.dataset
-        rows = dataset.rows.train + dataset.rows.validation
-        count = wanted or (_USUAL_FOLDS if rows < _ENOUGH_ROWS else 1)
+        spec, schema, count = problem.spec, problem.schema, wanted or usual
         names = schema.groups or [*problem.plan.columns, *schema.targets]
         columns = [column for column in schema.columns if column.name in names and not column.is_unused]
         if count > 1 and (obstacle := _obstacle(problem, columns, count)):

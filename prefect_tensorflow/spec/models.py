@@ -1,5 +1,6 @@
 """The settings of each model family, and the traits by which the rest of the package knows what it can do."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -101,12 +102,16 @@ class TreeSettings(Section):
     """The share of the columns that each split chooses from."""
     l2: float = Field(3.0, ge=0)
     """L2 regularisation of the leaves' values."""
+    pairs: bool = True
+    """Also split on the differences between numbers that are correlated."""
+    one_hot: bool = False
+    """Split a category into one value and all others. Otherwise a split takes any subset of its values."""
 
 
 class TreesModel(TreeSettings, ModelSpec):
     """Gradient-boosted trees, for tables."""
 
-    revision = 2
+    revision = 3
     type: Literal["trees"] = "trees"
     max_rows: int = Field(1_000_000, ge=100)
     """With more training rows, the trees learn from a random sample of about this many, or fewer in a wide table."""
@@ -116,18 +121,40 @@ class TreesModel(TreeSettings, ModelSpec):
         return Traits(trains_networks=False, can_be_monotone=True)
 
 
-class ShallowTrees(TreeSettings):
+class BlendedTrees(TreeSettings):
+    """The settings that all trees of a blend have."""
+
+    learning_rate: float | None = Field(None, gt=0, le=1)  # type: ignore[assignment]
+    """The share of each tree's correction that is applied. By default it follows `effort`."""
+
+
+class ShallowTrees(BlendedTrees):
     """The shallow trees of a blend, which suit noisy targets."""
+
+    max_depth: int = Field(3, ge=1, le=16)
+    """The most splits on the way to a leaf."""
+    column_share: float = Field(0.3, gt=0, le=1)
+    """The share of the columns that each split chooses from."""
+    pairs: bool = False
+    """Also split on the differences between numbers that are correlated."""
+    one_hot: bool = True
+    """Split a category into one value and all others. Otherwise a split takes any subset of its values."""
+
+
+class MiddlingTrees(BlendedTrees):
+    """The trees of a blend that every effort has."""
 
     max_depth: int = Field(5, ge=1, le=16)
     """The most splits on the way to a leaf."""
 
 
-class DeepTrees(TreeSettings):
+class DeepTrees(BlendedTrees):
     """The deep trees of a blend, which suit targets that depend on many columns at once."""
 
     max_depth: int = Field(10, ge=1, le=16)
     """The most splits on the way to a leaf."""
+    column_share: float = Field(0.3, gt=0, le=1)
+    """The share of the columns that each split chooses from."""
     l2: float = Field(8.0, ge=0)
     """L2 regularisation of the leaves' values."""
 
@@ -141,33 +168,69 @@ class BlendedNetworks(DenseLayers):
     """The activation of the hidden layers."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class Budget:
+    """What a blend trains at one effort. The size of its networks follows the effort too."""
+
+    members: tuple[str, ...]
+    folds: Mapping[int, int]
+    """The number of folds below each number of rows, which rise. With more rows, the validation split is enough."""
+    learning_rate: float
+    """That of the trees. Their cost is about its inverse."""
+    random_features: int = 0
+    """The most that the member `kernel` has."""
+
+    def folds_for(self, rows: int) -> int:
+        return next((folds for most_rows, folds in self.folds.items() if rows < most_rows), 1)
+
+
 Effort = Literal["low", "medium", "high"]
-MEMBERS_BY_EFFORT: dict[Effort, list[str]] = {
-    "low": ["trees", "ngrams"],
-    "medium": ["networks", "trees", "deep_trees", "ngrams"],
-    "high": ["networks", "trees", "deep_trees", "ngrams"],
+BUDGETS: dict[Effort, Budget] = {
+    "low": Budget(members=("linear", "ngrams", "trees"), folds={2000: 3}, learning_rate=0.15),
+    "medium": Budget(
+        members=("networks", "linear", "kernel", "ngrams", "shallow_trees", "trees", "deep_trees"),
+        folds={20_000: 5},
+        learning_rate=0.06,
+        random_features=512,
+    ),
+    "high": Budget(
+        members=("networks", "linear", "kernel", "ngrams", "shallow_trees", "trees", "deep_trees"),
+        folds={20_000: 10, 100_000: 5},
+        learning_rate=0.03,
+        random_features=2048,
+    ),
 }
 
 
 class AutoModel(ModelSpec):
     """A blend of networks and gradient-boosted trees, for tables. The settings under `train` apply to the networks."""
 
-    revision = 2
+    revision = 3
     type: Literal["auto"] = "auto"
     effort: Effort = "medium"
     """Which members are trained, and for how long. `low` is for exploring, and `high` for the nightly run."""
     folds: int | None = Field(None, ge=1, le=20)
     """How many networks and forests are trained, each without one fold of the rows. With 1, they do without the
-    validation rows. By default 5 below 20,000 rows, and otherwise 1."""
+    validation rows. By default it follows `effort` and the number of rows."""
     networks: BlendedNetworks = BlendedNetworks()
-    trees: ShallowTrees = ShallowTrees()
+    shallow_trees: ShallowTrees = ShallowTrees()
+    trees: MiddlingTrees = MiddlingTrees()
     deep_trees: DeepTrees = DeepTrees()
     max_rows: int = Field(500_000, ge=100)
     """The trees learn from a random sample of at most about this many rows, divided by the number of folds."""
 
     @property
+    def budget(self) -> Budget:
+        return BUDGETS[self.effort]
+
+    def tree_settings(self, member: str) -> TreeSettings:
+        """Returns the settings of a member that is made of trees, with the effort's learning rate if it has none."""
+        own: BlendedTrees = getattr(self, member)
+        return own.model_copy(update={"learning_rate": own.learning_rate or self.budget.learning_rate})
+
+    @property
     def traits(self) -> Traits:
-        return Traits(is_blend=True, can_be_monotone=True, trains_networks="networks" in MEMBERS_BY_EFFORT[self.effort])
+        return Traits(is_blend=True, can_be_monotone=True, trains_networks="networks" in self.budget.members)
 
 
 class CnnModel(DenseLayers, ModelSpec):

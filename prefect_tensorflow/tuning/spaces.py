@@ -1,7 +1,7 @@
 """The settings that are searched if a spec names none."""
 
 from prefect_tensorflow.spec import Spec
-from prefect_tensorflow.spec.models import MEMBERS_BY_EFFORT, AutoModel
+from prefect_tensorflow.spec.models import AutoModel
 from prefect_tensorflow.spec.tuning import Dimension
 
 _LEARNING_RATES = {"adam": (3e-4, 0.02), "adamw": (3e-4, 0.02), "sgd": (2e-3, 0.2), "ftrl": (0.02, 2.0)}
@@ -20,7 +20,8 @@ _WIDTH = Dimension(key="dimension", values=[64, 128, 256])
 
 _UNDER_MEMBER = {
     "networks": [_ACTIVATION, _DROPOUT],
-    "trees": [Dimension(key="max_depth", low=2, high=7), *_TREE_REGULARISATION],
+    "shallow_trees": [Dimension(key="max_depth", low=1, high=3), *_TREE_REGULARISATION],
+    "trees": [Dimension(key="max_depth", low=4, high=7), *_TREE_REGULARISATION],
     "deep_trees": [Dimension(key="max_depth", low=8, high=12), *_TREE_REGULARISATION],
 }
 """The spaces of a blend's members. Their depths do not overlap, since members that become alike gain nothing by being
@@ -47,7 +48,7 @@ def space_of(spec: Spec) -> list[Dimension]:
     family, optimizer = spec.model.type, spec.train.optimizer.type
     space = _under("model", _UNDER_MODEL.get(family, []))
     if isinstance(spec.model, AutoModel):
-        for member in MEMBERS_BY_EFFORT[spec.model.effort]:
+        for member in spec.model.budget.members:
             space += _under(f"model.{member}", _UNDER_MEMBER.get(member, []))
     if not spec.model.traits.trains_networks:
         return space

@@ -11,7 +11,7 @@ from prefect_tensorflow.models import FAMILIES
 from prefect_tensorflow.reading.summaries import counting_capacity
 from prefect_tensorflow.results import Trial
 from prefect_tensorflow.spec import loading
-from prefect_tensorflow.spec.models import MEMBERS_BY_EFFORT
+from prefect_tensorflow.spec.models import BUDGETS
 from prefect_tensorflow.tuning.sampling import propose
 from prefect_tensorflow.tuning.search import is_hopeless
 from prefect_tensorflow.tuning.spaces import space_of
@@ -113,14 +113,14 @@ def test_each_family_has_a_default_space_that_a_spec_could_name(family):
     assert len(searched(tuned(*(dimension.model_dump() for dimension in space), **settings), 2)) == 2
 
 
-@pytest.mark.parametrize("effort", MEMBERS_BY_EFFORT)
+@pytest.mark.parametrize("effort", BUDGETS)
 def test_a_blends_default_space_has_valid_keys_and_only_for_the_members_of_its_effort(effort):
     model = {"type": "auto", "effort": effort}
     space = space_of(tuned(model=model))
     tuned(*(dimension.model_dump() for dimension in space), model=model)
     members = {"networks" if key.startswith("train.") else key.split(".")[1] for key in (each.key for each in space)}
     assert "trees" in members
-    assert members <= set(MEMBERS_BY_EFFORT[effort])
+    assert members <= set(BUDGETS[effort].members)
 
 
 def test_proposals_are_repeatable_of_the_keys_type_and_drawn_to_low_losses():

@@ -1,12 +1,12 @@
-"""The family `auto`: several models, bagged over folds and blended. A new member is a file and a line here."""
+"""The family `auto`: several models, bagged over folds and blended."""
 
 MEMBERS = {
     "networks": "networks:NetworksFitter",
+    "linear": "smooth:SmoothFitter",
+    "kernel": "smooth:SmoothFitter",
+    "ngrams": "text:TextFitter",
+    "shallow_trees": "trees:TreesFitter",
     "trees": "trees:TreesFitter",
     "deep_trees": "trees:TreesFitter",
-    "ngrams": "text:TextFitter",
 }
-"""The `MemberFitter` of each member, in the order of fitting.
-
-The networks come first, since they choose the devices, which must be done before any TensorFlow operation.
-"""
+"""The `MemberFitter` of each member. `BUDGETS` in spec/models.py says which are fitted, and in what order."""

@@ -5,43 +5,43 @@ import itertools
 import pkgutil
 from collections import defaultdict
 from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
+from prefect_tensorflow.errors import InvalidSpecError
 from prefect_tensorflow.execution import progress
 from prefect_tensorflow.export.fitted_model import FittedModel, OutputTensors
 from prefect_tensorflow.features.records import Raw
 from prefect_tensorflow.models.base import Family
 from prefect_tensorflow.models.blend import MEMBERS
+from prefect_tensorflow.models.blend.lanes import fit_all
 from prefect_tensorflow.models.blend.member import FittedMembers, Member, MemberFitter
+from prefect_tensorflow.models.blend.weighing import Weighing, weigh
 from prefect_tensorflow.models.folds import FoldedProblem, Folds, targets_in
 from prefect_tensorflow.models.trees.features import require_tabular
-from prefect_tensorflow.objectives.head import Head
 from prefect_tensorflow.registry.card import MemberSummary, TrainingSummary
-from prefect_tensorflow.spec.models import MEMBERS_BY_EFFORT, AutoModel
+from prefect_tensorflow.spec.models import AutoModel
 from prefect_tensorflow.training.choices import Choices
 from prefect_tensorflow.training.cluster import Job
 from prefect_tensorflow.training.problem import Problem
 
-_STEPS = 10
-"""The shares that are tried are multiples of one in so many."""
-_LEAST_SHARE = 0.1
-"""A member with less is left out, since it would cost more time in serving than it gains."""
 _MOST_LOGITS = 1_000_000
 """Limits the held-out rows on which the members are weighed: their number times the logits of a row."""
 
 
 class Auto(Family):
-    """The family `auto`: it fits the members one after another, and blends them."""
+    """The family `auto`: it fits the members of its effort, and blends them."""
 
     @classmethod
     def fit(cls, problem: Problem) -> FittedModel:
         require_tabular(problem.plan.features, "auto")
         folded = _folded(problem)
         with folded.problem.shards.reading():
-            fitted = _fit_in_turn(_fitters(folded), problem.spec.train.max_seconds)
+            fitted = fit_all(_fitters(folded), problem.spec.train.max_seconds)
+            if not any(each.members for each in fitted):
+                reasons = " ".join(note for each in fitted for note in each.notes)
+                raise InvalidSpecError(f"model.effort: no member of this effort suits the table. {reasons} Use medium.")
             progress.report(1, "blending")
             return Blend(fitted, folded)
 
@@ -54,8 +54,9 @@ class Auto(Family):
 
 
 def _folded(problem: Problem) -> FoldedProblem:
-    judged_folds = problem.choices.recall("folds")
-    folds = Folds.of(problem, int(judged_folds) if judged_folds else problem.model_settings(AutoModel).folds)
+    judged_folds, model = problem.choices.recall("folds"), problem.model_settings(AutoModel)
+    usual = model.budget.folds_for(problem.dataset.rows.train + problem.dataset.rows.validation)
+    folds = Folds.of(problem, int(judged_folds) if judged_folds else model.folds, usual)
     problem.choices.note("folds", folds.count)
     return FoldedProblem(problem, folds)
 
@@ -63,30 +64,10 @@ def _folded(problem: Problem) -> FoldedProblem:
 def _fitters(folded: FoldedProblem) -> list[MemberFitter]:
     """Returns the fitters that apply. Members that are registered with the same one are fitted together."""
     names_by_path = defaultdict(list)
-    for name in MEMBERS_BY_EFFORT[folded.problem.model_settings(AutoModel).effort]:
+    for name in folded.problem.model_settings(AutoModel).budget.members:
         names_by_path[f"{__package__}.{MEMBERS[name]}"].append(name)
     fitters = [pkgutil.resolve_name(path)(folded, names) for path, names in names_by_path.items()]
     return [fitter for fitter in fitters if fitter.applies()]
-
-
-def _fit_in_turn(fitters: list[MemberFitter], max_seconds: float | None) -> list[FittedMembers]:
-    """Runs each fitter with its share of the time and of the progress. One that fits nothing passes its share on."""
-    fitted, used = [], 0.0
-    for fitter in fitters:
-        share = (1 - used) * (1 if fitter is fitters[-1] else fitter.time_share)
-        with progress.part(used, used + share):
-            fitted.append(fitter.fit(max_seconds * share if max_seconds else None))
-        if fitted[-1].members:
-            used += share
-    return fitted
-
-
-class Weighing(NamedTuple):
-    """Each member's share in one target's logits, and the held-out losses if any rows were held out."""
-
-    shares: dict[str, float]
-    losses: dict[str, float]
-    blended_loss: float | None = None
 
 
 class Blend(FittedModel):
@@ -197,29 +178,3 @@ def _without_held_out_rows(names: Collection[str], choices: Choices, prefix: str
     shares = {name: float(choices.recall(f"share/{name}/{prefix}") or 0) for name in names}
     total = sum(shares.values())
     return Weighing({name: share / total if total else 1 / len(names) for name, share in shares.items()}, {})
-
-
-def weigh(
-    logits: Mapping[str, np.ndarray], targets: np.ndarray, weights: np.ndarray, head: Head, always_kept: Container[str]
-) -> Weighing:
-    """Weighs members by their held-out logits, each of shape [rows, len(head.labels)].
-
-    The shares are the mean of all mixtures, each counted by the likelihood of the rows under it. With many rows that
-    is the best mixture, and with few it stays near equal shares, where the best one would follow the noise.
-    """
-    names, stacked = list(logits), np.stack(list(logits.values()), dtype=np.float32)
-
-    def loss_of(shares: np.ndarray) -> float:
-        mixed = np.tensordot(shares.astype(np.float32), stacked, 1)
-        return float(np.average(head.losses(mixed, targets), weights=weights))
-
-    # A mixture hands each of the steps to one member.
-    handouts = itertools.combinations_with_replacement(range(len(names)), _STEPS)
-    mixtures = np.array([np.bincount(handout, minlength=len(names)) for handout in handouts]) / _STEPS
-    losses = np.array([loss_of(mixture) for mixture in mixtures]) + np.finfo(np.float32).tiny
-    effective_rows = weights.sum() ** 2 / np.square(weights).sum()
-    shares = np.average(mixtures, axis=0, weights=(losses.min() / losses) ** (effective_rows / 2))
-    is_kept = (shares >= min(_LEAST_SHARE, shares.max())) | [name in always_kept for name in names]
-    shares = np.where(is_kept, shares, 0) / shares[is_kept].sum()
-    own_losses = {name: loss_of(alone) for name, alone in zip(names, np.eye(len(names)), strict=True)}
-    return Weighing(dict(zip(names, shares.tolist(), strict=True)), own_losses, loss_of(shares))

@@ -1,17 +1,22 @@
 """What a member of a blend provides, and how it is fitted."""
 
+import math
+import threading
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import tensorflow as tf
 
+from prefect_tensorflow.errors import StepFailedError
 from prefect_tensorflow.features.records import Raw
 from prefect_tensorflow.models.folds import FoldedProblem
 from prefect_tensorflow.registry.card import TrainingSummary
 from prefect_tensorflow.schema.columns import Column
 from prefect_tensorflow.training.cluster import Job
+from prefect_tensorflow.training.loop import noting_termination
 
 
 class MemberFeatures(Protocol):
@@ -71,11 +76,35 @@ class FittedMembers:
     assets: Mapping[str, bytes] = field(default_factory=dict)
 
 
+@dataclass
+class Lane:
+    """A thread in which fitters follow each other, perhaps beside another such thread."""
+
+    cores: int
+    """How many it may use just now."""
+    stop: threading.Event = field(default_factory=threading.Event)
+    """Is set when the other lane has failed."""
+
+    def alarm(self, seconds: float | None) -> Callable[[], bool]:
+        """Returns a function that tells whether so many seconds have passed. It raises if the training must stop."""
+        deadline = time.monotonic() + (seconds or math.inf)
+
+        def is_late() -> bool:
+            with noting_termination() as terminated:
+                if terminated.is_set() or self.stop.is_set():
+                    raise StepFailedError("Training was told to stop.")
+            return time.monotonic() > deadline
+
+        return is_late
+
+
 class MemberFitter(ABC):
     """Fits the members that `MEMBERS` registers it for. tests/extensions/ridge.py is a whole example."""
 
     time_share = 0.5
-    """Its share of what the fitters before it have left of `train.max_seconds`. The last fitter takes all."""
+    """Its share of what those before it in its lane have left of `train.max_seconds`. The last takes all."""
+    lane: Lane
+    """Where `fit` runs."""
 
     def __init__(self, folded: FoldedProblem, names: list[str]) -> None:
         self.folded, self.problem, self.names = folded, folded.problem, names
@@ -83,6 +112,9 @@ class MemberFitter(ABC):
     def applies(self) -> bool:
         """Whether the problem has anything for it to learn from. This must run no TensorFlow operation."""
         return True
+
+    def prepare(self) -> None:  # noqa: B027
+        """Does what must be done before any member is fitted."""
 
     @abstractmethod
     def fit(self, seconds: float | None) -> FittedMembers:

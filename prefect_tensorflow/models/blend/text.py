@@ -7,12 +7,10 @@ fitted until it settles, and the penalty keeps it from doing so.
 import itertools
 import logging
 import math
-import time
-from dataclasses import dataclass
 
 import numpy as np
 import tensorflow as tf
-from scipy import optimize, sparse
+from scipy import sparse
 
 from prefect_tensorflow.execution import progress
 from prefect_tensorflow.features import records
@@ -20,6 +18,7 @@ from prefect_tensorflow.features.encoders.base import TrainingData
 from prefect_tensorflow.features.encoders.text import TextEncoder
 from prefect_tensorflow.features.records import Raw
 from prefect_tensorflow.models.blend.member import FittedMembers, MemberFitter
+from prefect_tensorflow.models.blend.penalised import Sample, best_penalty
 from prefect_tensorflow.models.folds import joined, targets_in
 from prefect_tensorflow.objectives.head import Head, HeadPart
 from prefect_tensorflow.schema.columns import Schema
@@ -37,7 +36,6 @@ _MOST_PRODUCTS = 1_000_000_000
 _PENALTIES = (4.0, 1.0, 1 / 4, 1 / 16, 1 / 64)
 """They are tried in this order, each from the solution of the last, until the held-out loss rises."""
 _PENALTY_WITHOUT_VALIDATION = 1 / 4
-_ITERATIONS = 30
 _ROWS_FOR_AN_ESTIMATE = 256
 
 log = logging.getLogger(__name__)
@@ -107,55 +105,6 @@ def _linear(weights: tf.Tensor, ngrams: tf.SparseTensor) -> tf.Tensor:
     return tf.math.unsorted_segment_sum(terms, rows, ngrams.dense_shape[0]) + weights[-1]
 
 
-@dataclass
-class _Sample:
-    """Rows in memory, and the loss of a linear model on them."""
-
-    head: Head
-    matrix: sparse.csr_array
-    targets: np.ndarray
-    row_weights: np.ndarray
-    folds: np.ndarray
-
-    def take(self, rows: np.ndarray) -> "_Sample":
-        return _Sample(self.head, self.matrix[rows], self.targets[rows], self.row_weights[rows], self.folds[rows])
-
-    def loss_and_slopes(self, weights: np.ndarray) -> tuple[float, np.ndarray]:
-        """Returns the sum of the rows' losses, and its derivative by each of their logits."""
-        logits = tf.constant(self.matrix @ weights[:-1] + weights[-1], tf.float32)
-        with tf.GradientTape() as tape:
-            tape.watch(logits)
-            losses = self.head.losses(logits, self.targets) * self.row_weights
-        return float(np.sum(losses, dtype=np.float64)), tape.gradient(losses, logits).numpy()
-
-    def loss(self, weights: np.ndarray) -> float:
-        return self.loss_and_slopes(weights)[0]
-
-    def fitted(self, penalty: float, start: np.ndarray | None, deadline: float) -> np.ndarray:
-        """Returns the weights that minimise the penalised loss, by conjugate gradients."""
-        rows, logits = len(self.targets), len(self.head.labels)
-        # All rows pull at the bias, and few at an n-gram. In these units the search treats both alike.
-        bias_unit = np.float32(10 / math.sqrt(max(rows, 100)))
-        units = np.append(np.ones(self.matrix.shape[1], np.float32), bias_unit)[:, None]
-
-        def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
-            weights = flat.astype(np.float32).reshape(-1, logits) * units
-            loss, slopes = self.loss_and_slopes(weights)
-            gradient = np.vstack([self.matrix.T @ slopes + penalty * weights[:-1], slopes.sum(axis=0)]) * units
-            return loss + penalty / 2 * float(np.square(weights[:-1]).sum(dtype=np.float64)), gradient.ravel()
-
-        def stop_if_late(_: np.ndarray) -> None:
-            if time.monotonic() > deadline:
-                raise StopIteration
-
-        first = np.zeros(len(units) * logits, np.float32) if start is None else (start / units).ravel()
-        with np.errstate(over="ignore"):  # SciPy's upper limit of a step does not fit in 32 bits.
-            found = optimize.minimize(
-                objective, first, jac=True, method="CG", callback=stop_if_late, options={"maxiter": _ITERATIONS}
-            )
-        return found.x.astype(np.float32).reshape(-1, logits) * units
-
-
 class TextFitter(MemberFitter):
     """Fits a `TextModel` for each target. It keeps no checkpoint, so a resumed run fits them again."""
 
@@ -169,36 +118,36 @@ class TextFitter(MemberFitter):
         models, share = [], 1 / len(head.parts)
         for number, part in enumerate(head.parts):
             with progress.part(number * share, (number + 1) * share):
-                models.append(TextModel(ngrams, self._fit_folds(ngrams, part, (seconds or math.inf) * share)))
+                models.append(TextModel(ngrams, self._fit_folds(ngrams, part, seconds and seconds * share)))
         return FittedMembers({self.names[0]: models})
 
-    def _fit_folds(self, ngrams: Ngrams, part: HeadPart, seconds: float) -> list[np.ndarray]:
+    def _fit_folds(self, ngrams: Ngrams, part: HeadPart, seconds: float | None) -> list[np.ndarray]:
         """Returns one target's weights for each fold. The first fold chooses the penalty of all."""
-        folds, most_rows = self.folded.folds.count, self._most_rows(ngrams, part.head)
-        sample, started = self._read("train", ngrams, part, most_rows), time.monotonic()
-        fits = len(_PENALTIES) + folds - 1
+        count, most_rows = self.folded.folds.count, self._most_rows(ngrams, part.head)
+        (sample, folds), fits = self._read("train", ngrams, part, most_rows), len(_PENALTIES) + count - 1
+        alarms = [self.lane.alarm(seconds and seconds * (number + 1) / fits) for number in range(fits)]
 
-        def fitted(number: int, rows: _Sample, penalty: float, start: np.ndarray | None = None) -> np.ndarray:
+        def fitted(number: int, rows: Sample, penalty: float, start: np.ndarray | None = None) -> np.ndarray:
             """Runs the fit of this number, within its share of the time."""
             progress.report(number / fits, "linear model of n-grams")
-            return rows.fitted(penalty, start, deadline=started + seconds * (number + 1) / fits)
+            # All rows pull at the bias, and few at an n-gram. In these units the search treats both alike.
+            units = np.append(np.ones(ngrams.width), 10 / math.sqrt(max(len(rows.targets), 100)))
+            return rows.fitted(penalty, units, start, alarms[number])
 
-        if folds > 1:
-            training, held_out = sample.take(sample.folds != 0), sample.take(sample.folds == 0)
+        if count > 1:
+            training, held_out = sample.take(folds != 0), sample.take(folds == 0)
         elif self.problem.dataset.rows_in("validation"):
-            training, held_out = sample, self._read("validation", ngrams, part, most_rows // 4 + 1)
+            training, (held_out, _) = sample, self._read("validation", ngrams, part, most_rows // 4 + 1)
         else:
             penalty = float(self.problem.choices.recall(f"penalty/{part.prefix}") or _PENALTY_WITHOUT_VALIDATION)
-            return [fitted(fits - 1, sample, penalty)]
-        penalty, best = _PENALTIES[0], fitted(0, training, _PENALTIES[0])
-        for number, weaker in enumerate(_PENALTIES[1:], 1):
-            weights = fitted(number, training, weaker, best)
-            if not held_out.loss(weights) < held_out.loss(best):
-                break
-            penalty, best = weaker, weights
+            return [fitted(fits - 1, sample, penalty)[:, 0]]
+        penalty, first = best_penalty(
+            _PENALTIES, lambda tried, start: fitted(_PENALTIES.index(tried), training, tried, start), held_out
+        )
         self.problem.choices.note(f"penalty/{part.prefix}", penalty)
-        others = enumerate(range(1, folds), len(_PENALTIES))
-        return [best, *(fitted(number, sample.take(sample.folds != fold), penalty) for number, fold in others)]
+        numbered = enumerate(range(1, count), len(_PENALTIES))
+        others = [fitted(number, sample.take(folds != fold), penalty) for number, fold in numbered]
+        return [weights[:, 0] for weights in (first, *others)]
 
     def _most_rows(self, ngrams: Ngrams, head: Head) -> int:
         """Returns how many rows fit the limits of memory and time, judging by the n-grams of the first few."""
@@ -211,7 +160,8 @@ class TextFitter(MemberFitter):
             log.info("The linear model of n-grams takes a sample of about %s of the %s rows.", f"{most:,}", f"{rows:,}")
         return most
 
-    def _read(self, split: SplitName, ngrams: Ngrams, part: HeadPart, most_rows: int) -> _Sample:
+    def _read(self, split: SplitName, ngrams: Ngrams, part: HeadPart, most_rows: int) -> tuple[Sample, np.ndarray]:
+        """Returns a sample of the split, and each row's fold."""
         matrices, tables = [], []
         for raw, labels in self.folded.batches(split, most_rows):
             matrix = ngrams(raw)
@@ -220,4 +170,4 @@ class TextFitter(MemberFitter):
             tables.append(labels)
         matrix, table = sparse.vstack(matrices, format="csr"), joined(tables)
         weights = (table["weights"] / (table["weights"].mean() or 1)).astype(np.float32)
-        return _Sample(part.head, matrix, targets_in(table, part), weights, table["folds"])
+        return Sample(part.head, matrix, targets_in(table, part), weights[:, None]), table["folds"]

@@ -35,9 +35,9 @@ class TreesFitter(MemberFitter):
         settings = Train(**shared, max_seconds=seconds)
         most_rows = min(model.max_rows // (folds * len(head.parts)), affordable_rows)
         grower = Grower(self.folded, features, encoding, most_rows)
-        by_name = {name: grower.boostings(getattr(model, name), settings, name) for name in self.names}
+        by_name = {name: grower.boostings(model.tree_settings(name), settings, name) for name in self.names}
         boostings = [boosting for by_target in by_name.values() for boosting in by_target]
-        grow(boostings)
+        grow(boostings, stop=self.lane.stop, free_cores=lambda: self.lane.cores)
         return FittedMembers(
             {name: grower.compiled(by_target, name) for name, by_target in by_name.items()},
             training=summary_of(by_name[self.names[0]]),

@@ -1,3 +1,4 @@
+import dataclasses
 import shutil
 
 import numpy as np
@@ -19,13 +20,13 @@ from support import (
 )
 
 from prefect_tensorflow.models import blend
-from prefect_tensorflow.models.blend.family import weigh
+from prefect_tensorflow.models.blend.weighing import weigh
 from prefect_tensorflow.models.folds import Folds
 from prefect_tensorflow.objectives.regression import SquaredErrorHead
 from prefect_tensorflow.registry.cleaning import clean
 from prefect_tensorflow.schema.columns import Column
 from prefect_tensorflow.schema.statistics import Numbers
-from prefect_tensorflow.spec.models import DnnModel
+from prefect_tensorflow.spec.models import BUDGETS, DnnModel
 from prefect_tensorflow.storage.workspace import Workspace
 from prefect_tensorflow.training.checkpoints import Checkpoints
 from prefect_tensorflow.training.problem import Problem
@@ -34,6 +35,7 @@ SMALL = {
     "type": "auto",
     "folds": 3,
     "networks": {"hidden_units": [32]},
+    "shallow_trees": {"learning_rate": 0.3, "max_depth": 1},
     "trees": {"learning_rate": 0.3, "max_depth": 2},
     "deep_trees": {"learning_rate": 0.3, "max_depth": 3},
 }
@@ -41,7 +43,7 @@ SMALL = {
 
 def folds_of(folder, wanted=None, **settings):
     spec = spec_in(folder, **settings)
-    return Folds.of(Problem.of(spec, output_of("preprocess", spec), Workspace.of(spec), ""), wanted)
+    return Folds.of(Problem.of(spec, output_of("preprocess", spec), Workspace.of(spec), ""), wanted, 5)
 
 
 def test_equal_rows_share_a_fold_whatever_their_padding_and_folds_are_even():
@@ -109,15 +111,17 @@ def test_a_member_that_adds_little_is_left_out_wherever_it_stands_unless_it_is_a
     assert 0 < shares_of(500, ["networks"], networks=1.5, trees=0.1)["networks"] < 0.1
 
 
+def use_members(monkeypatch, *members):
+    monkeypatch.setitem(BUDGETS, "medium", dataclasses.replace(BUDGETS["medium"], members=members))
+
+
 @pytest.fixture
-def without_networks(monkeypatch):
-    monkeypatch.setattr("prefect_tensorflow.models.blend.family.MEMBERS", members := dict(blend.MEMBERS))
-    del members["networks"]
-    return members
+def trees_alone(monkeypatch):
+    use_members(monkeypatch, "trees", "deep_trees")
 
 
 @pytest.mark.slow
-def test_trees_alone_make_a_blend_for_several_targets_with_intervals(tmp_path, without_networks):
+def test_trees_alone_make_a_blend_for_several_targets_with_intervals(tmp_path, trees_alone):
     table = customers(600)
     write_csv(tmp_path / "data.csv", table | {"spend": np.random.default_rng(1).normal(table["age"], 3)})
     settings = {"target": ["churned", "spend"], "predictions": {"interval": 0.8}, "checks__leakage": "ignore"}
@@ -138,7 +142,7 @@ def test_trees_alone_make_a_blend_for_several_targets_with_intervals(tmp_path, w
 
 
 @pytest.mark.slow
-def test_members_weigh_the_same_if_no_rows_are_held_out(folder, without_networks):
+def test_members_weigh_the_same_if_no_rows_are_held_out(folder, trees_alone):
     spec = spec_in(folder, model=SMALL | {"folds": 1}, data__split={"validation": 0})
     training = output_of("train", spec).training
     assert [member.weight for member in training.members] == [0.5, 0.5]
@@ -152,6 +156,7 @@ def test_a_new_member_takes_one_file_and_its_registration_and_is_weighed_and_ser
     shutil.copy(REPOSITORY / "tests" / "extensions" / "ridge.py", tmp_path / "members")
     monkeypatch.setattr(blend, "__path__", [*blend.__path__, str(tmp_path / "members")])
     monkeypatch.setitem(blend.MEMBERS, "ridge", "ridge:RidgeFitter")
+    use_members(monkeypatch, "networks", "trees", "deep_trees", "ridge")
     x, z = np.random.default_rng(0).uniform(0, 10, (2, 400))
     write_csv(tmp_path / "data.csv", {"x": x, "z": z, "y": 3 * x - 2 * z})
     features = [{"column": name, "type": "number", "encoding": "standard"} for name in "xz"]
