@@ -21,6 +21,12 @@ if TYPE_CHECKING:
     import uvicorn
 
 _SECONDS_TO_STOP = 5
+_SETTINGS = {
+    "PREFECT_UI_ENABLED": "0",
+    # The catalogue of block types is for the UI. Its memo would tell a later server that it had been registered.
+    "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "0",
+    "PREFECT_SERVER_MEMOIZE_BLOCK_AUTO_REGISTRATION": "0",
+}
 
 
 def start_if_needed() -> bool:
@@ -37,7 +43,7 @@ def start_if_needed() -> bool:
     importlib.import_module("fastapi")  # Prefect's client imports it too, and a fork shares it.
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]
-        server = ServerProcess(__name__, listener, [], os.environ | {"PREFECT_UI_ENABLED": "0"}, as_fork=can_fork())
+        server = ServerProcess(__name__, listener, [], os.environ | _SETTINGS, as_fork=can_fork())
     atexit.register(server.stop)
     os.environ["PREFECT_API_URL"] = f"http://127.0.0.1:{port}/api"
     refresh_global_settings_context()

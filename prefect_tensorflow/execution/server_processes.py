@@ -4,6 +4,7 @@ These are the fork servers and the temporary Prefect server. The command starts 
 need not repeat its imports. A user's own program may hold anything, so there each is a new interpreter.
 """
 
+import contextlib
 import importlib
 import locale
 import os
@@ -85,7 +86,8 @@ class ServerProcess:
         if self._interpreter:
             self._interpreter.wait()
         else:
-            os.waitpid(self._pid, 0)
+            with contextlib.suppress(ChildProcessError):  # Whoever started the command may have SIGCHLD ignored.
+                os.waitpid(self._pid, 0)
 
     def kill(self) -> None:
         """Ends it at once, even in the middle of an import."""
