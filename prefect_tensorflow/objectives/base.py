@@ -13,7 +13,7 @@ from prefect_tensorflow.objectives.charts import Chart, LabelScores, TargetAnswe
 from prefect_tensorflow.objectives.head import Head
 from prefect_tensorflow.objectives.metrics import Directions, Metrics, Results, RuleResults
 from prefect_tensorflow.objectives.postprocessing import Postprocessor
-from prefect_tensorflow.schema.arrays import Floats
+from prefect_tensorflow.schema.arrays import Floats, Indices
 from prefect_tensorflow.schema.columns import Column, Schema
 from prefect_tensorflow.schema.statistics import Statistics, StatisticsByPart
 from prefect_tensorflow.schema.tokens import Tokens
@@ -83,6 +83,8 @@ class Objective(ABC):
     """Raise it when the same rows give other losses, outputs or metrics, so that stored work is done again."""
     target_type: ClassVar[ColumnType | None] = None
     """The type that the target's column is read as."""
+    explained_output: ClassVar[str] = "prediction"
+    """The output in which the effects of reasons are measured."""
     source_type: ClassVar[ColumnType | None] = None
     """The type of the input, for an objective whose models learn from a single column."""
     source_advice: ClassVar[str] = ""
@@ -229,9 +231,6 @@ class Objective(ABC):
         """The values of `prediction_fields`, from the outputs of the default signature."""
         return {"prediction": outputs["prediction"]}
 
-    def explained(self, outputs: Outputs, original: Outputs, settings: Evaluate) -> np.ndarray:
-        """For each row, the number whose changes an explanation measures.
-
-        `outputs` are those for the rows with one column changed, and `original` those for the rows as they are.
-        """
-        return outputs["prediction"]
+    def explained_index(self, outputs: Outputs, settings: Evaluate) -> Indices:
+        """For each row, which of its numbers in the `explained_output` its reasons are about."""
+        return np.zeros(len(outputs[self.explained_output]), np.intp)

@@ -14,6 +14,7 @@ from prefect_tensorflow.objectives.base import Objective, Outputs
 from prefect_tensorflow.objectives.charts import LabelScores, TargetAnswers
 from prefect_tensorflow.objectives.metrics import ratio
 from prefect_tensorflow.schema import list_rules
+from prefect_tensorflow.schema.arrays import Indices
 from prefect_tensorflow.schema.columns import USUAL_MISSING_MARKS, Column, Schema
 from prefect_tensorflow.schema.spellings import TRUTH_OF, folded
 from prefect_tensorflow.schema.statistics import Counts, Statistics, StatisticsByPart
@@ -23,6 +24,8 @@ from prefect_tensorflow.spec.evaluation import Evaluate
 
 class LabelObjective(Objective):
     """An objective whose classes are the labels of the training rows, and whose models give each a probability."""
+
+    explained_output = "probabilities"
 
     @classmethod
     def for_data(cls, target: Column | None, spec: Spec, schema: Schema, training: Statistics) -> Self:
@@ -48,10 +51,9 @@ class LabelObjective(Objective):
         names = (f"probability_{label}" for label in self.classes)
         return super().prediction_columns(outputs) | dict(zip(names, outputs["probabilities"].T, strict=True))
 
-    def explained(self, outputs: Outputs, original: Outputs, settings: Evaluate) -> np.ndarray:
-        """The probability of each row's likeliest label."""
-        likeliest = original["probabilities"].argmax(axis=1)
-        return outputs["probabilities"][np.arange(len(likeliest)), likeliest]
+    def explained_index(self, outputs: Outputs, settings: Evaluate) -> Indices:
+        """Each row's likeliest label."""
+        return outputs["probabilities"].argmax(axis=1)
 
     def _label_warnings(self, statistics: StatisticsByPart) -> list[str]:
         """Warnings about labels that training lacks, and about labels that may not be meant as classes."""

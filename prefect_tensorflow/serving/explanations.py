@@ -1,11 +1,6 @@
-"""Says which columns made a prediction what it is, by giving one column at a time the values that it usually has.
-
-A column's effect is the row's prediction, less the mean of its predictions with those other values. That takes only
-the exported model and its statistics, so it holds for every family and for derived features.
-"""
+"""The columns that a user may ask for beside each prediction: its reasons, and copies of the input."""
 
 import json
-from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,20 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prefect_tensorflow.errors import InvalidSpecError, listed
-from prefect_tensorflow.objectives.base import Outputs
-from prefect_tensorflow.objectives.joint import under
 from prefect_tensorflow.reading.parsers.strings import as_text
 from prefect_tensorflow.registry.card import ModelCard
+from prefect_tensorflow.schema.arrays import Floats
 from prefect_tensorflow.schema.cells import Cells
-from prefect_tensorflow.schema.columns import Column
-from prefect_tensorflow.schema.statistics import Statistics
-from prefect_tensorflow.spec.evaluation import Evaluate
 from prefect_tensorflow.storage.records import Record
 
 _MOST_REASONS = 100
-_USUAL_VALUES = 8
-_ROUNDING = 1e-5
-"""A change of less than this share of the prediction is the rounding of 32 bits, and no effect."""
 
 
 def _reason_fields(card: ModelCard, count: int) -> list[pa.Field]:
@@ -45,62 +33,16 @@ def _reason_fields(card: ModelCard, count: int) -> list[pa.Field]:
     ]
 
 
-def usual_values(column: Column, training: Statistics) -> dict[Any, float]:
-    """Evenly spaced values of a column's training rows, each with its share, in the form that the signature takes.
-
-    Only numbers, timestamps and common categories are recorded. Any other column is compared with an empty value.
-    """
-    statistics = training[column.stored_name]
-    missing = np.nan if column.type in ("number", "vector") else ""
-    present = round(_USUAL_VALUES * (1 - training.missing_share(column.stored_name)))
-    places = (np.arange(present) + 0.5) / max(present, 1)
-    if column.type == "category" and statistics.counts and statistics.counts.top:
-        running = np.cumsum(list(statistics.counts.top.values()))
-        values = np.array(list(statistics.counts.top), object)[np.searchsorted(running, places * running[-1])].tolist()
-    elif column.type == "number" and statistics.numbers:
-        quantiles = statistics.numbers.quantiles(places)
-        values = (quantiles.round() if statistics.numbers.whole else quantiles).tolist()
-    elif column.type == "timestamp" and statistics.numbers:
-        values = np.datetime_as_string(statistics.numbers.quantiles(places).astype("datetime64[s]")).tolist()
-    else:
-        values = []
-    counts = Counter(values + [missing] * (_USUAL_VALUES - len(values)))
-    return {value: count / _USUAL_VALUES for value, count in counts.items()}
-
-
-def explain(
-    model: Any, training: Statistics, inputs: Mapping[str, np.ndarray], outputs: Outputs, count: int, settings: Evaluate
-) -> dict[str, Any]:
-    """The `reason_N` and `effect_N` columns for a batch of `inputs`, for which `model`, a `Scorer`, gave `outputs`."""
-    objective, columns = model.objective, model.card.features
-    prefixes = [objective.prefix_of(part) for part in objective.parts]
-
-    def explained(given: Outputs, rows: np.ndarray | slice) -> np.ndarray:
-        """The number that is explained, such as a probability, in the shape (targets, rows)."""
-        own = {name: values[rows] for name, values in outputs.items()}
-        pairs = zip(objective.parts, prefixes, strict=True)
-        return np.array([part.explained(under(p, given), under(p, own), settings) for part, p in pairs], np.float64)
-
-    actual = explained(outputs, slice(None))
-    effects = np.zeros((len(columns), *actual.shape))  # (columns, targets, rows)
-    for of_column, column in zip(effects, columns, strict=True):
-        values = inputs[column.name]
-        for usual, share in usual_values(column, training).items():
-            both_nan = (values != values) & (usual != usual)
-            differs = (values != usual) & ~both_nan
-            if len(rows := np.flatnonzero(differs.reshape(len(values), -1).any(axis=1))):
-                changed = {name: each[rows] for name, each in inputs.items()}
-                changed[column.name] = np.full_like(changed[column.name], usual)
-                of_column[:, rows] += share * (actual[:, rows] - explained(model(changed), rows))
-    effects[~(np.abs(effects) > _ROUNDING * np.abs(actual))] = 0
-    names = np.array([column.name for column in columns], object)
+def reason_columns(card: ModelCard, inputs: Mapping[str, np.ndarray], effects: Floats, count: int) -> dict[str, Any]:
+    """The columns for the `count` largest of the `effects`, which have the shape (targets, rows, features)."""
+    names = np.array([column.name for column in card.features], object)
     found: dict[str, Any] = {}
-    for of_target, prefix in zip(effects.transpose(1, 0, 2), prefixes, strict=True):
-        for rank, chosen in enumerate(np.argsort(-np.abs(of_target), axis=0, kind="stable")[:count], 1):
-            effect = of_target[chosen, np.arange(len(chosen))]
+    for of_target, prefix in zip(effects, card.objective.by_prefix, strict=True):
+        for rank, chosen in enumerate(np.argsort(-np.abs(of_target), axis=1, kind="stable").T[:count], 1):
+            effect = of_target[np.arange(len(chosen)), chosen]
             found[f"{prefix}reason_{rank}"] = np.where(effect != 0, names[chosen], None)
             found[f"{prefix}effect_{rank}"] = pa.array(effect, mask=effect == 0)
-            if model.card.related:
+            if card.related:
                 given = (inputs[name][row] if effect[row] else None for row, name in enumerate(names[chosen]))
                 found[f"{prefix}value_{rank}"] = np.array(list(map(_in_words, given)), object)
     return found

@@ -25,9 +25,9 @@ from prefect_tensorflow.schema.columns import Column, Derivation
 from prefect_tensorflow.schema.related import plans_giving
 from prefect_tensorflow.schema.spellings import as_learned
 from prefect_tensorflow.schema.statistics import Statistics
-from prefect_tensorflow.serving import explanations
 from prefect_tensorflow.serving.as_of import NO_TIME
-from prefect_tensorflow.serving.explanations import Extras, kept_text
+from prefect_tensorflow.serving.effects.explainer import Explainer
+from prefect_tensorflow.serving.explanations import Extras, kept_text, reason_columns
 from prefect_tensorflow.serving.fast_path import FastPath
 from prefect_tensorflow.serving.read_settings import InputSettings
 from prefect_tensorflow.serving.related.in_memory import HeldTables
@@ -75,10 +75,12 @@ class Predictor:
         settings: InputSettings,
         extras: Extras,
         tables: HeldTables | None = None,
+        explainer: Explainer | None = None,
     ) -> None:
         """Rows from memory are joined to the `tables`, which are those that the settings name."""
         self.scorer, self.card, self.training, self._extras = scorer, scorer.card, training, extras
         self.settings, self.tables = settings, tables
+        self._explainer = explainer or Explainer(scorer, training)
         self.schema, self.carried = extras.output_schema(self.card), extras.carried(self.card)
         joined = set(settings.joined_names)
         is_sent = set(self.card.input_names) - joined
@@ -99,11 +101,11 @@ class Predictor:
 
     def with_settings(self, settings: InputSettings, extras: Extras) -> Self:
         """The same loaded model, with other settings and extras."""
-        return type(self)(self.scorer, self.training, settings, extras, self.tables)
+        return type(self)(self.scorer, self.training, settings, extras, self.tables, self._explainer)
 
     def with_tables(self, tables: HeldTables) -> Self:
         """The same loaded model, with another state of its related tables."""
-        return type(self)(self.scorer, self.training, self.settings, self._extras, tables)
+        return type(self)(self.scorer, self.training, self.settings, self._extras, tables, self._explainer)
 
     def as_learned(self, column: Column) -> Column:
         """The column, set to read other spellings and widths of a training value as that value. A key stays as is."""
@@ -253,7 +255,8 @@ class Predictor:
         columns: dict[str, Any] = self.scorer.objective.prediction_columns(outputs)
         if count := self._extras.explain:
             settings = Evaluate(positive_label=self._extras.positive_label)
-            columns |= explanations.explain(self.scorer, self.training, inputs, outputs, count, settings)
+            effects = self._explainer.effects(inputs, outputs, count, settings)
+            columns |= reason_columns(self.card, inputs, effects, count)
         return columns
 
     def _copied(self, rows: ConvertedRows, indices: np.ndarray) -> dict[str, pa.Array]:

@@ -86,6 +86,8 @@ def test_a_released_model_of_each_objective_answers_alike_and_can_be_judged(tmp_
         usual = {"text": next(file)} if family == "word2vec" else next(csv.DictReader(file))
     assert_one_answer(spec, tmp_path, usual | ({"place": json.loads(usual["place"])} if "place" in usual else {}))
     assert_rows_stand_alone(load_model(spec), usual)
+    if family in ("dnn", "regression", "cnn"):
+        assert load_model(spec).predict(usual, explain=1)["reason_1"] in usual
     result = evaluate_version(new_run(spec), [str(data)])
     assert result.metrics.keys() >= result.published_metrics.keys()
     assert result.rows.test == result.rows.read >= 60
@@ -171,7 +173,7 @@ def test_kept_columns_are_copied_as_written_also_beside_an_error(several, tmp_pa
             from_file(several[0], tmp_path, rows, **options)
 
 
-def test_the_first_reason_is_a_true_cause_and_an_ignored_column_has_no_effect(tmp_path):
+def test_the_first_reason_is_a_true_cause_and_an_ignored_column_has_no_effect(tmp_path, monkeypatch):
     random = np.random.default_rng(0)
     table = {name: random.normal(size=2000).round(2) for name in ("up", "down", "noise", "other")}
     table |= {"kind": random.choice(list("abc"), 2000), "place": random.choice(list("xyz"), 2000), "same": [1] * 2000}
@@ -185,6 +187,16 @@ def test_the_first_reason_is_a_true_cause_and_an_ignored_column_has_no_effect(tm
     assert "same" not in answers.filter(like="reason").to_numpy()
     by_up = answers["reason_1"] == "up"
     assert np.mean(np.sign(answers["effect_1"][by_up]) == np.sign(frame["up"][by_up])) > 0.9
+
+    asked, scorer = [], model._predictor.scorer
+    monkeypatch.setattr(
+        scorer, "predict", lambda rows, real=scorer.predict: asked.append(len(rows["up"])) or real(rows)
+    )
+    rows = frame.to_dict("records")
+    in_python = model.predict(rows, explain=3)
+    assert sum(asked) <= 10 * len(rows)  # The rows' own predictions included.
+    assert differences(in_python[:20], [model.predict(row, explain=3) for row in rows[:20]], 1e-4) == []
+    assert differences(in_python[250:], from_file(spec, tmp_path, rows[250:], explain=3), 1e-4) == []
 
 
 def test_the_fast_path_changes_no_answer(stored, tmp_path, monkeypatch):

@@ -15,7 +15,7 @@ from prefect_tensorflow.objectives.classification.metrics import ClassificationR
 from prefect_tensorflow.objectives.classification.postprocessing import ClassDecision
 from prefect_tensorflow.objectives.head import Head, Tensor, precisely, tf
 from prefect_tensorflow.objectives.metrics import Directions, RuleResults
-from prefect_tensorflow.schema.arrays import Floats
+from prefect_tensorflow.schema.arrays import Floats, Indices
 from prefect_tensorflow.schema.columns import Column
 from prefect_tensorflow.schema.statistics import Counts, Statistics, StatisticsByPart
 from prefect_tensorflow.spec import Spec
@@ -162,11 +162,11 @@ class Classification(labels.LabelObjective):
     def scores_by_label(self, answers: TargetAnswers) -> list[LabelScores]:
         return [] if len(self.classes) == 2 else super().scores_by_label(answers)
 
-    def explained(self, outputs: Outputs, original: Outputs, settings: Evaluate) -> np.ndarray:
-        """Of two classes, the probability of the positive one, so that a sign means the same in every row."""
+    def explained_index(self, outputs: Outputs, settings: Evaluate) -> Indices:
+        """Of two classes, the positive one, so that a sign means the same in every row."""
         if len(self.classes) == 2:
-            return outputs["probabilities"][:, labels.positive_class(settings, self.classes)]
-        return super().explained(outputs, original, settings)
+            return np.full(len(outputs["probabilities"]), labels.positive_class(settings, self.classes))
+        return super().explained_index(outputs, settings)
 
     def _decisions(self, outputs: Outputs) -> np.ndarray:
         """The index of each row's served class."""
