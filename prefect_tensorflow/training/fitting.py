@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 
 class FittedNetwork(FittedModel, Generic[L]):
-    """A trained network, in 32 bits and on no GPU, with the learner that knows how to call it."""
+    """A trained network, in full precision and on no GPU, with the learner that knows how to call it."""
 
     training: TrainingSummary
 
@@ -134,7 +134,9 @@ def fit_network(
     problem.choices.note("start", warm.version.number if warm else 0)
     problem.choices.note("batch size", schedule.batch_size)
     problem.choices.note("steps for each row", exported_step / schedule.rows)
-    network = build_network(learner, setup.example, settings.seed, tf.device("CPU"))
+    # In 32 bits, a row's place in its batch changes the rounding, by which a monotone prediction could fall.
+    policy = "float64" if problem.plan.monotone else "float32"
+    network = build_network(learner, setup.example, settings.seed, tf.device("CPU"), policy)
     network.set_weights(in_order(weights, by_name(network.weights)))
     model = FittedNetwork(learner, network)
     model.training = TrainingSummary(

@@ -28,7 +28,7 @@ def build_network(
     example: TrainingBatch,
     seed: int,
     scope: AbstractContextManager[Any],
-    mixed_precision: str | None = None,
+    dtype_policy: str = "float32",
 ) -> keras.Model:
     """Returns a new network with its weights, which follow from the seed alone. `scope` says where they live."""
     # Names and first weights must not depend on what this process built before. Keras' own `clear_session` and
@@ -36,7 +36,7 @@ def build_network(
     global_state.GLOBAL_STATE_TRACKER.__dict__.clear()  # Its attributes belong to this thread alone.
     random.seed(seed)
     np.random.seed(seed)
-    keras.config.set_dtype_policy(f"mixed_{mixed_precision}" if mixed_precision else "float32")
+    keras.config.set_dtype_policy(dtype_policy)
     # Keras seeds each layer from Python's shared generator, from which other threads may draw at any moment. It has
     # no public way around either, so pyproject.toml admits only the versions on which these lines are tested.
     with scope, mock.patch("keras.src.random.seed_generator.python_random", random.Random(seed)):
@@ -53,7 +53,8 @@ class Trainer:
     ) -> None:
         self._learner, self._settings, self._schedule = learner, settings, schedule
         self._devices, self._strategy = devices, devices.strategy
-        self.network = build_network(learner, example, settings.seed, self._strategy.scope(), settings.mixed_precision)
+        policy = f"mixed_{settings.mixed_precision}" if settings.mixed_precision else "float32"
+        self.network = build_network(learner, example, settings.seed, self._strategy.scope(), policy)
         with self._strategy.scope():
             self._optimizer = _optimizer(settings, schedule.learning_rate, learner.warmup_steps)
             # Not with several devices, which exchange dense gradients, nor with loss scaling, which skips whole steps.

@@ -13,8 +13,9 @@ import tensorflow as tf
 
 from prefect_tensorflow.export.fitted_model import OutputTensors
 from prefect_tensorflow.features.encoders import ENCODERS
-from prefect_tensorflow.features.encoders.base import Dense, TrainingData
+from prefect_tensorflow.features.encoders.base import Dense, Encoder, TrainingData
 from prefect_tensorflow.features.encoders.groups import Group
+from prefect_tensorflow.features.encoders.monotone import MonotoneEncoder
 from prefect_tensorflow.features.encoders.number import NumberEncoder, NumberGroup
 from prefect_tensorflow.features.encoders.vocabulary import places_among
 from prefect_tensorflow.features.noise import Noise, dropout
@@ -23,6 +24,7 @@ from prefect_tensorflow.features.transform import NetworkInputs, Transform, padd
 from prefect_tensorflow.models.blend.member import FittedMembers, MemberFitter
 from prefect_tensorflow.models.folds import Folds
 from prefect_tensorflow.models.networks.base import FeatureNetwork, Supervised, labels_of
+from prefect_tensorflow.models.networks.monotone import MonotoneTerms, Signs
 from prefect_tensorflow.schema.columns import Column
 from prefect_tensorflow.spec.features import NumberFeature
 from prefect_tensorflow.spec.models import AutoModel, DenseLayers
@@ -99,6 +101,10 @@ class _RankedNumbers(NumberGroup):
         return [scaled, rank + rise * tf.clip_by_value((scaled - knot) / width, 0, 1)]
 
 
+def _number_encoder(feature: NumberFeature, column: Column, data: TrainingData) -> Encoder:
+    return (MonotoneEncoder if feature.monotone else _RobustNumberEncoder)(feature, column, data)
+
+
 def _activation_named(name: str) -> Callable[[tf.Tensor], tf.Tensor]:
     # TensorFlow's own silu has a custom gradient, of which every loading of the model would warn.
     return (lambda values: values * tf.sigmoid(values)) if name == "silu" else keras.activations.get(name)
@@ -149,7 +155,7 @@ class FeatureGates(keras.layers.Layer):
 class Ensemble(FeatureNetwork):
     """Networks that share no weight, with logits of shape [networks, batch, outputs]."""
 
-    def __init__(self, transform: Transform, settings: DenseLayers, count: int, outputs: int) -> None:
+    def __init__(self, transform: Transform, settings: DenseLayers, count: int, outputs: int, signs: Signs) -> None:
         super().__init__("ensemble", transform, copies=count)
         self.count, self.rate, self.activation = count, settings.dropout, _activation_named(settings.activation)
         dense = labels_of(transform.layout, "dense")
@@ -163,11 +169,12 @@ class Ensemble(FeatureNetwork):
         widths = [len(self.input_labels), *settings.hidden_units]
         self.hidden = [SideBySideDense(count, widths[n], units, f"hidden_{n}") for n, units in enumerate(widths[1:])]
         self.logits = SideBySideDense(count, widths[-1], outputs, "logits")
+        self.monotone = MonotoneTerms(transform, signs, widths[-1], count) if signs else None
 
     def call(self, inputs: NetworkInputs, noise: Noise | None) -> tf.Tensor:
         parts = [self._by_network(vectors) for vectors in self.embeddings(inputs)]
         if "dense" in inputs:
-            dense = tf.cast(inputs["dense"], tf.float32)
+            dense = tf.cast(inputs["dense"], self.variable_dtype)
             dense = tf.cast(dense * tf.math.rsqrt(1 + tf.square(dense / _SOFT_LIMIT)), self.compute_dtype)
             parts.insert(0, tf.tile(dense[None], [self.count, 1, 1]))
             if self.waves:
@@ -179,7 +186,8 @@ class Ensemble(FeatureNetwork):
             values = self.activation(layer(values))
             # One mask serves all networks, since drawing it is a large part of a step.
             values *= dropout(tf.ones_like(values[0]), self.rate, noise)
-        return self.logits(values)
+        logits = self.logits(values)
+        return tf.cast(logits + self.monotone(inputs, values) if self.monotone else logits, tf.float32)
 
     def _by_network(self, vectors: tf.Tensor) -> tf.Tensor:
         """Returns [networks, batch, features * width] for embeddings of [batch, features, networks * width]."""
@@ -194,7 +202,7 @@ class Networks(Supervised):
     learning_rate = 0.004
     patience = 8
     smallest_batch = 128
-    encoders = ENCODERS | {"number": _RobustNumberEncoder}
+    encoders = ENCODERS | {"number": _number_encoder}
 
     def __init__(self, folds: Folds, problem: Problem) -> None:
         super().__init__(problem)
@@ -203,13 +211,13 @@ class Networks(Supervised):
 
     def build_network(self) -> keras.Model:
         settings = self.problem.model_settings(AutoModel).networks
-        return Ensemble(self.transform, settings, self.folds.count, len(self.head.labels))
+        return Ensemble(self.transform, settings, self.folds.count, len(self.head.labels), self.problem.monotone_signs)
 
     def prepare(self, raw: Raw) -> TrainingBatch:
         return super().prepare(raw) | {"folds": self.folds(raw)}
 
     def losses(self, network: keras.Model, batch: TrainingBatch, noise: Noise | None) -> tf.Tensor:
-        count, logits = self.folds.count, tf.cast(network(batch["inputs"], noise=noise), tf.float32)
+        count, logits = self.folds.count, network(batch["inputs"], noise=noise)
         targets = tf.nest.map_structure(lambda values: tf.concat([values] * count, axis=0), batch["targets"])
         flat = self.head.losses(tf.reshape(logits, [-1, logits.shape[2]]), targets)
         is_held_out = tf.one_hot(batch["folds"], count, axis=0)
@@ -230,6 +238,7 @@ class Networks(Supervised):
             network.hidden[0].kernel.path: {1: inputs},
             network.logits.kernel.path: {2: outputs},
             network.logits.bias.path: {2: outputs},
+            **(network.monotone.axes(outputs) if network.monotone else {}),
         }
 
 
