@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 import xgboost
+from numpy.typing import ArrayLike
 
 from prefect_tensorflow.errors import InvalidSpecError, listed
 from prefect_tensorflow.export.fitted_model import FittedModel, OutputTensors
@@ -17,6 +18,7 @@ from prefect_tensorflow.models.trees.boosting import Boosting, Samples, grow
 from prefect_tensorflow.models.trees.compiled import CompiledForest
 from prefect_tensorflow.models.trees.features import TreeFeatures, bin_edges, binned, binned_in_graph
 from prefect_tensorflow.models.trees.forest import Forest
+from prefect_tensorflow.models.trees.pairs import Pairs
 from prefect_tensorflow.models.trees.parameters import ALWAYS_OFFERED, matrix_of, obstacle_to_trees, prior_of
 from prefect_tensorflow.models.trees.target_encoding import TargetEncoding
 from prefect_tensorflow.objectives.head import Head
@@ -33,6 +35,8 @@ MOST_CELLS = 25_000_000
 """Limits the sample of a wide table, since all of it is held in memory."""
 _CELLS_AT_ONCE, _RECORD_BYTES_AT_ONCE = 2_000_000, 16 << 20
 """A table is encoded in whole columns up to this size, and a larger one in parts of it."""
+_EDGES_OF_A_MEASUREMENT = 10
+"""A number with fewer edges between its bins is more of a grade or a code, and is put in no pair."""
 _SETTINGS_IN_USE = {
     *("max_steps", "max_seconds", "seed", "early_stopping", "weights", "loss", "class_weights", "weight_column"),
     *("checkpoint_every_steps", "checkpoint_every_seconds", "refit"),
@@ -42,30 +46,34 @@ log = logging.getLogger(__name__)
 
 
 class BinnedRows(NamedTuple):
-    """A batch's bins, of shape [batch, columns], and the ids of its large categories if there are any."""
+    """A batch's bins, of shape [batch, columns], with its large categories' ids and its pairs' bins if it has any."""
 
     bins: tf.Tensor
     ids: tf.Tensor | None
+    pairs: tf.Tensor | None
 
 
 class BinnedFeatures:
     """Turns raw values into bins in the exported model."""
 
-    def __init__(self, features: TreeFeatures, edges: np.ndarray, encoding: TargetEncoding) -> None:
-        self._features, self._edges, self._encoding = features, tf.Variable(edges, trainable=False), encoding
+    def __init__(self, features: TreeFeatures, edges: np.ndarray, encoding: TargetEncoding, pairs: Pairs) -> None:
+        self._features, self._encoding, self._pairs = features, encoding, pairs
+        self._edges = tf.Variable(edges, trainable=False)
         self.columns, self.resources = features.columns, [*features.resources, *encoding.resources]
         self.weights = [self._edges, *encoding.tables]
 
     def __call__(self, raw: Raw) -> BinnedRows:
+        matrix = self._features(raw)
         ids = self._encoding.ids(raw) if self._encoding.width else None
-        return BinnedRows(binned_in_graph(self._features(raw), self._edges), ids)
+        pairs = self._pairs.bins_in_graph(matrix) if self._pairs.width else None
+        return BinnedRows(binned_in_graph(matrix, self._edges), ids, pairs)
 
     def all_bins(self, rows: BinnedRows, folds: tf.Tensor | None = None) -> tf.Tensor:
-        """Returns the bins, followed by those of the target encoding. With `folds`, each row is taken as held out."""
-        if rows.ids is None:
-            return rows.bins
-        encoded = self._encoding.bins(rows.ids) if folds is None else self._encoding.held_out_bins(rows.ids, folds)
-        return tf.concat([rows.bins, encoded], axis=1)
+        """Returns the bins, then the target encoding's, then the pairs'. With `folds`, rows are taken as held out."""
+        encoded = None
+        if rows.ids is not None:
+            encoded = self._encoding.bins(rows.ids) if folds is None else self._encoding.held_out_bins(rows.ids, folds)
+        return tf.concat([bins for bins in (rows.bins, encoded, rows.pairs) if bins is not None], axis=1)
 
 
 class CompiledTrees:
@@ -90,35 +98,44 @@ class CompiledTrees:
 class Grower:
     """Holds a sample of a problem's rows as bins, and sets up forests for all its targets and folds on them."""
 
-    def __init__(self, folded: FoldedProblem, features: TreeFeatures, encoding: TargetEncoding, most_rows: int) -> None:
+    def __init__(
+        self,
+        folded: FoldedProblem,
+        features: TreeFeatures,
+        encoding: TargetEncoding,
+        most_rows: int,
+        with_pairs: bool = True,
+    ) -> None:
         self._folded, self._features, self._encoding, self._parts = folded, features, encoding, folded.head.parts
-        self._is_category = np.pad(features.is_category, (0, encoding.width))
-        # A split without the running time would take the day or the month for it, which start again after the last row.
-        is_time = np.pad(features.is_time, (0, encoding.width))
-        self._column_weights = np.where(is_time, ALWAYS_OFFERED, 1) if is_time.any() else None
-        most_rows = min(most_rows, MOST_CELLS // (len(self._is_category) + len(folded.head.labels)))
-        self._training, self._validation = self._read("train", most_rows), None
-        edges = bin_edges(self._training["features"], features.is_category)
-        self._training["bins"] = binned(self._training.pop("features"), edges)
+        cells_in_a_row = len(features.is_category) + encoding.width + len(folded.head.labels)
+        most_rows = min(most_rows, MOST_CELLS // cells_in_a_row)
+        training = self._read("train", most_rows)
+        self._edges = bin_edges(training["features"], features.is_category)
+        # A difference with a monotone column in it would let the trees move against that column.
+        is_free = ~np.isin(features.sources, list(folded.problem.plan.monotone))
+        is_continuous = features.is_measured & (np.isfinite(self._edges).sum(axis=1) >= _EDGES_OF_A_MEASUREMENT)
+        room = MOST_CELLS // len(training["features"]) - cells_in_a_row
+        self._pairs = Pairs(training["features"], is_continuous & is_free & with_pairs, room)
+        self._training, self._validation = self._with_bins(training), None
         self._encoded_by_fold = encoding.fit(self._training, features) if encoding.width else None
         if folded.folds.count == 1 and folded.problem.dataset.rows_in("validation"):
-            self._validation = self._read("validation", most_rows // 4 + 1)
-            self._validation["bins"] = binned(self._validation.pop("features"), edges)
+            self._validation = self._with_bins(self._read("validation", most_rows // 4 + 1))
             if encoding.width:
                 encoded = encoding.bins(self._validation["ids"]).numpy().astype(np.uint8)
                 self._validation["bins"] = np.hstack([self._validation["bins"], encoded])
-        self._binned_features = BinnedFeatures(features, edges, encoding)
+        self._binned_features = BinnedFeatures(features, self._edges, encoding, self._pairs)
         self._priors = [prior_of(part.head, *labels_and_weights(self._training, part)) for part in self._parts]
 
     def boostings(self, model: TreeSettings, settings: Train, member: str = "") -> list[Boosting]:
         """Returns each target's training, at its newest checkpoint. `member` names their checkpoints."""
         problem, boostings = self._folded.problem, []
         for target, part in enumerate(self._parts):
-            folds, own = [self._samples(target, fold) for fold in range(self._folded.folds.count)], settings
+            folds = [self._samples(target, fold, model.pairs) for fold in range(self._folded.folds.count)]
+            own, signs = settings, self._padded(self._signs(target), model.pairs).tolist()
             if "validation" not in folds[0] and (rounds := problem.choices.recall(f"rounds/{member}/{target}")):
                 own = settings.model_copy(update={"max_steps": int(rounds)})
             checkpoints = Checkpoints(problem.workspace, problem.fingerprint, f"{member}{target or ''}")
-            boostings.append(Boosting(model, own, part.head, folds, checkpoints, self._signs(target)))
+            boostings.append(Boosting(model, own, part.head, folds, checkpoints, signs))
         return boostings
 
     def compiled(self, boostings: list[Boosting], member: str = "") -> list[CompiledTrees]:
@@ -140,13 +157,22 @@ class Grower:
     def _prepare(self, raw: Raw) -> dict[str, tf.Tensor]:
         return {"features": self._features(raw), **(self._encoding.sampled(raw) if self._encoding.width else {})}
 
+    def _with_bins(self, table: RowSample) -> RowSample:
+        """Replaces a sample's features by their bins and those of their pairs, and returns it."""
+        matrix = table.pop("features")
+        return table | {"bins": binned(matrix, self._edges), "pairs": self._pairs.bins(matrix)}
+
+    def _padded(self, by_feature: ArrayLike, with_pairs: bool) -> np.ndarray:
+        """Returns a value for each column of the features, followed by a zero for each generated column."""
+        return np.pad(by_feature, (0, self._encoding.width + (self._pairs.width if with_pairs else 0)))
+
     def _signs(self, target: int) -> list[int]:
-        """Returns for each column the direction in which a target's margins must follow it, or 0 if they are free."""
+        """Returns the direction in which a target's margins must follow each column of the features, or 0 for none."""
         logits = self._parts[target].logits
         by_name = {name: signs[logits][-1] for name, signs in self._folded.problem.monotone_signs.items()}
-        return [by_name.get(name, 0) for name in self._features.sources] + [0] * self._encoding.width
+        return [by_name.get(name, 0) for name in self._features.sources]
 
-    def _samples(self, target: int, fold: int) -> Samples:
+    def _samples(self, target: int, fold: int, with_pairs: bool) -> Samples:
         """Returns the rows that one forest learns from and, if any have weight, those that it is validated on."""
         training, validation = self._training, self._validation
         if self._encoded_by_fold is not None:
@@ -154,12 +180,17 @@ class Grower:
         if self._folded.folds.count > 1:
             is_held_out = training["folds"] == fold
             training, validation = rows_where(training, ~is_held_out), rows_where(training, is_held_out)
+        is_category = self._padded(self._features.is_category, with_pairs)
+        # A split without the running time would take the day or the month for it, which start again after the last row.
+        is_time = self._padded(self._features.is_time, with_pairs)
+        column_weights = np.where(is_time, ALWAYS_OFFERED, 1) if is_time.any() else None
 
         def matrix(table: RowSample) -> xgboost.DMatrix:
             labels, weights = labels_and_weights(table, self._parts[target])
             prior = np.tile(self._priors[target], (len(labels), 1))
             rows = {"label": labels, "weight": weights, "base_margin": prior}
-            return matrix_of(table["bins"], self._is_category, feature_weights=self._column_weights, **rows)
+            bins = np.hstack([table["bins"], table["pairs"]]) if with_pairs else table["bins"]
+            return matrix_of(bins, is_category, feature_weights=column_weights, **rows)
 
         if validation and labels_and_weights(validation, self._parts[target])[1].any():
             return {"train": matrix(training), "validation": matrix(validation)}
@@ -191,14 +222,14 @@ class Trees(Family):
             raise InvalidSpecError(f"model: {obstacle}. Use type: dnn.")
         features = TreeFeatures(problem.plan.features, problem.schema, problem.data)
         encoding = TargetEncoding(folded)
-        grower = Grower(folded, features, encoding, settings.max_rows // len(folded.head.parts))
+        grower = Grower(folded, features, encoding, settings.max_rows // len(folded.head.parts), settings.pairs)
         boostings = grower.boostings(settings, spec.train)
         grow(boostings, problem.watch if len(boostings) == 1 else None)
         model = FittedTrees(folded.head, grower.compiled(boostings))
         model.training = summary_of(boostings)
         # A large category keeps its settings, since the limit on its ids is not that on its values.
-        pairs = zip(problem.plan.features, features.encoders, strict=True)
-        chosen = [given if given in encoding.features else encoder.feature for given, encoder in pairs]
+        encoded = zip(problem.plan.features, features.encoders, strict=True)
+        chosen = [given if given in encoding.features else encoder.feature for given, encoder in encoded]
         model.chosen_settings = {
             "features": [feature.model_dump(mode="json") for feature in chosen],
             "train": {"max_steps": boostings[0].last_round, "early_stopping": boostings[0].stops_early},

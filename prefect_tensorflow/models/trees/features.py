@@ -85,6 +85,9 @@ class TreeFeatures:
         labels = (part.labels if isinstance(part, Dense | Bag) else ["id"] for part in self._encode.parts)
         self.is_time = np.array([label == "time" for own in labels for label in own])
         """Whether each column is the running time of a timestamp."""
+        measured = [encoder.feature.type in ("number", "vector") for encoder in self.encoders for _ in encoder.parts]
+        self.is_measured = np.repeat(measured, self._encode.widths)
+        """Whether each column comes from a number or a vector."""
 
     def __call__(self, raw: Raw) -> tf.Tensor:
         parts = self._encode.parts
@@ -121,26 +124,26 @@ def _as_columns(part: Part, value: tf.Tensor) -> tf.Tensor:
     return tf.cast(value, tf.float32)
 
 
-def bin_edges(matrix: np.ndarray, is_category: np.ndarray) -> np.ndarray:
-    """Returns the edges between each column's bins, of shape [columns, MISSING_BIN - 1] and padded with infinity.
+def bin_edges(matrix: np.ndarray, is_category: np.ndarray, most_bins: int = MISSING_BIN) -> np.ndarray:
+    """Returns the edges between each column's bins, of shape [columns, most_bins - 1] and padded with infinity.
 
     A category's bin is its id.
     """
-    edges = np.full((matrix.shape[1], MISSING_BIN - 1), np.inf, np.float32)
+    edges = np.full((matrix.shape[1], most_bins - 1), np.inf, np.float32)
     for index, column in enumerate(matrix.T):
-        own = np.arange(MISSING_BIN - 1) + 0.5 if is_category[index] else _edges_of_numbers(column)
+        own = np.arange(most_bins - 1) + 0.5 if is_category[index] else _edges_of_numbers(column, most_bins)
         edges[index, : len(own)] = own
     return edges
 
 
-def _edges_of_numbers(column: np.ndarray) -> np.ndarray:
+def _edges_of_numbers(column: np.ndarray, most_bins: int) -> np.ndarray:
     """Returns edges that leave at least `MIN_ROWS` rows in each bin, and that give no row's value away."""
     values, counts = np.unique(column[np.isfinite(column)].astype(np.float64), return_counts=True)
     rows_up_to, rows = np.cumsum(counts), counts.sum()
     # The positions of the values with which a bin may end: all of them, or the quantiles if there are too many.
     candidates = np.arange(len(values))
-    if len(values) > MISSING_BIN:
-        quantiles = np.arange(1, MISSING_BIN) / MISSING_BIN
+    if len(values) > most_bins:
+        quantiles = np.arange(1, most_bins) / most_bins
         candidates = np.searchsorted(rows_up_to, quantiles * rows).clip(max=len(values) - 2)
     ends, rows_before = [], 0
     for candidate, up_to in zip(candidates.tolist(), rows_up_to[candidates].tolist(), strict=True):

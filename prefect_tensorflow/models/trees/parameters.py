@@ -73,6 +73,7 @@ def parameters_of(model: TreeSettings, head: Head, training: xgboost.DMatrix, si
         "colsample_bynode": _column_share(model.column_share, training),
         "lambda": model.l2,
         "monotone_constraints": tuple(signs) if any(signs) else None,
+        "max_cat_to_onehot": BINS if model.one_hot else None,
         "max_bin": BINS,
         "base_score": 0.5,  # Unused beside margins, but otherwise estimated anew in each stage.
         "nthread": 1,

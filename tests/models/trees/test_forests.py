@@ -22,7 +22,8 @@ def test_compiled_trees_agree_with_the_library(seed, outputs, depth, rounds):
     loss = {"objective": "multi:softprob", "num_class": 3} if outputs > 1 else {}
     # Half of the rows are new to the trees, and hold categories and bins that they never saw.
     training = matrix_of(bins[:300], is_category, label=labels[:300], weight=random.random(300))
-    booster = xgboost.train(loss | {"max_depth": depth, "nthread": 1}, training, rounds)
+    parameters = {"max_depth": depth, "max_cat_to_onehot": BINS if seed % 2 else 4, "nthread": 1}
+    booster = xgboost.train(loss | parameters, training, rounds)
     kept, rows = (rounds + 1) // 2, matrix_of(bins, is_category, base_margin=np.zeros((600, outputs)))
     whole, bins, choices = Forest.of_booster(booster, outputs), tf.constant(bins, tf.int32), np.arange(600) % 2
     of_all, of_kept = (
