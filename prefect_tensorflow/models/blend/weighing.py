@@ -52,7 +52,7 @@ def weigh(
     found = optimize.minimize(
         surprise, np.zeros(len(names)), jac=True, method="L-BFGS-B", options={"maxiter": _ITERATIONS}
     )
-    shares = special.softmax(found.x)
+    shares = special.softmax(found.x).round(4)
     is_kept = (shares >= _LEAST_SHARE / len(names)) | [name in always_kept for name in names]
     shares = np.where(is_kept, shares, 0) / shares[is_kept].sum()
     own_losses = {name: loss_of(alone)[0] for name, alone in zip(names, np.eye(len(names)), strict=True)}

@@ -1,9 +1,10 @@
-import dataclasses
+import functools
 import shutil
 
 import numpy as np
 import pytest
 import tensorflow as tf
+from blends import UNIT, use_members
 from support import (
     REPOSITORY,
     PowerCut,
@@ -22,11 +23,9 @@ from support import (
 from prefect_tensorflow.models import blend
 from prefect_tensorflow.models.blend.weighing import weigh
 from prefect_tensorflow.models.folds import Folds
-from prefect_tensorflow.objectives.regression import SquaredErrorHead
 from prefect_tensorflow.registry.cleaning import clean
 from prefect_tensorflow.schema.columns import Column
-from prefect_tensorflow.schema.statistics import Numbers
-from prefect_tensorflow.spec.models import BUDGETS, DnnModel
+from prefect_tensorflow.spec.models import DnnModel
 from prefect_tensorflow.storage.workspace import Workspace
 from prefect_tensorflow.training.checkpoints import Checkpoints
 from prefect_tensorflow.training.problem import Problem
@@ -81,9 +80,6 @@ def test_images_that_only_the_data_shows_get_dnn_and_its_stored_work(photos):
     assert 'auto cannot learn from the image "image"' in run_steps(spec_in(photos, **settings, model=SMALL)).reason
 
 
-UNIT = SquaredErrorHead("y", Numbers.of(np.array([-1.0, 1.0]), np.ones(2, np.int64)))
-
-
 def shares_of(rows, always_kept=(), **noise_by_member):
     random = np.random.default_rng(0)
     truth = random.normal(size=(rows, 1))
@@ -109,10 +105,6 @@ def test_a_member_that_adds_little_is_left_out_wherever_it_stands_unless_it_is_a
     assert shares_of(20_000, networks=0.3, trees=0.3, deep_trees=2)["deep_trees"] == 0
     assert shares_of(500, networks=1.5, trees=0.1) == {"networks": 0, "trees": 1}
     assert 0 < shares_of(500, ["networks"], networks=1.5, trees=0.1)["networks"] < 0.1
-
-
-def use_members(monkeypatch, *members):
-    monkeypatch.setitem(BUDGETS, "medium", dataclasses.replace(BUDGETS["medium"], members=members))
 
 
 @pytest.fixture
@@ -179,23 +171,26 @@ def test_a_new_member_takes_one_file_and_its_registration_and_is_weighed_and_ser
 def test_a_blend_is_published_names_its_members_and_resumes_in_each_phase(tmp_path, messages, monkeypatch):
     write_csv(tmp_path / "data.csv", customers(600))
     settings = {"model": SMALL, "train": {"max_steps": 100, "checkpoint_every_steps": 25, "xla": False}}
+    monkeypatch.setattr("prefect_tensorflow.models.blend.lanes.usable_cores", lambda: 4)
     unbroken = run_steps(spec_in(tmp_path, name="unbroken", **settings))
     assert unbroken.metrics["auc"] > 0.85, unbroken.reason
     assert any("networks (weight" in note and "trees (weight" in note for note in unbroken.notes)
 
-    spec, save, cuts = spec_in(tmp_path, **settings), Checkpoints.save, ["/50", "/trees-25"]
+    spec, save = spec_in(tmp_path, **settings), Checkpoints.save
 
-    def save_and_die(checkpoints, checkpoint):
+    def save_and_die(checkpoints, checkpoint, cut):
         save(checkpoints, checkpoint)
-        if cuts and checkpoints.entry(checkpoint.progress.step).path.endswith(cuts[0]):
-            del cuts[0]
+        if checkpoints.entry(checkpoint.progress.step).path.endswith(cut):
             raise PowerCut
 
-    monkeypatch.setattr(Checkpoints, "save", save_and_die)
-    for _ in range(2):
-        with pytest.raises(PowerCut):
-            chain(new_run(spec))
-        clean(new_run(spec), dry_run=False)
+    # On one core the members follow each other, so each cut has a phase to itself.
+    with monkeypatch.context() as patched:
+        patched.setattr("prefect_tensorflow.models.blend.lanes.usable_cores", lambda: 1)
+        for cut in ("/50", "/trees-25"):
+            patched.setattr(Checkpoints, "save", functools.partialmethod(save_and_die, cut=cut))
+            with pytest.raises(PowerCut):
+                chain(new_run(spec))
+            clean(new_run(spec), dry_run=False)
     assert_same_weights(run_steps(spec).model, unbroken.model)
     assert {f"Resuming from the checkpoint of step {step}." for step in (50, 100, 25)} <= set(messages)
 
