@@ -1,4 +1,4 @@
-"""Has work done on the spot or by Beam's workers, and skips the units whose results are stored already."""
+"""Has units of stored work done, unless their results are stored already."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -6,43 +6,16 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
 from prefect_tensorflow.errors import StepFailedError
-from prefect_tensorflow.spec.runtime import Beam
-from prefect_tensorflow.spec.section import Custom
 from prefect_tensorflow.storage.entries import Entry, in_parallel
 from prefect_tensorflow.storage.records import Record
 from prefect_tensorflow.storage.workspace import Workspace
 
-T = TypeVar("T")
 R = TypeVar("R", bound=Record)
 RunEach = Callable[[str, Callable[[Any], None], Sequence[Any], int], None]
 """Takes a name for the work, a function, its elements and their bytes, and calls the function with each element."""
 
 LEAST_SHARED_BYTES = 4 << 20
 """Less work than this is done on the spot, since starting workers would take longer."""
-
-
-def needs_beam(settings: Beam, size: int) -> bool:
-    """Whether `size` bytes of work are worth a Beam job, or the spec asks for one."""
-    return size >= LEAST_SHARED_BYTES or settings != Beam()
-
-
-def run_each(
-    name: str,
-    function: Callable[[T], None],
-    elements: Sequence[T],
-    settings: Beam,
-    size: int,
-    workspace: Workspace,
-    *readers: Custom | None,
-) -> None:
-    """Does what `run_pipeline` does, but in this process if the work needs no Beam."""
-    if needs_beam(settings, size):
-        from prefect_tensorflow.preprocessing.beam.runners import run_pipeline  # Beam is slow to import.
-
-        run_pipeline(name, function, elements, settings, size, workspace, *readers)
-    else:
-        for element in elements:
-            function(element)
 
 
 class Unit(Protocol):

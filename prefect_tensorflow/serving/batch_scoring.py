@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from prefect_tensorflow.preprocessing.beam.jobs import run_each
 from prefect_tensorflow.preprocessing.pieces import JOINED_PIECE_BYTES, divide
 from prefect_tensorflow.preprocessing.stored_features import StoredFeatures
-from prefect_tensorflow.preprocessing.workers import run_each
 from prefect_tensorflow.reading.loop import read
 from prefect_tensorflow.reading.readers.base import Span
 from prefect_tensorflow.reading.report import ReadReport, ReportsByFile

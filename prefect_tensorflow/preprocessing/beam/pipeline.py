@@ -8,11 +8,12 @@ from typing import TypeVar
 from prefect_tensorflow.errors import StepFailedError, listed, quoted
 from prefect_tensorflow.preprocessing import panels, pieces, planning
 from prefect_tensorflow.preprocessing.assembly import ProcessedPiece, ProcessedPieces, RelatedOutcome
+from prefect_tensorflow.preprocessing.beam.jobs import needs_beam, run_each
 from prefect_tensorflow.preprocessing.entity_samples import Watchlist
 from prefect_tensorflow.preprocessing.pieces import Piece, PieceConfig, PieceResult
 from prefect_tensorflow.preprocessing.related.step import RelatedTables
 from prefect_tensorflow.preprocessing.related.tables.files import TableFiles
-from prefect_tensorflow.preprocessing.workers import Workers, needs_beam, run_each
+from prefect_tensorflow.preprocessing.workers import Workers
 from prefect_tensorflow.reading.inference.inferred import InferredSchema
 from prefect_tensorflow.reading.inference.resolution import resolve_schema
 from prefect_tensorflow.reading.inference.sequences import VocabularyFiles, with_vocabularies

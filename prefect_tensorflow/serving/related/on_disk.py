@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from prefect_tensorflow.errors import InvalidDataError, quoted
+from prefect_tensorflow.preprocessing.beam.jobs import run_each
 from prefect_tensorflow.preprocessing.pieces import Piece
 from prefect_tensorflow.preprocessing.related import cutoffs
 from prefect_tensorflow.preprocessing.related.joins import joining
@@ -20,7 +21,7 @@ from prefect_tensorflow.preprocessing.related.tables.parts import PartWriter
 from prefect_tensorflow.preprocessing.related.tables.stored import StoredTable
 from prefect_tensorflow.preprocessing.related.tables.storing import TableStore
 from prefect_tensorflow.preprocessing.stored_features import StoredFeatures
-from prefect_tensorflow.preprocessing.workers import Workers, run_each
+from prefect_tensorflow.preprocessing.workers import Workers
 from prefect_tensorflow.reading import frames
 from prefect_tensorflow.reading.readers.base import Purpose, Span
 from prefect_tensorflow.registry.card import ModelCard
