@@ -14,6 +14,7 @@ from prefect_tensorflow.evaluation.report import document
 from prefect_tensorflow.execution.children import ChildFunction
 from prefect_tensorflow.experiments import summary
 from prefect_tensorflow.experiments.results import ExperimentSummary
+from prefect_tensorflow.objectives.metrics import format_metric
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.steps import experiment as step
 from prefect_tensorflow.steps.runs import Run
@@ -40,8 +41,8 @@ class ExperimentResult(ExperimentSummary):
         return self.to_arrow().to_pandas()
 
     def __str__(self) -> str:
-        metric_lines = (f"{title} {value}" for title, value, *_ in summary.metric_rows(self)[1:2])
-        headline = f"Experiment {self.number}: {', '.join(metric_lines)} on {summary.folds_in_words(self)}."
+        metric, value = next(iter(self.metrics.items()))
+        headline = f"Experiment {self.number}: {metric} {format_metric(value)} on {summary.folds_in_words(self)}."
         return "\n".join([headline, self.comparison, *(f"Warning: {warning}" for warning in self.warnings)])
 
     def _repr_html_(self) -> str:

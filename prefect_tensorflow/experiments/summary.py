@@ -7,6 +7,9 @@ from prefect_tensorflow.execution.differences import file_changes
 from prefect_tensorflow.experiments.results import Change, ExperimentRecord, ExperimentSummary, Measured, Setup
 from prefect_tensorflow.objectives.metrics import format_metric, metric_title
 from prefect_tensorflow.preprocessing.split_notes import in_words
+from prefect_tensorflow.schema.columns import name_of_tasks
+from prefect_tensorflow.spec.evaluation import TOP_METRICS
+from prefect_tensorflow.storage.workspace import Workspace
 
 HISTORY_HEADER = ["experiment", "ended (UTC)", "score", "change", "what differed"]
 _VERDICTS = {
@@ -17,7 +20,36 @@ _VERDICTS = {
 }
 
 
-def differences(before: Setup, after: Setup) -> list[str]:
+def summarise(
+    measured: Measured,
+    setup: Setup,
+    latest: ExperimentRecord | None,
+    workspace: Workspace,
+    warnings: list[str],
+    notes: list[str],
+) -> ExperimentSummary:
+    """The result of the experiment that follows the `latest`."""
+    answers, scores, previous = measured.answers, measured.evidence.scores, latest.result.number if latest else None
+    return ExperimentSummary(
+        number=(previous or 0) + 1,
+        task=name_of_tasks(list(answers.tasks.values())),
+        rows=scores.rows,
+        folds=answers.folds,
+        metrics=measured.evidence.metrics,
+        intervals={name: estimate.interval for name, estimate in scores.candidate.items() if estimate.interval},
+        previous=previous,
+        differences=_differences(latest.setup, setup) if latest else [],
+        change={name: Change.of(scores.change[name]) for name in scores.change if scores.has_change(name)} or None,
+        comparison=_comparison(measured, previous),
+        importances=answers.importances,
+        predictions=(workspace / answers.predictions.path).url,
+        positive_labels=measured.evidence.positive_labels,
+        warnings=warnings,
+        notes=notes,
+    )
+
+
+def _differences(before: Setup, after: Setup) -> list[str]:
     """A phrase for each way in which an experiment's data and settings differ from an earlier one's."""
     phrases = list(file_changes(before.files, after.files))
     for kind, own, other in (("new", after, before), ("dropped", before, after)):
@@ -31,7 +63,7 @@ def differences(before: Setup, after: Setup) -> list[str]:
     return phrases or ["other values in the data" if before.data != after.data else "other code"]
 
 
-def comparison(measured: Measured, previous: int | None) -> str:
+def _comparison(measured: Measured, previous: int | None) -> str:
     """A sentence on the change in each target's main metric, or on why there is none."""
     if previous is None:
         return "There is no earlier experiment to compare with."
@@ -44,9 +76,11 @@ def comparison(measured: Measured, previous: int | None) -> str:
 
 
 def metric_rows(result: ExperimentSummary) -> list[list[str]]:
-    """The rows of a table of the metrics, with the header first."""
+    """The rows of a table of the metrics, with the header first. Those of the top shares are left out."""
     rows = [["metric", "value", "95% interval", *(["change", "95% interval", "verdict"] if result.change else [])]]
     for name, value in result.metrics.items():
+        if name.rpartition("/")[2] in TOP_METRICS:
+            continue
         rows.append(
             [metric_title(name, result.positive_labels), format_metric(value), _span(result.intervals.get(name))]
         )

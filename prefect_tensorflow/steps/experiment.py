@@ -9,40 +9,36 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from prefect_tensorflow.errors import BusyError, InvalidDataError, InvalidSpecError, StepFailedError, listed, quoted
+from prefect_tensorflow.errors import BusyError, InvalidDataError, InvalidSpecError, StepFailedError, quoted
 from prefect_tensorflow.evaluation.changes import recorded_settings
 from prefect_tensorflow.execution.children import ChildFunction
 from prefect_tensorflow.execution.differences import settings_with_effect
 from prefect_tensorflow.execution.plugins import inspect_plugins
 from prefect_tensorflow.experiments import summary
-from prefect_tensorflow.experiments.results import Answers, Change, ExperimentRecord, ExperimentSummary, Measured, Setup
+from prefect_tensorflow.experiments.results import Answers, ExperimentRecord, Measured, Setup
 from prefect_tensorflow.features.plan import FeaturePlan, plan_features
 from prefect_tensorflow.preprocessing import views
 from prefect_tensorflow.preprocessing.dataset import Dataset
 from prefect_tensorflow.preprocessing.split_notes import require_room
 from prefect_tensorflow.reading import frames
 from prefect_tensorflow.reading.inference.inferred import InferredSchema
-from prefect_tensorflow.reading.inference.resolution import named_columns
-from prefect_tensorflow.schema.statistics import Statistics
+from prefect_tensorflow.schema.statistics import StatisticsByPart
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.spec.models import AutoModel
 from prefect_tensorflow.spec.predictions import Predictions
 from prefect_tensorflow.spec.tuning import Tune
+from prefect_tensorflow.steps import experiment_remarks as remarks
 from prefect_tensorflow.steps.evaluate import EvaluateInputs
 from prefect_tensorflow.steps.preprocess import preprocess
 from prefect_tensorflow.steps.runs import Run, StoredStep
-from prefect_tensorflow.steps.summary import notes_on_features, notes_on_reading
 from prefect_tensorflow.steps.train import trained_spec, weights_inputs
-from prefect_tensorflow.steps.validate import check_leakage
 from prefect_tensorflow.storage.entries import Entry, Inputs
 from prefect_tensorflow.storage.records import CacheDocument, fingerprint_of
 from prefect_tensorflow.training.cluster import Machine
-from prefect_tensorflow.validation.checks import DataChecker, split_warnings
 from prefect_tensorflow.validation.requirements import require_learnable
 
 USUAL_FOLDS, MOST_FOLDS = 5, 20
 _USUAL_VALIDATION_SHARE = 0.1
-_MODULE = "prefect_tensorflow.experiments.measuring:measure"
 
 
 class AnswersInputs(Inputs):
@@ -100,7 +96,8 @@ def experiment(run: Run, folds: int = USUAL_FOLDS, secrets: Mapping[str, str] | 
 
 
 def heavy_half(spec: Spec) -> ChildFunction:
-    return ChildFunction(_MODULE, uses_gpu=spec.may_use_gpu)
+    """Returns the function that cross-validates and measures in a child process."""
+    return ChildFunction("prefect_tensorflow.experiments.measuring:measure", uses_gpu=spec.may_use_gpu)
 
 
 def _require_supported(spec: Spec, folds: int) -> None:
@@ -133,43 +130,18 @@ def _cross_validate(run: Run, dataset: Dataset, folds: int, of_runs: InferredSch
     previous = latest.measured(workspace) if latest else None
     step = _Measuring(run, _spec_of_folds(run, rows), rows, folds, previous.answers if previous else None)
     if latest and previous and latest.identity == step.identity:
-        return Experiment(
-            latest.replace(result=latest.result.model_copy(update={"status": "unchanged"})), step.spec, rows
-        )
+        as_now = {"status": "unchanged", "predictions": (workspace / previous.answers.predictions.path).url}
+        return Experiment(latest.replace(result=latest.result.model_copy(update=as_now)), step.spec, rows)
 
-    statistics = rows.load_statistics(workspace)
-    _, notes = require_learnable(run.spec, rows, statistics, inspect_plugins(run).metrics)
-    step.plan = plan_features(step.spec, rows.schema, statistics["train"], rows.rows.read)
-    step.targets = statistics["train"].replace(
-        columns={name: statistics["train"][name] for name in rows.schema.targets}
-    )
+    _, notes = require_learnable(run.spec, rows, step.statistics, inspect_plugins(run).metrics)
     run.start_clock("train")
     with ThreadPoolExecutor(1) as pool:  # This process would only wait for the child meanwhile.
-        checked = pool.submit(_data_warnings, run, rows, step.plan)
+        checked = pool.submit(remarks.data_warnings, run, rows, step.plan)
         measured = run.reuse_or_run(step)
-    warnings = [*dataset.warnings, *checked.result(), *_score_warnings(run.spec, dataset, step.plan, measured)]
-    notes += [*notes_on_reading(run.spec, dataset), *notes_on_features(run.spec, step.plan), *measured.answers.notes]
-    notes += _differences_from_a_run(run.spec, dataset, step.plan, of_runs)
-
-    setup, number = _setup_of(run, rows, folds), latest.result.number if latest else None
-    scores = measured.evidence.scores
-    result = ExperimentSummary(
-        number=(number or 0) + 1,
-        task=rows.schema.task,
-        rows=scores.rows,
-        folds=measured.answers.folds,
-        metrics=measured.evidence.metrics,
-        intervals={name: estimate.interval for name, estimate in scores.candidate.items() if estimate.interval},
-        previous=number,
-        differences=summary.differences(latest.setup, setup) if latest else [],
-        change={name: Change.of(scores.change[name]) for name in scores.change if scores.has_change(name)} or None,
-        comparison=summary.comparison(measured, number),
-        importances=measured.answers.importances,
-        predictions=(workspace / measured.answers.predictions.path).url,
-        positive_labels=measured.evidence.positive_labels,
-        warnings=warnings,
-        notes=notes,
-    )
+    warnings = [*checked.result(), *remarks.score_warnings(run.spec, dataset, step.plan, measured)]
+    notes += [*remarks.notes(run.spec, dataset, step.plan, of_runs), *measured.answers.notes]
+    setup = _setup_of(run, rows, folds)
+    result = summary.summarise(measured, setup, latest, workspace, warnings, notes)
     entry = step.inputs().entry(workspace, step.kind).path
     record = ExperimentRecord.add(run, result, setup=setup, identity=step.identity, entry=entry)
     return Experiment(record, step.spec, rows)
@@ -198,6 +170,8 @@ def _spec_of_folds(run: Run, rows: Dataset) -> Spec:
 
 @dataclass
 class _Measuring(StoredStep[Measured]):
+    """The scores of one experiment beside the previous one's. Its answers are stored apart, and outlast that one."""
+
     name = "train"
     kind = title = "experiment"
     is_one_of_several = True
@@ -208,8 +182,15 @@ class _Measuring(StoredStep[Measured]):
     rows: Dataset
     folds: int
     previous: Answers | None
-    plan: FeaturePlan | None = None
-    targets: Statistics | None = None
+
+    @cached_property
+    def statistics(self) -> StatisticsByPart:
+        return self.rows.load_statistics(self.run.workspace)
+
+    @cached_property
+    def plan(self) -> FeaturePlan:
+        """The features, which are the same in every fold."""
+        return plan_features(self.spec, self.rows.schema, self.statistics["train"], self.rows.rows.read)
 
     @cached_property
     def answers_entry(self) -> Entry:
@@ -239,12 +220,13 @@ class _Measuring(StoredStep[Measured]):
         )
 
     def produce(self, entry: Entry) -> None:
+        of_all = self.statistics["train"]
         self.run.call(
             heavy_half(self.spec),
             spec=self.spec,
             dataset=self.rows,
             plan=self.plan,
-            targets=self.targets,
+            targets=of_all.replace(columns={name: of_all[name] for name in self.rows.schema.targets}),
             folds=self.folds,
             stored=self.answers_entry.load(Answers),
             previous=self.previous,
@@ -252,41 +234,6 @@ class _Measuring(StoredStep[Measured]):
             entry=entry,
             may_fork=not self.run.in_process,
         )
-
-
-def _data_warnings(run: Run, rows: Dataset, plan: FeaturePlan) -> list[str]:
-    """What the checks of the columns and of leakage find. They stop no experiment, since that publishes nothing."""
-    checker = DataChecker(run.spec, rows)
-    checker.check_columns(has_stored_schema=True, current=None)
-    check_leakage(run, checker, plan, current=None)
-    return [
-        f"{each.message} A run would stop here." if each.action == "stop" else each.message for each in checker.findings
-    ]
-
-
-def _score_warnings(spec: Spec, dataset: Dataset, plan: FeaturePlan, measured: Measured) -> list[str]:
-    warnings = split_warnings(spec, dataset, plan) if measured.answers.has_copies_across_folds else []
-    for target in measured.evidence.targets:
-        if target.lead and target.lead.is_a_guess:
-            model = f"model of {quoted(target.name)}" if target.name else "model"
-            warnings.append(f"The {model} is no better than a guess that ignores its input.")
-    return warnings
-
-
-def _differences_from_a_run(
-    spec: Spec, dataset: Dataset, plan: FeaturePlan, of_runs: InferredSchema | None
-) -> list[str]:
-    """A note on each way in which a run of the same spec would train another model."""
-    notes = ["tune is left out: the experiment has the spec's own settings."] if spec.tune.has_budget else []
-    if of_runs:
-        named = {*of_runs.names, *named_columns(spec)}
-        if new := [name for name in plan.columns if name in dataset.inferred.names and name not in named]:
-            notes.append(
-                f"The schema of this model's runs lacks {listed(new)}. For a run to use one, list it under features."
-            )
-    if any(dataset.schema[name].related for name in plan.columns):
-        notes.append("The features of related tables were chosen on these rows, which can flatter the scores a little.")
-    return notes
 
 
 def _setup_of(run: Run, rows: Dataset, folds: int) -> Setup:

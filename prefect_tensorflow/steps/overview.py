@@ -117,7 +117,7 @@ def of_experiment(result: ExperimentSummary) -> Overview:
         "Differs": _first_of(result.differences),
         "Task": [result.task],
         "Scored": [folds_in_words(result)],
-        "Relies on": _line(", ".join(f"{quoted(name)} {rise:+.0%}" for name, rise in leading)),
+        "Relies on": _line(", ".join(f"{quoted(name)} {rise:+.1%}" for name, rise in leading if rise > 0)),
         "Notes": _first_of(result.notes),
         "Answers": [result.predictions],
     }
