@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from families import trained_model
-from support import chain, exhaustive, long, new_run, run_steps, serving, spec_in, write_csv
+from support import chain, derive, exhaustive, long, new_run, run_steps, serving, spec_in, write_csv
 
 from prefect_tensorflow.steps.refit import refit_training
 
@@ -144,3 +144,23 @@ def test_intervals_keep_their_coverage_and_widen_with_a_target_that_is_never_neg
     is_large = outputs["prediction"] > np.median(outputs["prediction"])
     assert is_covered.mean() == pytest.approx(0.8, abs=0.04)
     assert is_covered[is_large].mean() == pytest.approx(is_covered[~is_large].mean(), abs=0.08)
+
+
+@pytest.mark.exhaustive
+def test_a_derived_column_and_a_related_one_can_be_monotone(tmp_path):
+    table, ids = loans(), np.arange(1500) + 7
+    write_csv(tmp_path / "data.csv", {"customer": ids, "debt": table["debt"], "score": table["score"]})
+    write_csv(tmp_path / "facts.csv", {"customer": ids, "years": table["years"]})
+    data = {
+        "entity": "customer",
+        "related": [{"name": "facts", "files": "facts.csv"}],
+        "derive": derive(room="10 - debt"),
+    }
+    features = [{"column": column, "type": "number", "monotone": "decreasing"} for column in ("room", "facts: years")]
+    settings = {"target": "score", "features": features, "ignore": ["debt"], "model": MODELS["trees"]}
+    call = serving(trained_model(spec_in(tmp_path, data={"train": "data.csv", **data}, **settings)))
+    debts, years = np.meshgrid(sweep(), np.arange(12.0))
+    grid = np.reshape(call(debt=debts.ravel(), facts_years=years.ravel())["prediction"], debts.shape)
+    for steps in (np.diff(grid, axis=1), -np.diff(grid, axis=0)):
+        assert steps.min() >= 0
+        assert steps.max() > 0
