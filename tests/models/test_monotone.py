@@ -15,7 +15,7 @@ MODELS = {
     "linear": {"type": "linear"},
     "dnn": {"type": "dnn", "hidden_units": [32]},
     "low": {"type": "auto", "effort": "low", "folds": 2, "trees": FAST},
-    "medium": {"type": "auto", "folds": 2, "networks": {"hidden_units": [32]}, "trees": FAST, "deep_trees": FAST},
+    "medium": {"type": "auto", "networks": {"hidden_units": [32]}, "trees": FAST, "deep_trees": FAST},
 }
 DIRECTIONS = {"debt": "increasing", "years": "decreasing"}
 
