@@ -17,6 +17,10 @@ COMMAND = [sys.executable, "-m", "prefect_tensorflow"]
 _PR_SET_CHILD_SUBREAPER = 36
 
 
+class CommandError(Exception):
+    """A command has failed. The message is the end of its standard error."""
+
+
 class Finished(NamedTuple):
     """A command that has ended."""
 
@@ -33,7 +37,8 @@ def measured(*command, statuses=(0,), **options) -> Finished:
         started, wrapped = time.perf_counter(), [sys.executable, __file__, *command]
         with subprocess.Popen(wrapped, stdout=file, stderr=subprocess.PIPE, text=True, **options) as process:
             log = [(time.perf_counter() - started, line) for line in process.stderr]
-        assert process.returncode in statuses, "".join(line for _, line in log)[-3000:]
+        if process.returncode not in statuses:
+            raise CommandError("".join(line for _, line in log)[-3000:])
         file.seek(0)
         output, _, times = file.read().rpartition("\n")
     return Finished(*map(float, times.split()), output, log)

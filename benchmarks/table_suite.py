@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 from harness import run_cases
+from processes import CommandError
 from table_runs import Outcome, python_of, run_ours, run_peer, tables_in
 
 PEER_NAMES = {"catboost": "CatBoost", "autogluon": "AutoGluon"}
@@ -57,15 +58,18 @@ class Suite:
             if has_autogluon:
                 settings = {"presets": "best_quality", "time_limit": round(outcomes["high"].seconds)}
                 system = f"AutoGluon's best_quality in {settings['time_limit']} s"
-                outcomes["best_quality"] = self._once(table, root, system, run_peer, "autogluon", **settings)
+                try:
+                    outcomes["best_quality"] = self._once(table, root, system, run_peer, "autogluon", **settings)
+                except CommandError as error:  # As it does if no model fits into the time.
+                    print(f"{table.name}, {system}: it failed, so the table is not compared.\n{error}", flush=True)
             return outcomes
 
         results = self._for_each(self._tables(data), measure)
         compare(results, "low", "medium")
         compare(results, "high", "medium")
-        if has_autogluon:
-            compare(results, "high", "best_quality")
-        else:
+        if compared := {table: outcomes for table, outcomes in results.items() if "best_quality" in outcomes}:
+            compare(compared, "high", "best_quality")
+        elif not has_autogluon:
             print("AutoGluon is not installed, and no errors are listed for its best_quality.")
 
     def search(self, data, root):

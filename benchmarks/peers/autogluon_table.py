@@ -3,6 +3,7 @@
 Usage: python autogluon_table.py JOB, where JOB is the JSON that `run_peer` in table_runs.py gives.
 """
 
+import importlib
 import json
 import os
 import sys
@@ -11,6 +12,10 @@ import pandas as pd
 from autogluon.tabular import TabularPredictor
 
 METRICS = {"binary": "roc_auc", "multiclass": "log_loss", "regression": "rmse"}
+
+# AutoGluon would import these as it goes, and take that for training time. Under a short limit it then fits nothing.
+for library in ("lightgbm", "catboost", "xgboost", "torch"):
+    importlib.import_module(library)
 
 job = json.loads(sys.argv[1])
 train, test = (pd.read_csv(job[split]).drop(columns=job["ignore"]) for split in ("train", "test"))
