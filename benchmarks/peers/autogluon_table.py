@@ -13,7 +13,7 @@ from autogluon.tabular import TabularPredictor
 
 METRICS = {"binary": "roc_auc", "multiclass": "log_loss", "regression": "rmse"}
 
-# AutoGluon would import these as it goes, and take that for training time. Under a short limit it then fits nothing.
+# AutoGluon would import these as it goes, at the cost of its time limit.
 for library in ("lightgbm", "catboost", "xgboost", "torch"):
     importlib.import_module(library)
 

@@ -43,10 +43,10 @@ def _member_of(key: str) -> str:
 
 
 def _trials_of(member: str, space: Sequence[Dimension], trials: Sequence[Trial]) -> list[Trial]:
-    """Returns the trials as one member had them. An unfinished one counts only against the networks, which ended it."""
+    """Returns the trials as one member had them. A failed one counts only against the networks, which can diverge."""
     keys, own = {dimension.key for dimension in space}, []
     for trial in trials:
-        if member in trial.member_losses or (member == _NETWORKS and trial.state != "finished"):
+        if member in trial.member_losses or (member == _NETWORKS and trial.state == "failed"):
             settings = {key: value for key, value in trial.settings.items() if key in keys}
             own.append(trial.model_copy(update={"settings": settings, "loss": trial.member_losses.get(member)}))
     return own

@@ -130,7 +130,7 @@ class Search:
         checkpoints = Checkpoints(self._workspace, training)
         if not checkpoints.paths():
             self._begun_here.add(training)
-        finished = [trial.curve for trial in earlier if trial.state == "finished"]
+        finished = curves_to_beat(earlier)
         arguments = {"dataset": self._dataset, "workspace": self._workspace, "fingerprint": training}
         number, share = len(earlier) + 1, share_of_next_trial(self._spec.tune, [trial.seconds for trial in earlier])
         try_out = ChildFunction("prefect_tensorflow.models.fit:try_out", uses_gpu=spec.may_use_gpu)
@@ -163,6 +163,14 @@ def curve_of(history: list[HistoryPoint]) -> list[float]:
     """Returns a training's finite validation losses."""
     losses = (point.validation_loss for point in history)
     return [loss for loss in losses if loss is not None and math.isfinite(loss)]
+
+
+def curves_to_beat(trials: Sequence[Trial]) -> list[list[float]]:
+    """Returns the curves against which the next trial may be pruned.
+
+    A blend has none. Its curve is one member's, and pruning would lose what the trial shows about all the others.
+    """
+    return [trial.curve for trial in trials if trial.state == "finished" and not trial.member_losses]
 
 
 def prune_if_hopeless(finished: Sequence[Sequence[float]], history: list[HistoryPoint]) -> None:

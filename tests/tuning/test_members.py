@@ -9,6 +9,7 @@ from prefect_tensorflow.results import Trial, best_of
 from prefect_tensorflow.spec.tuning import Dimension
 from prefect_tensorflow.tuning.members import subsearches
 from prefect_tensorflow.tuning.sampling import propose
+from prefect_tensorflow.tuning.search import curves_to_beat
 
 SPEC = Spec.parse(settings_with(model="auto"))
 DROPOUT, SHARE, DEEP_SHARE = "model.networks.dropout", "model.trees.row_share", "model.deep_trees.row_share"
@@ -47,11 +48,11 @@ def test_a_member_keeps_the_specs_own_settings_if_none_were_better():
     assert set(trials[4].settings) == {SHARE, DEEP_SHARE}
 
 
-def test_each_member_is_judged_by_its_own_loss_and_pruning_counts_only_against_the_networks():
+def test_each_member_is_judged_by_its_own_loss_and_a_failure_counts_only_against_the_networks():
     rate = "train.optimizer.learning_rate"
     settings = {rate: 0.1, DROPOUT: 0.2, SHARE: 0.3}
-    pruned = Trial(number=2, settings=settings, state="pruned", curve=[5], seconds=0)
-    networks, trees = subsearches(space_of(*settings), [finished(1, settings, networks=3, trees=4), pruned])
+    failed = Trial(number=2, settings=settings, state="failed", seconds=0)
+    networks, trees = subsearches(space_of(*settings), [finished(1, settings, networks=3, trees=4), failed])
     assert [trial.loss for trial in networks.trials] == [3, None]
     assert networks.trials[0].settings == {rate: 0.1, DROPOUT: 0.2}
     assert [trial.loss for trial in trees.trials] == [4]
@@ -62,6 +63,12 @@ def test_each_member_is_judged_by_its_own_loss_and_pruning_counts_only_against_t
 def test_the_blends_loss_judges_a_single_member_and_keys_that_members_share(keys):
     space, trials = space_of(*keys), [finished(1, {}, networks=3, trees=4)]
     assert subsearches(space, trials) == [(space, trials)]
+
+
+def test_only_a_single_model_is_pruned():
+    single = Trial(number=1, settings={}, state="finished", loss=1, curve=[2, 1], seconds=0)
+    assert curves_to_beat([single]) == [[2, 1]]
+    assert curves_to_beat([single.model_copy(update={"member_losses": {"networks": 1, "trees": 2}})]) == []
 
 
 def test_a_members_loss_is_summed_over_the_targets():
