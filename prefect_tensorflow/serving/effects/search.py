@@ -164,7 +164,7 @@ class Search:
         is_guess = (sizes > bar) & ~self._is_tried
         is_urgent = is_guess.sum(axis=1, keepdims=True) >= turns_left
         worth = np.where(is_urgent, sizes * is_guess, worth)
-        is_open = self._is_open.any(axis=2)
+        is_open = np.any(self._is_open, axis=2)
         rows = np.flatnonzero(is_open.any(axis=1))
         places = np.where(is_open, worth, -1.0)[rows].argmax(axis=1)
         return Trials(rows, self._shortlist[rows, places], self._best_slots[rows, places])
