@@ -125,7 +125,7 @@ class BlendedTrees(TreeSettings):
     """The settings that all trees of a blend have."""
 
     learning_rate: float | None = Field(None, gt=0, le=1)  # type: ignore[assignment]
-    """The share of each tree's correction that is applied. By default it follows `effort`."""
+    """The share of each tree's correction that is applied. By default it follows `effort` and the number of rows."""
 
 
 class ShallowTrees(BlendedTrees):
@@ -176,7 +176,13 @@ class Budget:
     folds: Mapping[int, int]
     """The number of folds below each number of rows, which rise. With more rows, the validation split is enough."""
     learning_rate: float
-    """That of the trees. Their cost is about its inverse."""
+    """That of the trees on a small table. Their cost is about its inverse."""
+    tree_length: int = 50
+    """The most rounds of trees, times their learning rate."""
+    tree_cells: int = 25_000_000
+    """Limits what a round of trees reads: the rows times the columns times the classes times the folds."""
+    smooth_rows: int = 20_000
+    """With more training rows, `linear` and `kernel` are left out, as the others then find all that they do."""
     random_features: int = 0
     """The most that the member `kernel` has."""
 
@@ -197,7 +203,10 @@ BUDGETS: dict[Effort, Budget] = {
         members=("networks", "linear", "kernel", "ngrams", "shallow_trees", "trees", "deep_trees"),
         folds={20_000: 10, 100_000: 5},
         learning_rate=0.03,
-        random_features=2048,
+        tree_length=90,
+        tree_cells=100_000_000,
+        smooth_rows=100_000,
+        random_features=1024,
     ),
 }
 
@@ -222,11 +231,6 @@ class AutoModel(ModelSpec):
     @property
     def budget(self) -> Budget:
         return BUDGETS[self.effort]
-
-    def tree_settings(self, member: str) -> TreeSettings:
-        """Returns the settings of a member that is made of trees, with the effort's learning rate if it has none."""
-        own: BlendedTrees = getattr(self, member)
-        return own.model_copy(update={"learning_rate": own.learning_rate or self.budget.learning_rate})
 
     @property
     def traits(self) -> Traits:

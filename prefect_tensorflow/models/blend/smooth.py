@@ -32,8 +32,6 @@ _MOST_VALUES = 64
 """Only so many of a category's commonest values get an input."""
 _MOST_INPUTS = 3000
 """The time grows with the cube of the inputs."""
-_MOST_ROWS = 30_000
-"""With more, these members would hardly improve, and others do."""
 _MOST_PRODUCTS = 2_000_000_000
 """Limits the time of one pass over the sample: its rows times the columns times the logits times the folds."""
 _PENALTIES = {
@@ -142,11 +140,13 @@ class SmoothFitter(MemberFitter):
     time_share = 0.2
 
     def applies(self) -> bool:
-        problem = self.problem
+        problem, dataset = self.problem, self.problem.dataset
         # They can be far worse than the others, so they need rows to be weighed on, or the judged model's shares.
-        can_be_weighed = problem.dataset.rows_in("validation") or problem.choices.recall("smooth") is not None
+        if not dataset.rows_in("validation"):
+            return problem.choices.recall("smooth") is not None
+        is_small = dataset.rows_in("train") <= problem.model_settings(AutoModel).budget.smooth_rows
         # Neither could hold a number's direction, and without that number they would add little.
-        return bool(can_be_weighed and _dense_features(problem.plan.features) and not problem.plan.monotone)
+        return is_small and bool(_dense_features(problem.plan.features)) and not problem.plan.monotone
 
     def fit(self, seconds: float | None) -> FittedMembers:
         problem, head = self.problem, self.folded.head
@@ -157,7 +157,7 @@ class SmoothFitter(MemberFitter):
             )
         count = min(problem.model_settings(AutoModel).budget.random_features, problem.dataset.rows_in("train"))
         products = (inputs.width + count) * len(head.labels) * self.folded.folds.count
-        tables = self._read(inputs, min(_MOST_ROWS, _MOST_PRODUCTS // products))
+        tables = self._read(inputs, _MOST_PRODUCTS // products)
         members, alarms = {}, [self.lane.alarm(seconds and seconds / parts) for parts in range(len(self.names), 0, -1)]
         for number, (name, is_late) in enumerate(zip(self.names, alarms, strict=True)):
             progress.report(number / len(self.names), f"{name} model")
