@@ -10,12 +10,13 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
+from unittest import mock
 
 import numpy as np
 import psutil
 import pyarrow as pa
 from harness import run_cases, run_steps, spec_of
-from processes import COMMAND, timed, without_server
+from processes import COMMAND, measured, without_server
 from pyarrow import csv
 from related_quality import tables_in
 
@@ -113,6 +114,34 @@ def http(spec, spec_file, table, signature):
             print(f"http: 12,512 requests, {changes} changes of version: {failed} failed, {rate:.0f}/s, {megabytes} MB")
 
 
+def reasons(loaded, table):
+    """What three reasons cost, and how they agree with trying every usual value, which 100 reasons do here."""
+    scorer, asked = loaded._predictor.scorer, []
+    predict = scorer.predict
+
+    def counted(inputs):
+        asked.append(len(next(iter(inputs.values()))))
+        return predict(inputs)
+
+    def top_three(count):
+        """The columns, their effects, and the predictions a row that they cost."""
+        asked.clear()
+        answers = loaded.predict(table, explain=count)
+        names, effects = (np.array([answers[f"{field}_{n}"] for n in (1, 2, 3)]).T for field in ("reason", "effect"))
+        return names, effects, sum(asked) / len(table) - 1
+
+    loaded.predict(table[:1], explain=3)  # This fits the surrogate, to 2,048 further predictions.
+    with mock.patch.object(scorer, "predict", counted):
+        (names, effects, cost), (true_names, true_effects, true_cost) = top_three(3), top_three(100)
+    same = names[:, :, None] == true_names[:, None]
+    found, true = effects[same.nonzero()[:2]], true_effects[same.nonzero()[::2]]
+    print(f"reasons: {cost:.1f} predictions a row, against {true_cost:.1f} for every usual value")
+    print(
+        f"reasons: the same first in {same[:, 0, 0].mean():.1%} of rows, {same.any(axis=2).mean():.1%} of the top three"
+    )
+    print(f"reasons: their effects are off by {np.nansum(abs(found - true)) / np.nansum(abs(true)):.1%}", flush=True)
+
+
 def adult(data, root, family="auto"):
     files = {split: str(data / f"adult/{split}.csv") for split in ("train", "test")}
     spec = spec_of(root, "adult", data=files, target="income", model=family)
@@ -130,11 +159,13 @@ def adult(data, root, family="auto"):
         print(
             f"load_model, {name}: {seconds:.2f} s, the signature {bare:.2f} s: {seconds / bare:.2f} times", flush=True
         )
+    reasons(loaded, table[:1000])
     http(spec, spec_file, table, signature)
-    for rows, options in ((1, []), (1, []), (10_000, ["--explain", 3])):
+    for rows, options in ((1, []), (1, []), (10_000, []), (10_000, ["--explain", 3])):
         csv.write_csv(table[:rows], root / "rows.csv")
         arguments = ["predict", spec_file, root / "rows.csv", "--output", root / "scored.csv", *map(str, options)]
-        print(f"predict {rows:,} rows {options}: {timed(*COMMAND, *arguments, env=without_server(root))[0]:.1f} s")
+        finished = measured(*COMMAND, *arguments, env=without_server(root))
+        print(f"predict {rows:,} rows {options}: {finished.seconds:.1f} s, {finished.cpu_seconds:.1f} CPU-s")
 
 
 def adult_dnn(data, root):
