@@ -40,9 +40,10 @@ class Folds:
 
     @classmethod
     def of(cls, problem: Problem, wanted: int | None, usual: int) -> Self:
-        """Returns a blend's folds. Rows that the split keeps together share a fold, and so do duplicates."""
+        """Returns a blend's folds. Rows that the split keeps together share a fold, and so do equal features."""
         spec, schema, count = problem.spec, problem.schema, wanted or usual
-        names = schema.groups or [*problem.plan.columns, *schema.targets]
+        # Not the targets: a model would learn from a row's twins just where they contradict it, and seem worse for it.
+        names = schema.groups or problem.plan.columns
         columns = [column for column in schema.columns if column.name in names and not column.is_unused]
         if count > 1 and (obstacle := _obstacle(problem, columns, count)):
             log.log(logging.WARNING if wanted else logging.INFO, "The blend uses no folds, as %s.", obstacle)
@@ -164,7 +165,8 @@ def _obstacle(problem: Problem, columns: list[Column], count: int) -> str | None
         return "each would need a fine-tuned encoder of its own"
     if not columns:
         return "the column that groups the split is ignored"
-    if math.prod(_distinct(column, problem.data.statistics) for column in columns) < _LEAST_GROUPS_IN_A_FOLD * count:
+    possible = math.prod(_distinct(column, problem.data.statistics) for column in columns)
+    if problem.dataset.split.counts_rows or possible < _LEAST_GROUPS_IN_A_FOLD * count:
         return "there are too few groups or different rows"
     return None
 

@@ -59,7 +59,7 @@ class DenseInputs:
 
 def _dense_features(features: list[Feature]) -> list[Feature]:
     """Returns the features that can be a few inputs each, with the settings that make them so."""
-    chosen = []
+    chosen: list[Feature] = []
     for feature in features:
         if feature.type in ("number", "timestamp", "vector"):
             chosen.append(feature)

@@ -71,6 +71,15 @@ def test_folds_follow_the_groups_and_the_time_order_of_the_split(tmp_path, messa
 
 
 @pytest.mark.slow
+def test_rows_with_equal_features_share_a_fold_whatever_their_targets_unless_few_rows_are_possible(tmp_path):
+    write_csv(tmp_path / "data.csv", customers(600))
+    assert {column.name for column in folds_of(tmp_path).columns} == {"age", "plan", "visits"}
+    *digits, churned = np.random.default_rng(0).integers(4, size=(5, 2000))
+    write_csv(tmp_path / "data.csv", dict(zip("abcd", digits, strict=True)) | {"churned": churned > 1})
+    assert folds_of(tmp_path, name="few").count == 1
+
+
+@pytest.mark.slow
 def test_images_that_only_the_data_shows_get_dnn_and_its_stored_work(photos):
     settings = {"data__train": "photos", "target": "label", "train__max_steps": 4}
     first = chain(new_run(spec_in(photos, **settings, model={})))
