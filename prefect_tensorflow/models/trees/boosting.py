@@ -34,6 +34,8 @@ _PATIENCE, _VALIDATION_INTERVAL = 2.5, 0.25
 """Each is a number of rounds times the learning rate, since a larger rate gets as far in fewer rounds."""
 _LEAST_PATIENCE_ROUNDS, _MOST_PATIENCE_ROUNDS, _MOST_ROUNDS_BETWEEN_VALIDATIONS = 10, 50, 5
 _MOST_ROUNDS, _ROUNDS_WITHOUT_EARLY_STOPPING = 3000, 300
+_CLEAR_GAIN = 0.001
+"""The share by which the rounds of one patience must lower the validation loss for the training to go on."""
 _SOLVED = 0.01
 """With this share of a guess's log loss left, the classes are as good as separated. The loss would fall for ever."""
 _CELLS_FOR_A_THREAD = 250_000
@@ -146,9 +148,12 @@ class Boosting:
 
     @property
     def has_stopped_early(self) -> bool:
-        progress = self.progress
-        is_solved = progress.best_loss is not None and progress.best_loss < self._solved_loss
-        return self.stops_early and (is_solved or progress.step - progress.best_step >= self._patience)
+        progress, patience_began = self.progress, self.progress.step - self._patience
+        if not self.stops_early or (best := progress.best_loss) is None:
+            return False
+        earlier = (point.validation_loss for point in progress.history if point.step <= patience_began)
+        has_stalled = any(loss is not None and loss - best < _CLEAR_GAIN * abs(best) for loss in earlier)
+        return best < self._solved_loss or progress.best_step <= patience_began or has_stalled
 
     @property
     def share_done(self) -> float:

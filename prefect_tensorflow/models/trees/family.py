@@ -16,10 +16,16 @@ from prefect_tensorflow.models.base import Family
 from prefect_tensorflow.models.folds import FoldedProblem, Folds, RowSample, labels_and_weights, rows_where
 from prefect_tensorflow.models.trees.boosting import Boosting, Samples, grow
 from prefect_tensorflow.models.trees.compiled import CompiledForest
-from prefect_tensorflow.models.trees.features import TreeFeatures, bin_edges, binned, binned_in_graph
+from prefect_tensorflow.models.trees.features import MISSING_BIN, TreeFeatures, bin_edges, binned, binned_in_graph
 from prefect_tensorflow.models.trees.forest import Forest
 from prefect_tensorflow.models.trees.pairs import Pairs
-from prefect_tensorflow.models.trees.parameters import ALWAYS_OFFERED, matrix_of, obstacle_to_trees, prior_of
+from prefect_tensorflow.models.trees.parameters import (
+    ALWAYS_OFFERED,
+    matrix_of,
+    obstacle_to_trees,
+    prior_of,
+    trees_in_a_round,
+)
 from prefect_tensorflow.models.trees.target_encoding import TargetEncoding
 from prefect_tensorflow.objectives.head import Head
 from prefect_tensorflow.preprocessing.shards import record_bytes
@@ -35,6 +41,8 @@ MOST_CELLS = 25_000_000
 """Limits the sample of a wide table, since all of it is held in memory."""
 _CELLS_AT_ONCE, _RECORD_BYTES_AT_ONCE = 2_000_000, 16 << 20
 """A table is encoded in whole columns up to this size, and a larger one in parts of it."""
+_FEW_BINS, _ROWS_FOR_ALL_BINS = 64, 20_000
+"""With fewer rows, a tree's cost follows its bins more than its rows. With a tree for each class, that adds up."""
 _EDGES_OF_A_MEASUREMENT = 10
 """A number with fewer edges between its bins is more of a grade or a code, and is put in no pair."""
 _SETTINGS_IN_USE = {
@@ -110,7 +118,9 @@ class Grower:
         cells_in_a_row = len(features.is_category) + encoding.width + len(folded.head.labels)
         most_rows = min(most_rows, MOST_CELLS // cells_in_a_row)
         training = self._read("train", most_rows)
-        self._edges = bin_edges(training["features"], features.is_category)
+        has_many_trees = any(trees_in_a_round(part.head) > 2 for part in self._parts)
+        most_bins = _FEW_BINS if has_many_trees and len(training["features"]) < _ROWS_FOR_ALL_BINS else MISSING_BIN
+        self._edges = bin_edges(training["features"], features.is_category, most_bins)
         # A difference with a monotone column in it would let the trees move against that column.
         is_free = ~np.isin(features.sources, list(folded.problem.plan.monotone))
         is_continuous = features.is_measured & (np.isfinite(self._edges).sum(axis=1) >= _EDGES_OF_A_MEASUREMENT)

@@ -125,13 +125,13 @@ def _as_columns(part: Part, value: tf.Tensor) -> tf.Tensor:
 
 
 def bin_edges(matrix: np.ndarray, is_category: np.ndarray, most_bins: int = MISSING_BIN) -> np.ndarray:
-    """Returns the edges between each column's bins, of shape [columns, most_bins - 1] and padded with infinity.
+    """Returns the edges between each column's bins, of shape [columns, edges] and padded with infinity.
 
-    A category's bin is its id.
+    A number has at most `most_bins`. A category's bin is its id.
     """
-    edges = np.full((matrix.shape[1], most_bins - 1), np.inf, np.float32)
+    edges = np.full((matrix.shape[1], (MISSING_BIN if is_category.any() else most_bins) - 1), np.inf, np.float32)
     for index, column in enumerate(matrix.T):
-        own = np.arange(most_bins - 1) + 0.5 if is_category[index] else _edges_of_numbers(column, most_bins)
+        own = np.arange(MISSING_BIN - 1) + 0.5 if is_category[index] else _edges_of_numbers(column, most_bins)
         edges[index, : len(own)] = own
     return edges
 

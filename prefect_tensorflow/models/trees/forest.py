@@ -62,7 +62,7 @@ class Forest(NamedTuple):
         _set_bits(
             goes_right, np.repeat(conditions[on_category], values_of("categories_sizes")), values_of("categories")
         )
-        _set_bits(goes_right, np.flatnonzero(default_left[examples] == 0), MISSING_BIN)
+        _set_bits(goes_right, np.flatnonzero(default_left[examples] == 0), np.array(MISSING_BIN))
         return cls(
             roots=roots.reshape(-1, outputs).astype(np.int32),
             offsets=offsets.astype(np.int32),
@@ -116,6 +116,6 @@ def _arrays_named(key: str, saved: bytes) -> tuple[np.ndarray, np.ndarray]:
     return np.frombuffer(b"".join(parts), dtype), np.array(lengths)
 
 
-def _set_bits(packed: np.ndarray, rows: np.ndarray, bits: np.ndarray | int) -> None:
+def _set_bits(packed: np.ndarray, rows: np.ndarray, bits: np.ndarray) -> None:
     """Sets a bit in each of these rows, numbered as by `np.packbits`."""
-    np.bitwise_or.at(packed, (rows, bits // 8), np.uint8(0x80 >> bits % 8))
+    np.bitwise_or.at(packed.ravel(), rows * packed.shape[1] + bits // 8, np.uint8(0x80 >> bits % 8))

@@ -19,8 +19,10 @@ ZERO_LEAF = -(2**30)
 CONDITIONS_IN_A_TABLE = 32
 _ROWS_AT_ONCE, _BITS_AT_ONCE, _WALKS_AT_ONCE = 2048, 16_000_000, 250_000
 """Bound the memory of a block: its rows, its rows times the conditions, and its rows times the trees."""
-_ROWS_FOR_LEVELS = np.int32([8, 8, 16, 32, 64, 128, 256, 512])
+_ROWS_FOR_LEVELS = np.array([8, 8, 16, 32, 64, 128, 256, 512], np.int32)
 """From how many rows on it pays to send bitsets down each level, which has twice the nodes of the one before."""
+_LOOK_UPS_WORTH_A_TRACE = 1_000_000
+"""Rows times trees and tables. Outside a graph, NumPy is done with fewer before the walk would be traced."""
 _SPREAD_BYTES = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).view(np.int64).ravel()
 """For each byte, a word whose eight bytes are its bits."""
 _BIT_VALUES = 0x80 >> np.arange(8, dtype=np.uint8)
@@ -46,7 +48,23 @@ class PackedTrees(NamedTuple):
 
 def leaf_sums(bins: tf.Tensor, trees: PackedTrees) -> tf.Tensor:
     """Returns the sums of the leaves that the rows reach, in fixed point and as int64 [batch, outputs]."""
+    if tf.executing_eagerly():
+        look_ups = len(bins) * (trees.roots.shape.num_elements() + len(trees.table_columns))
+        if look_ups <= _LOOK_UPS_WORTH_A_TRACE:
+            return tf.constant(_sums_in_numpy(np.asarray(bins), PackedTrees(*(field.numpy() for field in trees))))
     return tf.ensure_shape(_traced(trees.nodes.dtype)(bins, *trees), [None, trees.roots.shape[1]])
+
+
+def _sums_in_numpy(bins: np.ndarray, trees: PackedTrees) -> np.ndarray:
+    """Returns the same sums as the graph, by the plainest walk."""
+    goes_right = np.unpackbits(trees.tables[bins[:, trees.table_columns] + np.arange(len(trees.table_columns)) * BINS])
+    own_bits = np.arange(len(bins))[:, None, None] * len(trees.table_columns) * CONDITIONS_IN_A_TABLE
+    positions = np.tile(trees.roots, (len(bins), 1, 1))
+    for _ in range(trees.depths[0]):
+        splits = np.maximum(trees.nodes.take(positions), 0)
+        conditions = splits & ((1 << trees.condition_bits) - 1)
+        positions += (splits >> trees.condition_bits) + goes_right.take(own_bits + conditions)
+    return trees.nodes.take(positions).sum(axis=1, dtype=np.int64) - len(trees.roots) * ZERO_LEAF
 
 
 @functools.cache

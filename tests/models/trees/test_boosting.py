@@ -10,10 +10,11 @@ from prefect_tensorflow.errors import StepFailedError
 from prefect_tensorflow.models.trees.boosting import Boosting, grow, patience_at
 from prefect_tensorflow.models.trees.compiled import CompiledForest
 from prefect_tensorflow.models.trees.parameters import matrix_of
+from prefect_tensorflow.registry.card import HistoryPoint
 from prefect_tensorflow.spec.models import TreeSettings
 from prefect_tensorflow.spec.training import Train
 from prefect_tensorflow.storage.workspace import Workspace
-from prefect_tensorflow.training.checkpoints import Checkpoints
+from prefect_tensorflow.training.checkpoints import Checkpoints, Progress
 
 RANDOM = np.random.default_rng(0)
 BINS, FOLDS = RANDOM.integers(0, 40, (300, 3)).astype(np.uint8), np.arange(300) % 3
@@ -33,7 +34,7 @@ def boosting_in(folder, name):
 def test_all_folds_end_at_the_round_with_their_best_pooled_loss(tmp_path):
     grow([boosting := boosting_in(tmp_path, "whole")])
     assert {len(forest.roots) for forest in boosting.forests} == {boosting.exported_round}
-    assert boosting.progress.step == boosting.exported_round + patience_at(0.08)
+    assert boosting.exported_round < boosting.progress.step <= boosting.exported_round + patience_at(0.08)
     errors = CompiledForest(*boosting.forests).of_chosen_forests(BINS.astype(np.int32), FOLDS).numpy()[:, 0] - LABELS
     losses = [np.sqrt(np.mean(errors[fold == FOLDS] ** 2)) for fold in range(3)]
     assert boosting.progress.best_loss == pytest.approx(np.mean(losses), rel=1e-5)
@@ -51,6 +52,14 @@ def test_a_training_that_is_stopped_from_another_thread_at_each_stage_ends_with_
     compiled = [CompiledForest(*boosting.forests).variables for boosting in (resumed, unbroken)]
     for own, expected in zip(*compiled, strict=True):
         np.testing.assert_array_equal(own, expected)
+
+
+@pytest.mark.parametrize(("last_loss", "stops"), [(0.9995, True), (0.998, False)])
+def test_a_loss_that_hardly_falls_any_more_ends_the_training(tmp_path, last_loss, stops):
+    boosting, losses = boosting_in(tmp_path, "slow"), {25: 2, 50: 1, 75: 0.9999, 100: last_loss}
+    history = [HistoryPoint(step=step, loss=0, validation_loss=loss) for step, loss in losses.items()]
+    boosting.progress = Progress(step=100, history=history, best_step=100, best_loss=last_loss)
+    assert boosting.has_stopped_early == stops
 
 
 def test_a_larger_learning_rate_has_less_patience():

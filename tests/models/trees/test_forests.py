@@ -11,8 +11,15 @@ from prefect_tensorflow.models.trees.forest import Forest
 from prefect_tensorflow.models.trees.parameters import matrix_of
 
 
+def by_both_walks(function, *arrays):
+    """Returns a forest's result in a graph, having checked that it is the same outside, where NumPy may walk."""
+    in_graph = tf.function(function, autograph=False)(*arrays).numpy()
+    np.testing.assert_array_equal(function(*arrays), in_graph)
+    return in_graph
+
+
 @pytest.mark.slow
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(seed=st.integers(0, 1000), outputs=st.sampled_from([1, 3]), depth=st.integers(1, 10), rounds=st.integers(1, 100))
 def test_compiled_trees_agree_with_the_library(seed, outputs, depth, rounds):
     random, is_category = np.random.default_rng(seed), np.array([False, False, True, True])
@@ -30,12 +37,14 @@ def test_compiled_trees_agree_with_the_library(seed, outputs, depth, rounds):
         booster.predict(rows, output_margin=True, iteration_range=(0, end)).reshape(600, outputs)
         for end in (rounds, kept)
     )
-    np.testing.assert_allclose(CompiledForest(whole)(bins), of_all, atol=1e-4)
+    np.testing.assert_allclose(by_both_walks(CompiledForest(whole), bins), of_all, atol=1e-4)
     np.testing.assert_allclose(CompiledForest(whole.first(kept))(bins), of_kept, atol=1e-4)
     both = CompiledForest(whole, whole.first(kept))
     np.testing.assert_allclose(both(bins), (of_all + of_kept) / 2, atol=1e-4)
     np.testing.assert_allclose(
-        both.of_chosen_forests(bins, choices), np.where(choices[:, None], of_kept, of_all), atol=1e-4
+        by_both_walks(both.of_chosen_forests, bins, choices.astype(np.int32)),
+        np.where(choices[:, None], of_kept, of_all),
+        atol=1e-4,
     )
 
 
@@ -52,8 +61,11 @@ def grown():
 
 def test_a_row_gets_the_same_answer_in_a_batch_of_any_size(grown):
     bins, forest = grown
-    compiled = CompiledForest(forest)
-    whole = compiled(bins).numpy()
+    compiled = tf.function(
+        CompiledForest(forest), input_signature=[tf.TensorSpec([None, 4], tf.int32)], autograph=False
+    )
+    whole = compiled(np.tile(bins, (2, 1))).numpy()
+    np.testing.assert_array_equal(whole[1100:], CompiledForest(forest)(bins))
     assert whole.std() > 1
     for rows in (0, 1, 7, 8, 17, 63, 65, 200, 513):
         np.testing.assert_array_equal(compiled(bins[3 : 3 + rows]), whole[3 : 3 + rows])
@@ -78,7 +90,9 @@ def test_a_further_node_takes_four_bytes(grown):
 def test_trees_without_splits_give_their_leaves():
     training = matrix_of(np.zeros((10, 1), np.uint8), np.array([False]), label=np.full(10, 3), base_margin=np.zeros(10))
     booster = xgboost.train({"eta": 0.5, "lambda": 0, "nthread": 1}, training, 2)
-    np.testing.assert_allclose(CompiledForest(Forest.of_booster(booster, 1))(np.zeros((9, 1), np.int32)), 2.25)
+    np.testing.assert_allclose(
+        by_both_walks(CompiledForest(Forest.of_booster(booster, 1)), np.zeros((9, 1), np.int32)), 2.25
+    )
 
 
 def test_nodes_that_do_not_fit_32_bits_take_64():
@@ -94,5 +108,5 @@ def test_nodes_that_do_not_fit_32_bits_take_64():
     assert any(variable.dtype == tf.int64 for variable in compiled.variables)
     bins = np.zeros((10, columns), np.int32)
     bins[:, -1] = np.arange(10)
-    np.testing.assert_allclose(compiled(bins)[:, 0], [-1] * 5 + [2] * 5)
-    np.testing.assert_allclose(compiled(bins[4:6])[:, 0], [-1, 2])
+    np.testing.assert_allclose(by_both_walks(compiled, bins)[:, 0], [-1] * 5 + [2] * 5)
+    np.testing.assert_allclose(by_both_walks(compiled, bins[4:6])[:, 0], [-1, 2])
