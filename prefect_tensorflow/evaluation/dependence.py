@@ -36,6 +36,8 @@ class Dependence:
     """How long a row's label reaches into the future."""
     is_split_by_time: bool = False
     """Whether the rows stand for later ones of the same entities, and not for other entities."""
+    folds: Indices | None = None
+    """Each row's fold, if a model of its own has answered each fold. Its rows then share the luck of that training."""
 
     @classmethod
     def none(cls, rows: int) -> Self:
@@ -43,7 +45,8 @@ class Dependence:
         return cls(np.arange(rows))
 
     def take(self, rows: Indices) -> Self:
-        return replace(self, entities=self.entities[rows], times=None if self.times is None else self.times[rows])
+        times, folds = (None if values is None else values[rows] for values in (self.times, self.folds))
+        return replace(self, entities=self.entities[rows], times=times, folds=folds)
 
     @cached_property
     def periods(self) -> Indices | None:

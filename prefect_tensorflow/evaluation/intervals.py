@@ -1,7 +1,7 @@
 """Measures metrics with 95% intervals, for one model or for two on the same rows.
 
 A Poisson bootstrap draws the rows of an entity together. Periods are too few to be drawn, so a jackknife leaves out
-one at a time, and widens the interval by what they add.
+one at a time, and widens the interval by what they add. The folds of a cross-validation widen that of a change alike.
 """
 
 import math
@@ -44,6 +44,8 @@ def bootstrap_scores(
     table = _MetricTable(list(names), [candidate, current] if current else [candidate], weights)
     exact, errors = table.values(weights), table.bootstrap_errors(dependence.groups)
     margins = _margins_of_periods(table, dependence, errors)
+    if current and dependence.folds is not None:
+        margins[-1] = np.maximum(margins[-1], _margins_of_folds(table, dependence.folds, errors)[-1])
     deciding = candidate.deciding_rows()
     support = [int(np.count_nonzero(np.bincount(dependence.groups, weights * deciding.get(n, 1)))) for n in names]
 
@@ -112,9 +114,20 @@ def _margins_of_periods(table: _MetricTable, dependence: Dependence, errors: Flo
         return np.zeros(errors.shape[1:])
     if dependence.cells.max() > dependence.groups.max():  # Otherwise no group spans two periods, and is a cell itself.
         errors = table.bootstrap_errors(dependence.cells)
-    over_cells = np.ma.masked_invalid(errors).std(axis=0).filled(np.nan) * special.ndtri(0.975)
     over_periods = table.jackknife_errors(periods) * special.stdtrit(periods.max(), 0.975)
-    return np.vectorize(added_by_periods)(over_periods, over_cells)
+    return np.vectorize(added_by_periods)(over_periods, _margins_of_resamples(errors))
+
+
+def _margins_of_folds(table: _MetricTable, folds: Indices, errors: Floats) -> Floats:
+    """What the luck of each fold's training adds. Without it, another seed alone often looks like a clear change."""
+    folds = np.unique(folds, return_inverse=True)[1]
+    # Student's t for two or three folds would hide even the largest changes.
+    over_folds = table.jackknife_errors(folds) * special.stdtrit(max(folds.max(), LEAST_GROUPS - 1), 0.975)
+    return np.vectorize(added_by_periods)(over_folds, _margins_of_resamples(errors))
+
+
+def _margins_of_resamples(errors: Floats) -> Floats:
+    return np.ma.masked_invalid(errors).std(axis=0).filled(np.nan) * special.ndtri(0.975)
 
 
 def _resamples(groups: Indices) -> tuple[Indices, Indices, float]:

@@ -71,6 +71,7 @@ class FoldAnswers(NamedTuple):
 
     outputs: Outputs
     shuffled_losses: Floats
+    thresholds: dict[str, float]
     notes: list[str]
 
 
@@ -134,7 +135,7 @@ def answers_for(task: FoldTask) -> FoldAnswers:
             features = [problem.schema[name] for name in task.plan.columns]
             losses = importance.shuffled_losses(score, raw, features, objective, raw, problem.schema.weight)
     outputs = {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
-    return FoldAnswers(outputs, losses, [record.getMessage() for record in warnings])
+    return FoldAnswers(outputs, losses, dict(model.thresholds), [record.getMessage() for record in warnings])
 
 
 @contextlib.contextmanager

@@ -2,7 +2,7 @@
 
 import math
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -58,8 +58,9 @@ def measure(
         with fitting.workers(spec, folds, may_fork) as workers:
             validation = _CrossValidation(spec, dataset, plan, targets, objective, folds, previous, workspace)
             answers = validation.run(workers, answers_entry)
-    table, _ = files.read_predictions(answers, workspace)
+    table, places = files.read_predictions(answers, workspace)
     rows = files.judged_rows(table, files.read_outputs(answers, workspace), dataset, spec.evaluate)
+    rows.dependence = replace(rows.dependence, folds=places)
     if count := rows.rows_not_finite:
         raise InvalidSpecError(f"model: its output is NaN or infinite for {count:,} rows. Lower its learning rate.")
     obstacle = _obstacle(answers, previous) if previous else None
@@ -108,12 +109,11 @@ class _CrossValidation:
         schema, table = self.dataset.schema, read_rows(Shards(self.dataset, self.workspace))
         folds = self._folds(table)
         by_fold = self._answers(table, folds, workers)
-        scored = table.take(np.concatenate([fold.scored for fold in folds]))
-        places = np.repeat(np.arange(len(folds)), [len(fold.scored) for fold in folds])
         # In the order of the records, so that the same rows stand in the same order whatever their folds.
-        order = np.argsort(np.concatenate([fold.scored for fold in folds]))
+        numbers, order = np.unique(np.concatenate([fold.scored for fold in folds]), return_index=True)
+        places = np.repeat(np.arange(len(folds)), [len(fold.scored) for fold in folds])[order]
         outputs = {n: np.concatenate([each.outputs[n] for each in by_fold])[order] for n in by_fold[0].outputs}
-        scored, places, attempt = scored.take(order), places[order], entry.attempt()
+        scored, attempt = table.take(numbers), entry.attempt()
         predictions, names = files.write_predictions(scored, outputs, places, schema, self.objective, attempt)
         losses = sum(each.shuffled_losses for each in by_fold)
         notes = list(dict.fromkeys(note for each in by_fold for note in each.notes))
@@ -130,6 +130,11 @@ class _CrossValidation:
             folds=[self._summary(fold, table) for fold in folds],
             division=self._division,
             importances=importance.rises(self._features, losses) if len(losses) else {},
+            thresholds={
+                label: float(np.mean([each.thresholds.get(label, 0.5) for each in by_fold]))
+                for fold in by_fold
+                for label in fold.thresholds
+            },
             has_copies_across_folds=self._has_copies(scored, places),
             notes=notes,
         )

@@ -34,7 +34,8 @@ def report_of(spec: Spec, dataset: Dataset, record: ExperimentRecord, workspace:
         sections.append(doc.ReportSection(title="Notes", blocks=[doc.Bullets(items=result.notes)]))
     earlier = [each for each in ExperimentRecord.latest(workspace, _EARLIER_EXPERIMENTS) if each.id <= record.id]
     if len(earlier) > 1:
-        table = doc.ReportTable.of(map(str.capitalize, summary.HISTORY_HEADER), map(summary.history_row, earlier))
+        header = [title[0].upper() + title[1:] for title in summary.HISTORY_HEADER]
+        table = doc.ReportTable.of(header, map(summary.history_row, earlier))
         sections.append(doc.ReportSection(title="Experiments so far", blocks=[table]))
     lines = [result.comparison, *(f"Warning: {warning}" for warning in result.warnings)]
     if result.differences:
@@ -60,11 +61,12 @@ def _scores_sections(
     board = Scoreboard(
         Measurements(measured.evidence, None, [results], rows.weights, is_weighted=bool(dataset.schema.weight)),
         objective,
-        thresholds={},
+        thresholds=answers.thresholds,
         spec=RecordedSpec(recorded_settings(spec)),
         judged=f"Experiment {record.result.number}",
         other=f"Experiment {record.result.previous}",
         kind_of_rows=_ROWS,
         paired_rows="the rows that both have",
     )
-    return board.sections([])
+    remark = doc.Paragraph(text="Each fold has thresholds of its own, and charts show their mean.", tone="muted")
+    return board.sections([remark] if answers.thresholds else [])

@@ -93,6 +93,8 @@ class Answers(Record):
     division: str
     """A fingerprint of the settings by which the rows were divided into folds."""
     importances: dict[str, float]
+    thresholds: dict[str, float]
+    """For each label that has one in some fold, their mean."""
     has_copies_across_folds: bool
     """Whether many rows have one in another fold that differs in nothing that the model sees."""
     notes: list[str]

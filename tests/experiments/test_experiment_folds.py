@@ -7,8 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from prefect_tensorflow.errors import InvalidDataError
+from prefect_tensorflow.evaluation.dependence import Dependence
+from prefect_tensorflow.evaluation.intervals import bootstrap_scores
 from prefect_tensorflow.experiments.folds import NO_FOLD, rolling_folds, rolling_starts, shuffled_folds
 from prefect_tensorflow.experiments.pairing import NO_ROW, counterparts
+from prefect_tensorflow.objectives.regression import RegressionResults
 from prefect_tensorflow.preprocessing.splits import SplitRule
 from prefect_tensorflow.schema.columns import Column, Schema, Task
 from prefect_tensorflow.spec import Spec
@@ -118,3 +121,18 @@ def test_a_row_with_another_target_has_no_counterpart():
 
 def test_other_rows_are_not_paired_by_the_few_values_that_they_share():
     assert set(counterparts(pa.table(rows(seed=1)), pa.table(rows(seed=2)), ["y"])) == {NO_ROW}
+
+
+def test_the_luck_of_each_folds_training_is_seldom_taken_for_a_change():
+    random, folds = np.random.default_rng(0), np.arange(500) % 5
+
+    def lucky_model():
+        return RegressionResults(np.zeros(500), random.normal(size=500) * random.uniform(0.7, 1.3, 5)[folds])
+
+    def share_of_clear_changes(dependence):
+        pairs = ((lucky_model(), lucky_model()) for _ in range(40))
+        scores = (bootstrap_scores({"mae": True}, *pair, np.ones(500), dependence) for pair in pairs)
+        return np.mean([each.change["mae"].is_clear for each in scores])
+
+    assert share_of_clear_changes(Dependence.none(500)) > 0.25
+    assert share_of_clear_changes(Dependence(np.arange(500), folds=folds)) <= 0.1
