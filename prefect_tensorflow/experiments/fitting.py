@@ -31,9 +31,10 @@ from prefect_tensorflow.objectives import OBJECTIVES, objective_named
 from prefect_tensorflow.objectives.base import Outputs
 from prefect_tensorflow.preprocessing.dataset import Dataset
 from prefect_tensorflow.reading.summaries import counting_capacity
-from prefect_tensorflow.schema.arrays import Floats
+from prefect_tensorflow.schema.arrays import Floats, Indices
 from prefect_tensorflow.schema.statistics import Statistics
 from prefect_tensorflow.spec import Spec
+from prefect_tensorflow.spec.data import SplitName
 from prefect_tensorflow.storage.entries import Entry
 from prefect_tensorflow.training.devices import choose_devices
 from prefect_tensorflow.training.problem import Problem
@@ -113,7 +114,7 @@ def workers(spec: Spec, folds: int, may_fork: bool) -> Iterator[Workers]:
 def answers_for(task: FoldTask) -> FoldAnswers:
     """Fits a model as `train` would, but exports nothing, and scores the fold's rows with it."""
     spec, fold, entry = task.spec, task.fold, task.entry
-    splits = {"train": fold.train, "validation": fold.validation, "test": fold.scored}
+    splits: dict[SplitName, Indices] = {"train": fold.train, "validation": fold.validation, "test": fold.scored}
     dataset = write_splits(task.table, splits, task.dataset, task.targets, counting_capacity(spec), entry)
     problem = Problem.of(spec, dataset, entry.workspace, entry.fingerprint, plan=task.plan)
     shards, scored, objective = problem.shards, dataset.shards["test"], problem.objective
@@ -123,7 +124,7 @@ def answers_for(task: FoldTask) -> FoldAnswers:
         def score(raw: Raw) -> Outputs:
             return as_outputs(model.predict(raw))
 
-        batches, sample = [], []
+        batches, sample = list[Outputs](), list[np.ndarray]()
         chosen = np.zeros(len(fold.scored), bool)
         chosen[np.linspace(0, len(chosen) - 1, min(task.shuffled_rows, len(chosen)), dtype=int)] = True
         for batch in shards.records(scored).batch(size := shards.scan_size(scored)):

@@ -115,7 +115,7 @@ class _CrossValidation:
         outputs = {n: np.concatenate([each.outputs[n] for each in by_fold])[order] for n in by_fold[0].outputs}
         scored, attempt = table.take(numbers), entry.attempt()
         predictions, names = files.write_predictions(scored, outputs, places, schema, self.objective, attempt)
-        losses = sum(each.shuffled_losses for each in by_fold)
+        losses = np.sum([each.shuffled_losses for each in by_fold], axis=0)
         notes = list(dict.fromkeys(note for each in by_fold for note in each.notes))
         if len(folds) < self.count:
             notes.append(f"The history is long enough for only {len(folds)} of the {self.count} folds.")
@@ -151,7 +151,8 @@ class _CrossValidation:
 
     def _folds(self, table: pa.Table) -> list[Fold]:
         """Divides the rows, as far as it can in the way of the previous experiment."""
-        schema, rule, earlier, places = self.dataset.schema, self.dataset.split, None, np.zeros(0, np.int64)
+        schema, rule, earlier = self.dataset.schema, self.dataset.split, None
+        places: Indices = np.zeros(0, np.int64)
         if self.previous and self.previous.division == self._division:
             earlier, places = files.read_predictions(self.previous, self.workspace)
         if rule.by == "time":

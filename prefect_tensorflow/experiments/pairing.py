@@ -27,7 +27,7 @@ def counterparts(table: pa.Table, other: pa.Table, targets: Collection[str]) -> 
         return np.arange(len(table))
     shared = [name for name in table.column_names if name in other.column_names]
     by_column = {name: (_hashes(table, name), _hashes(other, name)) for name in shared}
-    own, theirs = (sum(pair[side] for pair in by_column.values()) for side in (0, 1))
+    own, theirs = (np.sum([pair[side] for pair in by_column.values()], axis=0) for side in (0, 1))
     least_distinct = _LEAST_DISTINCT * len(np.unique(own))
     features = {name: pair for name, pair in by_column.items() if name not in targets}
     smaller = min(len(table), len(other))
