@@ -45,7 +45,8 @@ class Dependence:
         return cls(np.arange(rows))
 
     def take(self, rows: Indices) -> Self:
-        times, folds = (None if values is None else values[rows] for values in (self.times, self.folds))
+        times = None if self.times is None else self.times[rows]
+        folds = None if self.folds is None else self.folds[rows]
         return replace(self, entities=self.entities[rows], times=times, folds=folds)
 
     @cached_property
