@@ -162,10 +162,12 @@ class DeepTrees(BlendedTrees):
 class BlendedNetworks(DenseLayers):
     """The networks of a blend."""
 
-    hidden_units: list[PositiveInt] = Field([192, 192, 192], min_length=1)
-    """The width of each hidden layer."""
+    hidden_units: list[PositiveInt] | None = Field(None, min_length=1)  # type: ignore[assignment]
+    """The width of each hidden layer. By default three layers, whose width follows `effort` and the number of rows."""
     activation: Literal["relu", "gelu", "silu", "tanh"] = "silu"
     """The activation of the hidden layers."""
+    dropout: float = Field(0.05, ge=0, lt=1)
+    """The share of each hidden layer's outputs that is dropped in training."""
 
 
 @dataclass(frozen=True, kw_only=True)

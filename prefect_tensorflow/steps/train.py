@@ -40,7 +40,7 @@ class WeightsInputs(Inputs):
     """All that decides a model's weights. Checkpoints and TensorBoard's logs are stored under its fingerprint."""
 
     part = "step train"
-    revision = 1
+    revision = 2
 
     data: str
     """The dataset's identity."""

@@ -1,5 +1,7 @@
 """Chooses the devices to train on."""
 
+import contextlib
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -49,6 +51,16 @@ class Devices:
             return number
         own = self.strategy.experimental_distribute_values_from_function(lambda _: tf.constant([number], tf.int64))
         return int(self.strategy.gather(own, axis=0).numpy().max())
+
+
+def keep_operations_whole() -> None:
+    """Has each TensorFlow operation of this process run on one thread, since small ones cost more to share out.
+
+    It does nothing once an operation has run, or if the user has set the number of threads.
+    """
+    if "TF_NUM_INTRAOP_THREADS" not in os.environ:
+        with contextlib.suppress(RuntimeError):
+            tf.config.threading.set_intra_op_parallelism_threads(1)
 
 
 def choose_devices(settings: Train) -> Devices:

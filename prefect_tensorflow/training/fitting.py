@@ -92,6 +92,8 @@ class _Setup(Generic[L]):
         dataset, settings, checkpoint, warm = problem.dataset, problem.spec.train, start.checkpoint, start.warm
         self.devices = choose_devices(settings)
         self.learner = make_learner(dataclasses.replace(problem, data=start.data))
+        if warm:
+            self.learner.match(warm.weights)
         validates = bool(dataset.rows_in("validation"))
         if not validates:
             settings = _with_judged_length(problem, warm)
@@ -107,6 +109,15 @@ class _Setup(Generic[L]):
         self.batches = self.devices.feed(
             lambda own: training_batches(rows, settings, self.schedule, step, own, self.devices.count)
         )
+
+    def network_to_export(self) -> keras.Model:
+        """Returns a network in full precision on the CPU, which is the trained one if that will do."""
+        problem = self.learner.problem
+        # In 32 bits, a row's place in its batch changes the rounding, by which a monotone prediction could fall.
+        policy = "float64" if problem.plan.monotone else "float32"
+        if self.devices.kind == "CPU" and self.devices.count == 1 and self.trainer.dtype_policy == policy:
+            return self.trainer.network
+        return build_network(self.learner, self.example, problem.spec.train.seed, tf.device("CPU"), policy)
 
 
 def fit_network(
@@ -124,7 +135,7 @@ def fit_network(
         learner, schedule, validation = setup.learner, setup.schedule, None
         if dataset.rows_in("validation"):
             rows = setup.rows.of_shards(dataset.shards["validation"])
-            validation = validation_batches(rows, settings, schedule.batch_size)
+            validation = validation_batches(rows, settings, schedule.batch_size, learner.validation_batch)
         best_weights = checkpoint.best_weights if checkpoint else {}
         loop = Loop(setup.trainer, problem, schedule, validation, checkpoints, progress, best_weights)
         loop.run(setup.batches)
@@ -134,9 +145,7 @@ def fit_network(
     problem.choices.note("start", warm.version.number if warm else 0)
     problem.choices.note("batch size", schedule.batch_size)
     problem.choices.note("steps for each row", exported_step / schedule.rows)
-    # In 32 bits, a row's place in its batch changes the rounding, by which a monotone prediction could fall.
-    policy = "float64" if problem.plan.monotone else "float32"
-    network = build_network(learner, setup.example, settings.seed, tf.device("CPU"), policy)
+    network = setup.network_to_export()
     network.set_weights(in_order(weights, by_name(network.weights)))
     model = FittedNetwork(learner, network)
     model.training = TrainingSummary(

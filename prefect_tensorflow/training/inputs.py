@@ -127,11 +127,13 @@ class ValidationBatches(NamedTuple):
     per_pass: int
 
 
-def validation_batches(rows: TrainingRows, settings: Train, batch_size: int) -> ValidationBatches:
-    """Returns the batches of the validation rows, which are the same in each pass."""
+def validation_batches(rows: TrainingRows, settings: Train, batch_size: int, most_rows: int = 0) -> ValidationBatches:
+    """Returns the batches of the validation rows, which are the same in each pass. They may grow to `most_rows`."""
     count = sum(shard.rows for shard in rows.shards)
     if settings.validation.max_steps:
         count = min(count, batch_size * settings.validation.max_steps)
+    if most_rows > batch_size:
+        batch_size = math.ceil(count / math.ceil(count / most_rows))
     # Interleaved, so that a limit on the steps still sees many files.
     shards = tf.data.Dataset.range(len(rows.shards))
     handles = shards.interleave(rows.handles, settings.input.cycle_length, 64).take(count)

@@ -15,6 +15,7 @@ from prefect_tensorflow.features.noise import Noise
 from prefect_tensorflow.features.records import Raw
 from prefect_tensorflow.schema.columns import Column
 from prefect_tensorflow.spec.training import Train
+from prefect_tensorflow.training.checkpoints import NamedArrays
 from prefect_tensorflow.training.problem import Problem
 
 TrainingBatch = dict[str, Any]
@@ -25,6 +26,8 @@ Axes = dict[str, dict[int, list[str]]]
 _STEPS_PER_EPOCH = 100
 """The default batch size aims at this many."""
 _MIN_VALIDATION_STEPS, _MAX_VALIDATION_STEPS = 25, 2000
+_EPOCHS_UNTIL_AN_EARLY_STOP = 12
+"""A rough guess."""
 _LEARNING_RATES = {"sgd": 0.02, "ftrl": 0.2}
 """Adam's rate comes from the learner. These optimizers need larger steps for the same effect."""
 
@@ -32,7 +35,7 @@ _LEARNING_RATES = {"sgd": 0.02, "ftrl": 0.2}
 class Learner(ABC):
     """A network's definition, loss and outputs, with all that is fitted before training, such as vocabularies.
 
-    It holds no weights. The loop asks it for a network to train, and for another in 32 bits on the CPU to export.
+    It holds no weights. The loop asks it for a network to train, and for another on the CPU to export.
     """
 
     inputs: list[Column]
@@ -49,9 +52,13 @@ class Learner(ABC):
     """The default for Adam."""
     warmup_steps = 0
     """The steps over which the learning rate rises to its full value."""
+    decay_share = 0.0
+    """The last part of a limited number of steps, over which the learning rate falls to zero."""
     patience = 5
     smallest_batch, largest_batch = 32, 1024
     """The default batch size grows with the data between these."""
+    validation_batch = 0
+    """The rows that a validation scores at once, if that is more than the batch size."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
@@ -94,6 +101,17 @@ class Learner(ABC):
             return {}
         return {"weights": tf.cast(raw[column] / weights.mean, tf.float32)}
 
+    def most_steps(self, steps_per_epoch: int, batch_size: int) -> int:
+        """Returns the default limit of a training that stops early."""
+        return max(100 * steps_per_epoch, 3000)
+
+    def validation_steps(self, steps_per_epoch: int) -> int:
+        """Returns the default number of steps between two validations."""
+        return steps_per_epoch * math.ceil(_MIN_VALIDATION_STEPS / steps_per_epoch)
+
+    def match(self, earlier: NamedArrays) -> None:  # noqa: B027
+        """Gives `build_network` the sizes of the weights that a warm start begins with, where the spec sets none."""
+
     def suits_xla(self, device_kind: str) -> bool:
         """Whether compiling the whole step is faster on this kind of device."""
         return self.has_fixed_shapes
@@ -122,9 +140,11 @@ class Schedule:
     stops_early: bool
     patience: int
     learning_rate: float
+    warmup_steps: int
+    decay_steps: int
 
     @classmethod
-    def of(cls, settings: Train, rows: int, validates: bool, learner: Learner | type[Learner]) -> Self:
+    def of(cls, settings: Train, rows: int, validates: bool, learner: Learner) -> Self:
         """Returns the schedule for so many training rows. `validates` says whether there are validation rows."""
         power_of_two = int(2 ** round(math.log2(rows / _STEPS_PER_EPOCH)))
         default_size = min(max(power_of_two, learner.smallest_batch), learner.largest_batch)
@@ -133,21 +153,29 @@ class Schedule:
         stops_early = settings.stops_early and validates
         limits = [limit for limit in ((settings.epochs or 0) * per_epoch, settings.max_steps) if limit]
         if not limits and settings.epochs is None and not settings.max_seconds:
-            limits = [max(100 * per_epoch, 3000) if stops_early else max(10 * per_epoch, 500)]
+            limits = [learner.most_steps(per_epoch, batch_size) if stops_early else max(10 * per_epoch, 500)]
         if not (limits or stops_early or settings.max_seconds):
             raise InvalidSpecError("train.epochs: 0 never ends without validation rows. Set train.max_steps.")
-        whole_epochs = per_epoch * math.ceil(_MIN_VALIDATION_STEPS / per_epoch)
+        default_interval = min(learner.validation_steps(per_epoch), _MAX_VALIDATION_STEPS)
         default_rate = _LEARNING_RATES.get(settings.optimizer.type, learner.learning_rate)
         return cls(
             rows=rows,
             batch_size=batch_size,
             steps_per_epoch=per_epoch,
             last_step=min(limits, default=None),
-            validation_steps=settings.validation.every_steps or min(whole_epochs, _MAX_VALIDATION_STEPS),
+            validation_steps=settings.validation.every_steps or default_interval,
             stops_early=stops_early,
             patience=settings.patience or learner.patience,
             learning_rate=settings.optimizer.learning_rate or default_rate,
+            warmup_steps=learner.warmup_steps,
+            decay_steps=round(min(limits, default=0) * learner.decay_share),
         )
+
+    @property
+    def likely_steps(self) -> float:
+        """About how many steps the training will take."""
+        until_stop = _EPOCHS_UNTIL_AN_EARLY_STOP * self.steps_per_epoch if self.stops_early else math.inf
+        return min(until_stop, self.last_step or math.inf)
 
     def as_settings(self) -> dict[str, Any]:
         """Returns the keys of a spec's `train` that give this schedule."""

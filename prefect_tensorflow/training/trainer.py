@@ -17,10 +17,13 @@ from prefect_tensorflow.training.checkpoints import NamedArrays, by_name, in_ord
 from prefect_tensorflow.training.devices import Devices
 from prefect_tensorflow.training.inputs import ValidationBatches
 from prefect_tensorflow.training.learner import Learner, Schedule, TrainingBatch
+from prefect_tensorflow.training.optimizers import build_optimizer
 from prefect_tensorflow.training.row_updates import RowUpdates
 
 _SLOWEST_DECAY = 0.999
 _ROWS_UPDATED_AT_ONCE = 4096
+_STEPS_THAT_REPAY_XLA = 1000
+"""On a CPU, compiling takes seconds and saves about a millisecond in each step."""
 
 
 def build_network(
@@ -53,15 +56,15 @@ class Trainer:
     ) -> None:
         self._learner, self._settings, self._schedule = learner, settings, schedule
         self._devices, self._strategy = devices, devices.strategy
-        policy = f"mixed_{settings.mixed_precision}" if settings.mixed_precision else "float32"
-        self.network = build_network(learner, example, settings.seed, self._strategy.scope(), policy)
+        self.dtype_policy = f"mixed_{settings.mixed_precision}" if settings.mixed_precision else "float32"
+        self.network = build_network(learner, example, settings.seed, self._strategy.scope(), self.dtype_policy)
         with self._strategy.scope():
-            self._optimizer = _optimizer(settings, schedule.learning_rate, learner.warmup_steps)
+            self._optimizer = build_optimizer(settings, schedule)
             # Not with several devices, which exchange dense gradients, nor with loss scaling, which skips whole steps.
             may_update_rows = devices.count == 1 and settings.mixed_precision != "float16"
             at_once = schedule.batch_size if learner.has_fixed_shapes else _ROWS_UPDATED_AT_ONCE
             self._by_rows = [
-                RowUpdates(table, _optimizer(settings, schedule.learning_rate, learner.warmup_steps), at_once)
+                RowUpdates(table, build_optimizer(settings, schedule), at_once)
                 for table in (learner.large_tables(self.network) if may_update_rows else ())
             ]
             tables = {id(updates.table) for updates in self._by_rows}
@@ -82,14 +85,19 @@ class Trainer:
             "loss_sum": self._loss_sum,
         }
 
-        xla = learner.can_compile and (learner.suits_xla(devices.kind) if settings.xla is None else settings.xla)
+        may_compile = (
+            (devices.kind == "GPU" or schedule.likely_steps > _STEPS_THAT_REPAY_XLA)
+            if settings.xla is None
+            else settings.xla
+        )
+        xla = may_compile and learner.can_compile and (settings.xla or learner.suits_xla(devices.kind))
         # XLA cannot compile the exchange between devices, so with several it gets the gradients only.
         is_alone = devices.count == 1
         compiled = tf.function(jit_compile=True, autograph=False)
         self._compiled_gradients = compiled(self._gradients) if xla and not is_alone else self._gradients
         self._compiled_step = compiled(self._one_step) if xla and is_alone else self._one_step
         # The optimizer can always be compiled: the weights' shapes are fixed even where a batch's are not.
-        compiles_update = is_alone and not xla and settings.xla is not False
+        compiles_update = may_compile and is_alone and not xla
         self._compiled_update = compiled(self._update) if compiles_update else self._update
         self._compiled_average = compiled(self._average) if compiles_update else self._average
 
@@ -205,12 +213,3 @@ class Trainer:
             held = value.read_value()
             value.assign(average.read_value())
             average.assign(held)
-
-
-def _optimizer(settings: Train, rate: float, warmup_steps: int) -> keras.Optimizer:
-    config = settings.optimizer.model_dump(by_alias=False) | {"learning_rate": rate}
-    if warmup_steps:
-        rising = keras.optimizers.schedules.PolynomialDecay(rate / warmup_steps, warmup_steps, rate)
-        config["learning_rate"] = keras.optimizers.schedules.serialize(rising)
-    optimizer = keras.optimizers.get({"class_name": config.pop("type"), "config": config})
-    return keras.optimizers.LossScaleOptimizer(optimizer) if settings.mixed_precision == "float16" else optimizer

@@ -1,5 +1,6 @@
 """Starts a network from the current model's weights, matched by what they stand for and not by position."""
 
+import functools
 import json
 import logging
 from typing import Self
@@ -19,6 +20,7 @@ from prefect_tensorflow.spec.models import traits_of
 from prefect_tensorflow.storage.entries import first_damage
 from prefect_tensorflow.storage.records import Document
 from prefect_tensorflow.storage.workspace import Workspace
+from prefect_tensorflow.training.checkpoints import NamedArrays
 from prefect_tensorflow.training.learner import Axes
 from prefect_tensorflow.training.problem import Problem
 
@@ -89,12 +91,16 @@ class WarmStart:
         }
         return with_pooled_numbers(statistics.replace(columns=statistics.columns | columns))
 
-    def weights_for(self, network: keras.Model, axes: Axes) -> list[np.ndarray]:
-        """Returns the network's weights, with the version's values wherever they match."""
+    @functools.cached_property
+    def weights(self) -> NamedArrays:
+        """The weights of the version's network, by their paths."""
         saved = Scorer(self.version.card, self.version.files, self._workspace).model.weights
         # In a blend, the other members' weights follow those of the network.
-        earlier = {path: saved[index].numpy() for index, path in enumerate(self._labels.paths)}
-        old_axes, new_axes = self._labels.axes, _hashed(axes)
+        return {path: saved[index].numpy() for index, path in enumerate(self._labels.paths)}
+
+    def weights_for(self, network: keras.Model, axes: Axes) -> list[np.ndarray]:
+        """Returns the network's weights, with the version's values wherever they match."""
+        earlier, old_axes, new_axes = self.weights, self._labels.axes, _hashed(axes)
         found = [
             _transfer(earlier.get(w.path), old_axes.get(w.path, {}), w.numpy(), new_axes.get(w.path, {}))
             for w in network.weights

@@ -151,8 +151,12 @@ def test_each_validation_has_every_row_once_and_each_epoch_in_an_order_of_its_ow
     )
     dataset = run.outputs.preprocess
 
-    class Ages:
+    class Ages(Learner):
         inputs, has_lengths = dataset.schema.columns, by_length
+        build_network = losses = predict = None
+
+        def __init__(self):
+            pass
 
         def row_weights(self, raw):
             return {}
@@ -175,7 +179,7 @@ def test_each_validation_has_every_row_once_and_each_epoch_in_an_order_of_its_ow
     def epochs(**order):
         settings = Train(batch_size=8, input=order)
         rows = inputs.TrainingRows(Shards(dataset, run.workspace), dataset.shards["train"], Ages(), settings)
-        schedule = Schedule.of(settings, 30, False, Learner)
+        schedule = Schedule.of(settings, 30, False, Ages())
         batches = inputs.training_batches(rows, settings, schedule, 0).take(2 * schedule.steps_per_epoch)
         return np.concatenate([batch["age"][batch["counts"] > 0] for batch in batches]).reshape(2, -1).tolist()
 

@@ -4,202 +4,63 @@ import dataclasses
 import functools
 import logging
 import math
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any
+import re
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from prefect_tensorflow.export.fitted_model import OutputTensors
 from prefect_tensorflow.features.encoders import ENCODERS
-from prefect_tensorflow.features.encoders.base import Dense, Encoder, TrainingData
-from prefect_tensorflow.features.encoders.groups import Group
+from prefect_tensorflow.features.encoders.base import Encoder, TrainingData
 from prefect_tensorflow.features.encoders.monotone import MonotoneEncoder
-from prefect_tensorflow.features.encoders.number import NumberEncoder, NumberGroup
-from prefect_tensorflow.features.encoders.vocabulary import places_among
-from prefect_tensorflow.features.noise import Noise, dropout
+from prefect_tensorflow.features.encoders.ranks import RankedNumberEncoder
+from prefect_tensorflow.features.noise import Noise
 from prefect_tensorflow.features.records import Raw
-from prefect_tensorflow.features.transform import NetworkInputs, Transform, padded
+from prefect_tensorflow.features.transform import padded
+from prefect_tensorflow.models.blend.ensemble import Ensemble
 from prefect_tensorflow.models.blend.member import FittedMembers, MemberFitter
 from prefect_tensorflow.models.folds import Folds
-from prefect_tensorflow.models.networks.base import FeatureNetwork, Supervised, labels_of
-from prefect_tensorflow.models.networks.monotone import MonotoneTerms, Signs
+from prefect_tensorflow.models.networks.base import Supervised
+from prefect_tensorflow.objectives.head import precisely
 from prefect_tensorflow.schema.columns import Column
 from prefect_tensorflow.spec.features import NumberFeature
 from prefect_tensorflow.spec.models import AutoModel, DenseLayers
+from prefect_tensorflow.training.checkpoints import NamedArrays
 from prefect_tensorflow.training.cluster import Job, Machine
-from prefect_tensorflow.training.devices import choose_devices
+from prefect_tensorflow.training.devices import choose_devices, keep_operations_whole
 from prefect_tensorflow.training.fitting import FittedNetwork, NetworkStart, assist_network, fit_network
 from prefect_tensorflow.training.learner import Axes, TrainingBatch
 from prefect_tensorflow.training.problem import Problem
 
-_WAVES_OF_ALL_NUMBERS = 128
-_MOST_WAVES_OF_A_NUMBER = 16
-_KNOTS = 33
-"""A rank is interpolated between so many quantiles."""
-_RANGE_OF_RANKS = 3.0
-_ROWS_FOR_EXACT_VALUES = 10_000
-"""With fewer, an embedding of each exact value would mostly learn noise."""
-_SOFT_LIMIT = 3.0
-"""Dense inputs approach this and never pass it, so that an outlier cannot throw a network off."""
-_FREQUENCY_DEVIATION = 0.3
-"""In cycles for each third of the rows. The waves start slow, and training speeds up those that a number needs."""
-_GATE_SPEED = 5.0
-"""How much faster than other weights the gates learn, so that useless inputs fade before they are memorised."""
+_WIDTHS = {"medium": (64, 128), "high": (96, 192)}
+"""The default width of the hidden layers at each effort, for few rows and for many."""
+_MANY_ROWS = 15_000
+_HIDDEN_LAYERS = 3
+_ROWS_SEEN = {"medium": 6_500, "high": 15_000}
+"""A training sees at most so many rows times the square root of their number, divided by that of the networks'."""
+_LEAST_STEPS = {"medium": 1200, "high": 3000}
+_LEAST_EPOCHS = 4
+_LEAST_VALIDATION_STEPS = 12
+_VALIDATION_BATCH = 1024
+_ROWS_FOR_SEVERAL_THREADS = 100_000
+"""Counted once for each fold. With fewer, a step is so small that a second thread adds more work than speed."""
 
 log = logging.getLogger(__name__)
 
 
-class _RobustNumberEncoder(NumberEncoder):
-    """With `encoding: auto`, gives a number's distance from the median in interquartile ranges, and its rank.
-
-    The rank spreads out the small values of a long-tailed column, which any scale would leave in a heap.
-    """
-
-    def __init__(self, feature: NumberFeature, column: Column, data: TrainingData) -> None:
-        super().__init__(feature, column, data)
-        self.is_auto = feature.encoding == "auto"
-        if self.is_auto:
-            self.edges, self.exact = np.zeros(0), None
-            low, self.shift, high = self.numbers.quantiles([0.25, 0.5, 0.75])
-            # Where most values are alike, the quartiles say little about the others.
-            self.scale = np.maximum(high - low, self.scale / 2)
-            self.parts = [Dense([*self.flags, "value", "rank"])]
-            points = self.numbers.quantiles(np.linspace(0, 1, _KNOTS))
-            self.knots, first = np.unique(np.float32((points - self.shift) / self.scale), return_index=True)
-            # Rows with equal values share the middle one of their ranks.
-            below = self.numbers.share_up_to(np.nextafter(points[first], -np.inf))
-            up_to = self.numbers.share_up_to(points[first])
-            self.ranks = (((below + up_to) / 2 - 0.5) * _RANGE_OF_RANKS).astype(np.float32)
-            if self.numbers.count >= _ROWS_FOR_EXACT_VALUES:
-                self.embed_exact_values()
-
-    @property
-    def kind(self) -> Hashable:
-        return super().kind, self.is_auto
-
-    @classmethod
-    def group(cls, encoders: Sequence[Any]) -> Group:
-        return _RankedNumbers(encoders) if encoders[0].is_auto else NumberGroup(encoders)
-
-
-class _RankedNumbers(NumberGroup):
-    encoders: Sequence[_RobustNumberEncoder]
-
-    def from_scaled(self, scaled: tf.Tensor) -> list[tf.Tensor]:
-        """Returns the values and their ranks, which are interpolated linearly between the knots."""
-
-        def table(rows: Iterable[np.ndarray], filler: float) -> np.ndarray:
-            return np.array([np.pad(row, (0, _KNOTS - len(row)), constant_values=filler) for row in rows], np.float32)
-
-        knots, ranks = table((e.knots for e in self.encoders), np.inf), table((e.ranks for e in self.encoders), 0)
-        widths = table((np.diff(e.knots) for e in self.encoders), 1)
-        rises = table((np.diff(e.ranks) for e in self.encoders), 0)
-        places = places_among(knots, tf.maximum(scaled, knots[:, 0]), "right") - 1
-        knot, rank, width, rise = (tf.gather(values.ravel(), places) for values in (knots, ranks, widths, rises))
-        return [scaled, rank + rise * tf.clip_by_value((scaled - knot) / width, 0, 1)]
-
-
 def _number_encoder(feature: NumberFeature, column: Column, data: TrainingData) -> Encoder:
-    return (MonotoneEncoder if feature.monotone else _RobustNumberEncoder)(feature, column, data)
+    return (MonotoneEncoder if feature.monotone else RankedNumberEncoder)(feature, column, data)
 
 
-def _activation_named(name: str) -> Callable[[tf.Tensor], tf.Tensor]:
-    # TensorFlow's own silu has a custom gradient, of which every loading of the model would warn.
-    return (lambda values: values * tf.sigmoid(values)) if name == "silu" else keras.activations.get(name)
-
-
-class SideBySideDense(keras.layers.Layer):
-    """A dense layer for each network, computed as one batched product. Its values are [networks, batch, width]."""
-
-    def __init__(self, networks: int, inputs: int, units: int, name: str) -> None:
-        super().__init__(name=name)
-        start = keras.initializers.RandomNormal(stddev=inputs**-0.5)
-        self.kernel = self.add_weight(shape=(networks, inputs, units), initializer=start, name="kernel")
-        self.bias = self.add_weight(shape=(networks, 1, units), initializer="zeros", name="bias")
-        self.built = True
-
-    def call(self, values: tf.Tensor) -> tf.Tensor:
-        return tf.matmul(values, self.kernel) + self.bias
-
-
-class Waves(keras.layers.Layer):
-    """A periodic embedding: cosines of each number, with learned frequencies and phases."""
-
-    def __init__(self, networks: int, numbers: int, each: int) -> None:
-        super().__init__(name="waves")
-        self.each, shape = each, (networks, 1, numbers * each)
-        frequencies = keras.initializers.RandomNormal(stddev=_FREQUENCY_DEVIATION)
-        self.frequencies = self.add_weight(shape=shape, initializer=frequencies, name="frequencies")
-        self.phases = self.add_weight(shape=shape, initializer=keras.initializers.RandomUniform(0, 1), name="phases")
-        self.built = True
-
-    def call(self, numbers: tf.Tensor) -> tf.Tensor:
-        """Returns [networks, batch, numbers * each] for numbers of shape [batch, numbers]."""
-        return tf.cos(2 * math.pi * (tf.repeat(numbers, self.each, axis=1) * self.frequencies + self.phases))
-
-
-class FeatureGates(keras.layers.Layer):
-    """A learned factor for each input."""
-
-    def __init__(self, networks: int, inputs: int) -> None:
-        super().__init__(name="gates")
-        self.offsets = self.add_weight(shape=(networks, 1, inputs), initializer="zeros", name="offsets")
-        self.built = True
-
-    def call(self, values: tf.Tensor) -> tf.Tensor:
-        return values * (1 + _GATE_SPEED * self.offsets)
-
-
-class Ensemble(FeatureNetwork):
-    """Networks that share no weight, with logits of shape [networks, batch, outputs]."""
-
-    def __init__(self, transform: Transform, settings: DenseLayers, count: int, outputs: int, signs: Signs) -> None:
-        super().__init__("ensemble", transform, copies=count)
-        self.count, self.rate, self.activation = count, settings.dropout, _activation_named(settings.activation)
-        dense = labels_of(transform.layout, "dense")
-        own_labels = (label for _, part in transform.layout.get("dense", []) for label in getattr(part, "labels", ()))
-        self.numbers = tuple(position for position, label in enumerate(own_labels) if label == "rank")
-        each = min(math.ceil(_WAVES_OF_ALL_NUMBERS / max(len(self.numbers), 1)), _MOST_WAVES_OF_A_NUMBER)
-        self.waves = Waves(count, len(self.numbers), each) if self.numbers else None
-        self.wave_labels = [f"{dense[position]} wave {n}" for position in self.numbers for n in range(each)]
-        self.input_labels = [*dense, *self.embeddings.output_labels(), *self.wave_labels, *self.tower_labels()]
-        self.gates = FeatureGates(count, len(self.input_labels))
-        widths = [len(self.input_labels), *settings.hidden_units]
-        self.hidden = [SideBySideDense(count, widths[n], units, f"hidden_{n}") for n, units in enumerate(widths[1:])]
-        self.logits = SideBySideDense(count, widths[-1], outputs, "logits")
-        self.monotone = MonotoneTerms(transform, signs, widths[-1], count) if signs else None
-
-    def call(self, inputs: NetworkInputs, noise: Noise | None) -> tf.Tensor:
-        parts = [self._by_network(vectors) for vectors in self.embeddings(inputs)]
-        if "dense" in inputs:
-            dense = tf.cast(inputs["dense"], self.variable_dtype)
-            dense = tf.cast(dense * tf.math.rsqrt(1 + tf.square(dense / _SOFT_LIMIT)), self.compute_dtype)
-            parts.insert(0, tf.tile(dense[None], [self.count, 1, 1]))
-            if self.waves:
-                parts.append(self.waves(tf.gather(dense, self.numbers, axis=1)))
-        # A tower would be shared by all folds, so a blend that has one has a single network.
-        parts += [output[None] for output in self.tower_outputs(inputs, noise)]
-        values = self.gates(tf.concat(parts, axis=2))
-        for layer in self.hidden:
-            values = self.activation(layer(values))
-            # One mask serves all networks, since drawing it is a large part of a step.
-            values *= dropout(tf.ones_like(values[0]), self.rate, noise)
-        logits = self.logits(values)
-        return tf.cast(logits + self.monotone(inputs, values) if self.monotone else logits, tf.float32)
-
-    def _by_network(self, vectors: tf.Tensor) -> tf.Tensor:
-        """Returns [networks, batch, features * width] for embeddings of [batch, features, networks * width]."""
-        features, width = vectors.shape[1], vectors.shape[2] // self.count
-        apart = tf.transpose(tf.reshape(vectors, [-1, features, self.count, width]), [2, 0, 1, 3])
-        return tf.reshape(apart, [self.count, -1, features * width])
+def _mean_of_networks(logits: tf.Tensor) -> tf.Tensor:
+    return precisely(functools.partial(tf.reduce_mean, axis=0), logits)
 
 
 class Networks(Supervised):
     """Trains an `Ensemble`. A row teaches all networks but that of its fold, and validates that one alone."""
 
-    learning_rate = 0.004
+    learning_rate = 0.005
+    decay_share = 0.5
     patience = 8
     smallest_batch = 128
     encoders = ENCODERS | {"number": _number_encoder}
@@ -208,10 +69,35 @@ class Networks(Supervised):
         super().__init__(problem)
         self.folds = folds
         self.inputs = list({column.name: column for column in (*self.transform.columns, *folds.columns)}.values())
+        self._settings, rows = problem.model_settings(AutoModel), problem.dataset.rows_in("train")
+        by_rows = [_WIDTHS[self._settings.effort][rows >= _MANY_ROWS]] * _HIDDEN_LAYERS
+        of_judged = problem.choices.recall("hidden units")
+        self._default_units = by_rows if of_judged is None else of_judged.tolist()
+        if not self.transform.towers:
+            self.validation_batch = _VALIDATION_BATCH
+
+    def match(self, earlier: NamedArrays) -> None:
+        self._default_units = [
+            kernel.shape[2] for path, kernel in earlier.items() if re.search(r"hidden_\d+/kernel", path)
+        ]
+
+    def most_steps(self, steps_per_epoch: int, batch_size: int) -> int:
+        if self.transform.towers:
+            return super().most_steps(steps_per_epoch, batch_size)
+        effort = self._settings.effort
+        rows_seen = _ROWS_SEEN[effort] * math.sqrt(steps_per_epoch * batch_size / self.folds.count)
+        return max(round(rows_seen / batch_size), _LEAST_STEPS[effort], _LEAST_EPOCHS * steps_per_epoch)
+
+    def validation_steps(self, steps_per_epoch: int) -> int:
+        # With folds a validation scores all rows, which is too costly to do twice in an epoch.
+        is_cheap = self.folds.count == 1 and not self.transform.towers
+        return max(steps_per_epoch // 2 if is_cheap else steps_per_epoch, _LEAST_VALIDATION_STEPS)
 
     def build_network(self) -> keras.Model:
-        settings = self.problem.model_settings(AutoModel).networks
-        return Ensemble(self.transform, settings, self.folds.count, len(self.head.labels), self.problem.monotone_signs)
+        units = self._settings.networks.hidden_units or self._default_units
+        self.problem.choices.note("hidden units", units)
+        layers = DenseLayers(**self._settings.networks.model_dump() | {"hidden_units": units})
+        return Ensemble(self.transform, layers, self.folds.count, len(self.head.labels), self.problem.monotone_signs)
 
     def prepare(self, raw: Raw) -> TrainingBatch:
         return super().prepare(raw) | {"folds": self.folds(raw)}
@@ -226,7 +112,7 @@ class Networks(Supervised):
         return tf.reduce_sum(tf.reshape(flat, [count, -1]) * shares, axis=0)
 
     def predict(self, network: keras.Model, raw: Raw) -> OutputTensors:
-        return self.head.outputs(tf.reduce_mean(network(padded(self.transform(raw)), noise=None), axis=0))
+        return self.head.outputs(_mean_of_networks(network(padded(self.transform(raw)), noise=None)))
 
     def axes(self, network: keras.Model) -> Axes:
         inputs, outputs = list(network.input_labels), self.head.labels
@@ -262,7 +148,7 @@ class _NetworksMember:
     part: slice
 
     def logits(self, by_network: tf.Tensor) -> tf.Tensor:
-        return tf.reduce_mean(by_network[:, :, self.part], axis=0)
+        return _mean_of_networks(by_network[:, :, self.part])
 
     def held_out_logits(self, by_network: tf.Tensor, folds: tf.Tensor) -> tf.Tensor:
         return tf.gather(tf.transpose(by_network[:, :, self.part], [1, 0, 2]), folds, batch_dims=1)
@@ -281,6 +167,9 @@ class NetworksFitter(MemberFitter):
         """Chooses the devices, and gives the other members the head. In a cluster both wait for the job of `fit`."""
         if Machine.here():
             return
+        is_small = self.problem.dataset.rows_in("train") * self.folded.folds.count < _ROWS_FOR_SEVERAL_THREADS
+        if is_small and not any(feature.type == "text" for feature in self.problem.plan.features):
+            keep_operations_whole()
         choose_devices(self.problem.spec.train)
         # After a warm start the head has the earlier model's scale, which the other members must then learn too.
         self.folded.head = self.problem.objective.head(self.problem.spec, self._start.data.statistics)
