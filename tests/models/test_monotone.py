@@ -56,15 +56,17 @@ def sweep():
 
 
 def swept(call, column, rows=4):
-    """Each output as [rows, values, ...], for rows that differ in all else. The batches have many sizes."""
-    table, values = loans(rows, seed=1), sweep()
+    """Each output as [rows, values, ...], for rows that differ in all else. No batch size may change a bit of it."""
+    table, values, random = loans(rows, seed=1), sweep(), np.random.default_rng(0)
     inputs = {name: np.repeat(table[name], len(values)) for name in ("years", "plan", "size")}
     inputs["debt"] = np.repeat(np.append(np.nan, np.linspace(1, 9, rows - 1)), len(values))
     inputs["day"] = np.repeat(table["day"].astype(str), len(values))
     inputs[column] = np.tile(values, rows)
-    batches = np.split(np.arange(rows * len(values)), np.cumsum([1, 2, 3, 1, 7, 50, 1, 333, 1, 5, 701, 1, 13]))
-    answers = [call(**{name: own[batch].tolist() for name, own in inputs.items()}) for batch in batches]
-    outputs = {name: np.concatenate([answer[name] for answer in answers]) for name in answers[0]}
+    outputs = {name: np.array(own) for name, own in call(**{n: own.tolist() for n, own in inputs.items()}).items()}
+    for size in [1, 2, 3, 5, 7, 13, 50] * 2:
+        batch = random.choice(rows * len(values), size)
+        for name, answers in call(**{name: own[batch].tolist() for name, own in inputs.items()}).items():
+            np.testing.assert_array_equal(answers, outputs[name][batch], name)
     return {name: own.reshape(rows, len(values), *own.shape[1:]) for name, own in outputs.items()}
 
 
@@ -110,6 +112,12 @@ def test_the_order_holds_for_every_kind_of_target_through_calibration_thresholds
         predictions={"interval": 0.8, "threshold": {"recall": 0.8}},
     )
     assert_monotone(trained_model(spec), of_every_kind)
+
+
+@pytest.mark.exhaustive
+def test_the_order_holds_with_many_folds_whose_mean_may_be_summed_in_any_order(tmp_path):
+    spec = spec_for(tmp_path, "medium", ["score"], model__folds=10)
+    assert_monotone(trained_model(spec), lambda outputs: outputs)
 
 
 @pytest.mark.long
