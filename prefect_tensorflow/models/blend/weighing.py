@@ -9,8 +9,8 @@ from scipy import optimize, special
 from prefect_tensorflow.models.blend.penalised import loss_and_slopes
 from prefect_tensorflow.objectives.head import Head
 
-_LEAST_SHARE = 0.25
-"""As a part of an equal share. A member with less is left out, since it costs more time in serving than it gains."""
+_LEAST_SHARE = 0.1
+"""A member with less is left out, since it would cost more time in serving than it gains."""
 _CONCENTRATION = 2.0
 """That of the prior, over all members. It draws the shares together about as much as a few rows would."""
 _ITERATIONS = 30
@@ -53,7 +53,10 @@ def weigh(
         surprise, np.zeros(len(names)), jac=True, method="L-BFGS-B", options={"maxiter": _ITERATIONS}
     )
     shares = special.softmax(found.x).round(4)
-    is_kept = (shares >= _LEAST_SHARE / len(names)) | [name in always_kept for name in names]
-    shares = np.where(is_kept, shares, 0) / shares[is_kept].sum()
+    # One at a time, since what the least give up can lift a member like them over the limit.
+    for index in np.argsort(shares, kind="stable"):
+        if shares[index] < _LEAST_SHARE * shares.sum() and names[index] not in always_kept:
+            shares[index] = 0
+    shares /= shares.sum()
     own_losses = {name: loss_of(alone)[0] for name, alone in zip(names, np.eye(len(names)), strict=True)}
     return Weighing(dict(zip(names, shares.tolist(), strict=True)), own_losses, loss_of(shares)[0])
