@@ -147,7 +147,7 @@ class Train(Section):
     deterministic: bool = False
     """Use only a GPU's deterministic operations, so that a training repeats bit for bit there as it does on a CPU."""
     xla: bool | None = None
-    """Compile the training step with XLA. By default all of it where that is faster, and else the optimizer."""
+    """Compile the training step with XLA. By default all of it or the optimizer, where that is faster."""
     mixed_precision: Literal["float16", "bfloat16"] | None = None
     """Compute in 16 bits. The exported model always computes in 32."""
 

@@ -14,7 +14,6 @@ from prefect_tensorflow.export.fitted_model import FittedModel, OutputTensors
 from prefect_tensorflow.features.records import Raw
 from prefect_tensorflow.registry import versions
 from prefect_tensorflow.registry.card import TrainingSummary
-from prefect_tensorflow.spec.training import Train
 from prefect_tensorflow.training import cluster
 from prefect_tensorflow.training.checkpoints import Checkpoint, Checkpoints, Progress, by_name, in_order
 from prefect_tensorflow.training.devices import choose_devices
@@ -94,10 +93,7 @@ class _Setup(Generic[L]):
         self.learner = make_learner(dataclasses.replace(problem, data=start.data))
         if warm:
             self.learner.match(warm.weights)
-        validates = bool(dataset.rows_in("validation"))
-        if not validates:
-            settings = _with_judged_length(problem, warm)
-        self.schedule = Schedule.of(settings, dataset.rows_in("train"), validates, self.learner)
+        self.schedule = _schedule(problem, self.learner, warm)
         self.rows = rows = TrainingRows(problem.shards, dataset.shards["train"], self.learner, settings)
         self.example = rows.example()
         self.trainer = Trainer(self.learner, settings, self.schedule, self.devices, self.example)
@@ -145,6 +141,9 @@ def fit_network(
     problem.choices.note("start", warm.version.number if warm else 0)
     problem.choices.note("batch size", schedule.batch_size)
     problem.choices.note("steps for each row", exported_step / schedule.rows)
+    problem.choices.note(
+        "decay for each row", [end / schedule.rows for end in (schedule.decay.start, schedule.decay.stop)]
+    )
     network = setup.network_to_export()
     network.set_weights(in_order(weights, by_name(network.weights)))
     model = FittedNetwork(learner, network)
@@ -180,13 +179,16 @@ def assist_network(make_learner: Callable[[Problem], Learner], problem: Problem,
         setup.trainer.assist(setup.batches)
 
 
-def _with_judged_length(problem: Problem, warm: WarmStart | None) -> Train:
-    """Returns the settings. Those of a refit make as many passes over its rows as the judged model's weights had."""
-    settings, choices = problem.spec.train, problem.choices
-    steps, batch_size = choices.recall("steps for each row"), choices.recall("batch size")
+def _schedule(problem: Problem, learner: Learner, warm: WarmStart | None) -> Schedule:
+    """Returns the schedule. A refit makes as many passes as the judged model's weights had, at the same rates."""
+    settings, choices, rows = problem.spec.train, problem.choices, problem.dataset.rows_in("train")
+    validates = bool(problem.dataset.rows_in("validation"))
+    steps, batch_size, decay = map(choices.recall, ("steps for each row", "batch size", "decay for each row"))
     # The few steps that sufficed after a warm start would not do without it.
-    if steps is None or batch_size is None or choices.recall("start") != (warm.version.number if warm else 0):
-        return settings
-    wanted = round(float(steps) * problem.dataset.rows_in("train"))
+    has_same_start = choices.recall("start") == (warm.version.number if warm else 0)
+    if validates or steps is None or batch_size is None or decay is None or not has_same_start:
+        return Schedule.of(settings, rows, validates, learner)
+    wanted = round(float(steps) * rows)
     length = {"epochs": None, "max_steps": min(wanted, settings.max_steps or wanted), "batch_size": int(batch_size)}
-    return settings.model_copy(update=length)
+    schedule = Schedule.of(settings.model_copy(update=length), rows, validates, learner)
+    return dataclasses.replace(schedule, decay=range(*(round(float(end) * rows) for end in decay)))

@@ -141,7 +141,8 @@ class Schedule:
     patience: int
     learning_rate: float
     warmup_steps: int
-    decay_steps: int
+    decay: range
+    """The steps over which the learning rate falls to zero."""
 
     @classmethod
     def of(cls, settings: Train, rows: int, validates: bool, learner: Learner) -> Self:
@@ -168,7 +169,7 @@ class Schedule:
             patience=settings.patience or learner.patience,
             learning_rate=settings.optimizer.learning_rate or default_rate,
             warmup_steps=learner.warmup_steps,
-            decay_steps=round(min(limits, default=0) * learner.decay_share),
+            decay=range(round(min(limits) * (1 - learner.decay_share)), min(limits)) if limits else range(0),
         )
 
     @property

@@ -39,14 +39,14 @@ class _Trapezoid(keras.optimizers.schedules.LearningRateSchedule):
         schedule, done, share = self._schedule, tf.cast(step, tf.float32), tf.constant(1.0)
         if schedule.warmup_steps:
             share = tf.minimum(share, (done + 1) / schedule.warmup_steps)
-        if schedule.decay_steps:
-            share = tf.minimum(share, (schedule.last_step - done) / schedule.decay_steps)
+        if schedule.decay:
+            share = tf.minimum(share, (schedule.decay.stop - done) / len(schedule.decay))
         return schedule.learning_rate * share
 
 
 def build_optimizer(settings: Train, schedule: Schedule) -> keras.Optimizer:
     """Returns a new optimizer, which has no variables yet."""
-    is_level = not (schedule.warmup_steps or schedule.decay_steps)
+    is_level = not (schedule.warmup_steps or schedule.decay)
     config = settings.optimizer.model_dump(by_alias=False)
     config["learning_rate"] = schedule.learning_rate if is_level else _Trapezoid(schedule)
     name = config.pop("type")

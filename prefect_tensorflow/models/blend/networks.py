@@ -33,8 +33,8 @@ from prefect_tensorflow.training.learner import Axes, TrainingBatch
 from prefect_tensorflow.training.problem import Problem
 
 _WIDTHS = {"medium": (64, 128), "high": (96, 192)}
-"""The default width of the hidden layers at each effort, for few rows and for many."""
-_MANY_ROWS = 15_000
+"""The default width of the hidden layers at each effort, for a small problem and for a large one."""
+_MANY_ROWS, _MANY_LOGITS = 15_000, 16
 _HIDDEN_LAYERS = 3
 _ROWS_SEEN = {"medium": 6_500, "high": 15_000}
 """A training sees at most so many rows times the square root of their number, divided by that of the networks'."""
@@ -50,6 +50,10 @@ log = logging.getLogger(__name__)
 
 def _number_encoder(feature: NumberFeature, column: Column, data: TrainingData) -> Encoder:
     return (MonotoneEncoder if feature.monotone else RankedNumberEncoder)(feature, column, data)
+
+
+def _has_text(problem: Problem) -> bool:
+    return any(feature.type == "text" for feature in problem.plan.features)
 
 
 def _mean_of_networks(logits: tf.Tensor) -> tf.Tensor:
@@ -70,15 +74,16 @@ class Networks(Supervised):
         self.folds = folds
         self.inputs = list({column.name: column for column in (*self.transform.columns, *folds.columns)}.values())
         self._settings, rows = problem.model_settings(AutoModel), problem.dataset.rows_in("train")
-        by_rows = [_WIDTHS[self._settings.effort][rows >= _MANY_ROWS]] * _HIDDEN_LAYERS
+        is_large = rows >= _MANY_ROWS or len(self.head.labels) >= _MANY_LOGITS or _has_text(problem)
+        by_size = [_WIDTHS[self._settings.effort][is_large]] * _HIDDEN_LAYERS
         of_judged = problem.choices.recall("hidden units")
-        self._default_units = by_rows if of_judged is None else of_judged.tolist()
+        self._default_units = by_size if of_judged is None else of_judged.tolist()
         if not self.transform.towers:
             self.validation_batch = _VALIDATION_BATCH
 
     def match(self, earlier: NamedArrays) -> None:
         self._default_units = [
-            kernel.shape[2] for path, kernel in earlier.items() if re.search(r"hidden_\d+/kernel", path)
+            kernel.shape[2] for path, kernel in earlier.items() if re.fullmatch(r"hidden_\d+/kernel", path)
         ]
 
     def most_steps(self, steps_per_epoch: int, batch_size: int) -> int:
@@ -168,7 +173,7 @@ class NetworksFitter(MemberFitter):
         if Machine.here():
             return
         is_small = self.problem.dataset.rows_in("train") * self.folded.folds.count < _ROWS_FOR_SEVERAL_THREADS
-        if is_small and not any(feature.type == "text" for feature in self.problem.plan.features):
+        if is_small and not _has_text(self.problem):
             keep_operations_whole()
         choose_devices(self.problem.spec.train)
         # After a warm start the head has the earlier model's scale, which the other members must then learn too.
