@@ -5,6 +5,7 @@ import functools
 import logging
 import math
 import re
+from typing import NamedTuple
 
 import keras
 import tensorflow as tf
@@ -32,13 +33,26 @@ from prefect_tensorflow.training.fitting import FittedNetwork, NetworkStart, ass
 from prefect_tensorflow.training.learner import Axes, TrainingBatch
 from prefect_tensorflow.training.problem import Problem
 
-_WIDTHS = {"medium": (64, 128), "high": (96, 192)}
-"""The default width of the hidden layers at each effort, for a small problem and for a large one."""
+
+class _Sizes(NamedTuple):
+    """The defaults of the networks at one effort."""
+
+    narrow: int
+    wide: int
+    """The width of the hidden layers for many rows, many logits or text."""
+    rows_seen: int
+    """All steps together see at most this many rows, times the square root of the rows in a fold."""
+    least_steps: int
+    """The limit on steps is never lower."""
+    patience: int
+
+
+_SIZES = {
+    "medium": _Sizes(narrow=64, wide=128, rows_seen=6_500, least_steps=1200, patience=8),
+    "high": _Sizes(narrow=96, wide=192, rows_seen=15_000, least_steps=3000, patience=24),
+}
 _MANY_ROWS, _MANY_LOGITS = 15_000, 16
 _HIDDEN_LAYERS = 3
-_ROWS_SEEN = {"medium": 6_500, "high": 15_000}
-"""A training sees at most so many rows times the square root of their number, divided by that of the networks'."""
-_LEAST_STEPS = {"medium": 1200, "high": 3000}
 _LEAST_EPOCHS = 4
 _LEAST_VALIDATION_STEPS = 12
 _VALIDATION_BATCH = 1024
@@ -65,7 +79,6 @@ class Networks(Supervised):
 
     learning_rate = 0.005
     decay_share = 0.5
-    patience = 8
     smallest_batch = 128
     encoders = ENCODERS | {"number": _number_encoder}
 
@@ -74,8 +87,10 @@ class Networks(Supervised):
         self.folds = folds
         self.inputs = list({column.name: column for column in (*self.transform.columns, *folds.columns)}.values())
         self._settings, rows = problem.model_settings(AutoModel), problem.dataset.rows_in("train")
+        self._sizes = sizes = _SIZES[self._settings.effort]
+        self.patience = sizes.patience
         is_large = rows >= _MANY_ROWS or len(self.head.labels) >= _MANY_LOGITS or _has_text(problem)
-        by_size = [_WIDTHS[self._settings.effort][is_large]] * _HIDDEN_LAYERS
+        by_size = [sizes.wide if is_large else sizes.narrow] * _HIDDEN_LAYERS
         of_judged = problem.choices.recall("hidden units")
         self._default_units = by_size if of_judged is None else of_judged.tolist()
         if not self.transform.towers:
@@ -89,9 +104,8 @@ class Networks(Supervised):
     def most_steps(self, steps_per_epoch: int, batch_size: int) -> int:
         if self.transform.towers:
             return super().most_steps(steps_per_epoch, batch_size)
-        effort = self._settings.effort
-        rows_seen = _ROWS_SEEN[effort] * math.sqrt(steps_per_epoch * batch_size / self.folds.count)
-        return max(round(rows_seen / batch_size), _LEAST_STEPS[effort], _LEAST_EPOCHS * steps_per_epoch)
+        rows_seen = self._sizes.rows_seen * math.sqrt(steps_per_epoch * batch_size / self.folds.count)
+        return max(round(rows_seen / batch_size), self._sizes.least_steps, _LEAST_EPOCHS * steps_per_epoch)
 
     def validation_steps(self, steps_per_epoch: int) -> int:
         # With folds a validation scores all rows, which is too costly to do twice in an epoch.
