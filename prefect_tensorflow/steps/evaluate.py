@@ -40,7 +40,7 @@ class EvaluateInputs(Inputs):
     """All that decides a candidate's scores, apart from the current version."""
 
     part = "step evaluate"
-    revision = 2
+    revision = 3
 
     model: str
     """The candidate's identity."""
