@@ -13,6 +13,7 @@ from support import (
     customers,
     exhaustive,
     long,
+    output_of,
     run_steps,
     serving,
     spec_file,
@@ -24,6 +25,7 @@ from prefect_tensorflow.spec import STEPS
 
 SETTINGS = {
     "data__train": "days",
+    "beam": {"workers": 1},  # So few rows would otherwise be read without Beam.
     "train": {"max_steps": 1200, "checkpoint_every_steps": 150, "steps_per_execution": 20},
     "steps": {step: {"retry_delay_seconds": 0} for step in STEPS},
 }
@@ -110,6 +112,18 @@ def test_a_fault_costs_nothing(stages, prefect_server, tmp_path, step, operation
     # An export that was cut off after it had claimed its number leaves that number unused.
     assert result.version in ((1, 2) if step == "export" else (1,)), result.reason
     assert_same_weights(result.model, stages[1])
+
+
+@pytest.mark.slow
+@pytest.mark.long
+@pytest.mark.parametrize("beam", [SETTINGS["beam"], {}], ids=["in Beam", "without Beam"])
+def test_a_kill_in_a_piece_changes_no_record(stages, prefect_server, tmp_path, beam):
+    site = shutil.copytree(stages[0] / "preprocess", tmp_path / "site")
+    spec = Spec.load(spec_file(site, **SETTINGS | {"beam": beam}))
+    strike(site, prefect_server, "preprocess", operation="write", kind="kill child", count=2, path="/steps/pieces/")
+    assert ("apache_beam" in (prefect_server.folder / "fault" / "stack").read_text()) == bool(beam)
+    unbroken = output_of("preprocess", Spec.load(stages[0] / "site" / "spec.yaml"))
+    assert output_of("preprocess", spec).identity == unbroken.identity
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,7 @@
 """Injects one fault into whichever process of a run meets it first. The fault suite puts this folder on PYTHONPATH.
 
 The folder that FAULT names has the fault, in fault.json. Each process reads it anew, since it may be a fork of one that
-has served earlier tests.
+has served earlier tests. The file `stack` there tells where it struck.
 """
 
 import contextlib
@@ -13,6 +13,7 @@ import os
 import re
 import signal
 import threading
+import traceback
 from pathlib import Path
 
 from fsspec.implementations.local import LocalFileSystem
@@ -37,7 +38,10 @@ def strikes(operation, path):
         return False
     with open(FOLDER / "counter", "ab", buffering=0) as counter:
         counter.write(b".")
-        return counter.tell() == fault()["count"]
+        if counter.tell() != fault()["count"]:
+            return False
+    (FOLDER / "stack").write_text("".join(traceback.format_stack()))
+    return True
 
 
 def victim():
