@@ -23,9 +23,11 @@ _ODD_NUMBER = np.uint64(0x9E3779B97F4A7C15)
 
 def counterparts(table: pa.Table, other: pa.Table, targets: Collection[str]) -> Indices:
     """For each row of the table, the number of the same row in the other one, or `NO_ROW`. Their targets are equal."""
-    if len(table) == len(other) and all(table[name].equals(other[name]) for name in targets):
-        return np.arange(len(table))
     shared = [name for name in table.column_names if name in other.column_names]
+    has_same_targets = len(table) == len(other) and all(table[name].equals(other[name]) for name in targets)
+    # In a table that is sorted by its target, rows can change places while the targets stay as they are.
+    if has_same_targets and not any(_is_reordered(table, other, name) for name in shared):
+        return np.arange(len(table))
     by_column = {name: (_hashes(table, name), _hashes(other, name)) for name in shared}
     own, theirs = (np.sum([pair[side] for pair in by_column.values()], axis=0) for side in (0, 1))
     least_distinct = _LEAST_DISTINCT * len(np.unique(own))
@@ -53,6 +55,14 @@ def counterparts(table: pa.Table, other: pa.Table, targets: Collection[str]) -> 
     if len(places) >= _LEAST_COMMON * smaller:
         found[places] = other_places
     return found
+
+
+def _is_reordered(table: pa.Table, other: pa.Table, name: str) -> bool:
+    """Whether a column has the same values in both tables, but in another order."""
+    if table[name].equals(other[name]):
+        return False
+    own, theirs = _hashes(table, name), _hashes(other, name)
+    return not np.array_equal(own, theirs) and np.array_equal(np.sort(own), np.sort(theirs))
 
 
 def _hashes(table: pa.Table, name: str) -> Hashes:

@@ -113,6 +113,12 @@ def test_rows_are_found_again_in_any_order_after_columns_have_changed(change):
     assert list(counterparts(changed, pa.table(columns), ["y"])) == list(chosen)
 
 
+def test_rows_that_change_places_among_those_with_the_same_target_are_found_again():
+    table = pa.table(rows())
+    by_x, by_z = (table.sort_by([("y", "ascending"), (name, "ascending")]) for name in "xz")
+    assert by_z.take(counterparts(by_x, by_z, ["y"])) == by_x
+
+
 def test_a_row_with_another_target_has_no_counterpart():
     columns = rows()
     relabelled = columns | {"y": np.where(np.arange(300) < 10, "odd", columns["y"])}
