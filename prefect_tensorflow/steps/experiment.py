@@ -139,6 +139,7 @@ def _cross_validate(run: Run, dataset: Dataset, folds: int, of_runs: InferredSch
         checked = pool.submit(remarks.data_warnings, run, rows, step.plan)
         measured = run.reuse_or_run(step)
     warnings = [*checked.result(), *remarks.score_warnings(run.spec, dataset, step.plan, measured)]
+    warnings += remarks.held_out_warnings(run.spec, dataset, of_runs)
     notes += [*remarks.notes(run.spec, dataset, step.plan, of_runs), *measured.answers.notes]
     setup = _setup_of(run, rows, folds)
     result = summary.summarise(measured, setup, latest, workspace, warnings, notes)

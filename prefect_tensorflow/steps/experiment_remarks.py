@@ -25,6 +25,16 @@ def data_warnings(run: Run, rows: Dataset, plan: FeaturePlan) -> list[str]:
     ]
 
 
+def held_out_warnings(spec: Spec, dataset: Dataset, of_runs: InferredSchema | None) -> list[str]:
+    """A warning if the test rows of the model's runs cannot be told from the others, and so are not left out."""
+    if not of_runs or not _hashes_whole_rows(spec, dataset) or dataset.inferred.first_to_split_like([of_runs]):
+        return []
+    return [
+        "The runs of this model choose their test rows by a column that this data lacks, or has in another type. So "
+        "the experiment has learned from their test rows. To leave them out, keep the column and list it under ignore."
+    ]
+
+
 def score_warnings(spec: Spec, dataset: Dataset, plan: FeaturePlan, measured: Measured) -> list[str]:
     """A warning for a split that flatters the scores, and for each target that the model only guesses."""
     warnings = list(dataset.warnings)
@@ -66,7 +76,12 @@ def _differences_from_a_run(
 
 def _splits_by_other_columns(spec: Spec, dataset: Dataset, plan: FeaturePlan) -> bool:
     """Whether the test rows are chosen by a hash of other columns than those that the model sees."""
-    if split_by(spec, dataset.schema) != "rows" or spec.key or not dataset.split.test:
+    if not _hashes_whole_rows(spec, dataset):
         return False
     seen = {column.name for column in Derivation.of(dataset.schema).giving(plan.columns).inputs if not column.related}
     return seen != {column.name for column in dataset.split.columns}
+
+
+def _hashes_whole_rows(spec: Spec, dataset: Dataset) -> bool:
+    """Whether there are test rows that no key, entity, time or file sets apart, but a hash of their values."""
+    return split_by(spec, dataset.schema) == "rows" and not spec.key and bool(dataset.split.test)

@@ -182,6 +182,13 @@ def test_it_works_beside_a_run_and_changes_nothing_of_the_model(tmp_path):
     assert "<strong>Unchanged: version 1 stays current.</strong>" in again._repr_html_()
 
 
+def test_it_warns_if_the_data_lacks_a_column_by_which_runs_choose_their_test_rows(tmp_path):
+    published(tmp_path, **SMALL_TREES)
+    write_csv(tmp_path / "narrower.csv", {name: values for name, values in customers().items() if name != "visits"})
+    assert any("their test rows" in each for each in tried(tmp_path, data={"train": "narrower.csv"}).warnings)
+    assert not any("their test rows" in each for each in tried(tmp_path, ignore=["visits"]).warnings)
+
+
 def test_cleaning_keeps_the_latest_experiment_and_waits_for_none(folder):
     first, second, run = tried(folder), tried(folder, ignore=["age"]), new_run(spec_in(folder))
     busy = Run(run.spec, run.workspace.for_experiments())
