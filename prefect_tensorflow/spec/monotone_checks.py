@@ -21,12 +21,18 @@ def _obstacles(column: str, features: Sequence[Feature], derived: Collection[str
         yield "data.fields says that it is no number. Take out its type there, or monotone."
     # No expression is taken as safe: even `2 * debt` overflows in the end, and is then missing.
     definitions = Definitions.of(data).derived
+    from_it = {name for name, each in definitions.items() if not {column, column + REPLACED}.isdisjoint(each.sources)}
     for name in derived:
-        if name != column and not {column, column + REPLACED}.isdisjoint(definitions[name].sources):
+        if name != column and name in from_it:
             yield (
                 f"the feature {quoted(name)} is derived from it and could undo that. List {quoted(name)} under ignore, "
                 f"or make that one monotone and ignore {quoted(column)}."
             )
     for table in data.related:
-        if not table.of and column in table.join_columns(data.entity_columns):
-            yield f"the table {quoted(table.name)} is joined on it, and its features could undo that. Leave one out."
+        keys = [] if table.of else list(table.join_columns(data.entity_columns))
+        if table.time and data.time_column:  # The row's time decides which events count.
+            keys.append(data.time_column)
+        for key in keys:
+            if key == column or key in from_it:
+                joined = "joined on it" if key == column else f"joined on {quoted(key)}, which is derived from it"
+                yield f"the table {quoted(table.name)} is {joined}, and its features could undo that. Leave one out."

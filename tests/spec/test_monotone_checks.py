@@ -7,6 +7,7 @@ from prefect_tensorflow import InvalidSpecError, Spec
 
 AGE = {"column": "age", "type": "number", "monotone": "increasing"}
 FACTS = {"name": "tariffs", "files": "tariffs.csv", "join": "age"}
+EVENTS = {"name": "visits", "files": "visits.csv", "join": "customer", "time": "age"}
 
 
 @pytest.mark.parametrize(
@@ -20,6 +21,15 @@ FACTS = {"name": "tariffs", "files": "tariffs.csv", "join": "age"}
         ({"data__derive": derive(half="age / 2", rate="visits / half"), "ignore": ["half"]}, '"rate" is derived'),
         ({"data__derive": derive(rate="visits / age", age="age + 1")}, '"rate" is derived from it'),
         ({"data__related": [FACTS]}, '"tariffs" is joined on it'),
+        (
+            {
+                "data__related": [FACTS | {"join": "decade"}],
+                "data__derive": derive(decade="age // 10"),
+                "ignore": ["decade"],
+            },
+            '"tariffs" is joined on "decade", which is derived from it',
+        ),
+        ({"data__related": [EVENTS], "data__time": "age"}, '"visits" is joined on it'),
         ({"model": "seq2seq"}, 'seq2seq cannot keep "age" monotone'),
         ({"model": {"type": "custom", "class": "mine:Net"}}, 'custom cannot keep "age" monotone'),
     ],
@@ -34,6 +44,7 @@ def test_a_second_way_to_the_prediction_is_refused(settings, message):
     [
         {"data__derive": derive(rate="visits / age"), "ignore": ["rate"]},
         {"data__derive": derive(age="ln(age)")},
+        {"data__related": [EVENTS], "data__time": "day"},
         {"data__derive": derive(often="visits > 3"), "data__where": "age > 18"},
     ],
 )
