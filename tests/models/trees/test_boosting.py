@@ -21,12 +21,12 @@ BINS, FOLDS = RANDOM.integers(0, 40, (300, 3)).astype(np.uint8), np.arange(300) 
 LABELS = np.sin(BINS[:, 0] / 6) + BINS[:, 1] % 2 + RANDOM.normal(0, 0.5, 300)
 
 
-def boosting_in(folder, name):
+def boosting_in(folder, name, labels=LABELS, loss="squared_error"):
     def matrix(rows):
-        return matrix_of(BINS[rows], np.arange(3) == 1, label=LABELS[rows], base_margin=np.zeros(rows.sum()))
+        return matrix_of(BINS[rows], np.arange(3) == 1, label=labels[rows], base_margin=np.zeros(rows.sum()))
 
     folds = [{"train": matrix(fold != FOLDS), "validation": matrix(fold == FOLDS)} for fold in range(3)]
-    head = SimpleNamespace(standard_loss="squared_error", labels=["y"])
+    head = SimpleNamespace(standard_loss=loss, labels=["y"])
     checkpoints = Checkpoints(Workspace.of(spec_in(folder)), name)
     return Boosting(TreeSettings(learning_rate=0.08, max_depth=3), Train(), head, folds, checkpoints)
 
@@ -59,6 +59,29 @@ def test_a_loss_that_hardly_falls_any_more_ends_the_training(tmp_path, last_loss
     boosting, losses = boosting_in(tmp_path, "slow"), {25: 2, 50: 1, 75: 0.9999, 100: last_loss}
     history = [HistoryPoint(step=step, loss=0, validation_loss=loss) for step, loss in losses.items()]
     boosting.progress = Progress(step=100, history=history, best_step=100, best_loss=last_loss)
+    assert boosting.has_stopped_early == stops
+
+
+@pytest.mark.parametrize(
+    ("rounds_since_the_best", "stops"), [(patience_at(0.08) - 1, False), (patience_at(0.08), True)]
+)
+def test_a_training_ends_when_its_best_round_is_one_patience_ago(tmp_path, rounds_since_the_best, stops):
+    boosting, step = boosting_in(tmp_path, "past"), 40 + rounds_since_the_best
+    losses = {25: 2, 50: 1.1, step: 1.2}
+    history = [HistoryPoint(step=step, loss=0, validation_loss=loss) for step, loss in losses.items()]
+    boosting.progress = Progress(step=step, history=history, best_step=40, best_loss=1)
+    assert boosting.has_stopped_early == stops
+
+
+def test_a_training_that_overfits_goes_on_for_exactly_one_patience(tmp_path):
+    grow([boosting := boosting_in(tmp_path, "noisy", LABELS + np.random.default_rng(1).normal(0, 1, 300))])
+    assert boosting.progress.step == boosting.exported_round + patience_at(0.08)
+
+
+@pytest.mark.parametrize(("share_of_a_guess", "stops"), [(0.009, True), (0.011, False)])
+def test_a_training_ends_when_the_classes_are_as_good_as_separated(tmp_path, share_of_a_guess, stops):
+    boosting = boosting_in(tmp_path, "solved", LABELS > 0, "binary_cross_entropy")
+    boosting.progress = Progress(step=25, best_step=25, best_loss=share_of_a_guess * np.log(2))
     assert boosting.has_stopped_early == stops
 
 

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from support import assert_same_weights, customers, interrupt, output_of, run_steps, serving, spec_in, write_csv
 
+from prefect_tensorflow.models.trees.boosting import patience_at
 from prefect_tensorflow.models.trees.features import MISSING_BIN, bin_edges, binned, binned_in_graph
 
 slow = pytest.mark.slow
@@ -77,7 +78,7 @@ def test_a_resumed_training_of_three_classes_on_a_sample_ends_as_an_unbroken_one
     training = output_of("train", spec).training
     assert result.metrics["accuracy"] > 0.85
     assert training.stopped_early
-    assert 25 < training.exported_step <= training.steps
+    assert 25 < training.exported_step <= training.steps - patience_at(0.2)
 
 
 @slow
