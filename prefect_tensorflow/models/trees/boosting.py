@@ -20,7 +20,7 @@ from prefect_tensorflow.errors import StepFailedError
 from prefect_tensorflow.execution import progress as display
 from prefect_tensorflow.execution.cores import usable_cores
 from prefect_tensorflow.models.trees.forest import Forest
-from prefect_tensorflow.models.trees.parameters import parameters_of, trees_in_a_round
+from prefect_tensorflow.models.trees.parameters import least_loss, parameters_of, trees_in_a_round
 from prefect_tensorflow.objectives.head import Head
 from prefect_tensorflow.registry.card import HistoryPoint
 from prefect_tensorflow.spec.models import TreeSettings
@@ -35,7 +35,10 @@ _PATIENCE, _VALIDATION_INTERVAL = 2.5, 0.25
 _LEAST_PATIENCE_ROUNDS, _MOST_PATIENCE_ROUNDS, _MOST_ROUNDS_BETWEEN_VALIDATIONS = 10, 50, 5
 _MOST_ROUNDS, _ROUNDS_WITHOUT_EARLY_STOPPING = 3000, 300
 _CLEAR_GAIN = 0.001
-"""The share by which the rounds of one patience must lower the validation loss for the training to go on."""
+"""The share by which the rounds of one patience must lower the validation loss for the training to go on.
+
+It is a share of what can still be gained, since most of XGBoost's Poisson or Tweedie loss is a constant.
+"""
 _SOLVED = 0.01
 """With this share of a guess's log loss left, the classes are as good as separated. The loss would fall for ever."""
 _CELLS_FOR_A_THREAD = 250_000
@@ -120,6 +123,9 @@ class Boosting:
         self.last_round = settings.max_steps or (_MOST_ROUNDS if self.stops_early else _ROUNDS_WITHOUT_EARLY_STOPPING)
         self._patience = patience_at(model.learning_rate)
         self._parameters = parameters_of(model, head, self.folds[0].training, signs)
+        self._least_loss = (
+            self._pooled([least_loss(head, rows) for rows in self._validations]) if self.stops_early else 0
+        )
         self._solved_loss = -np.inf
         if self.stops_early and self._parameters["objective"].startswith(("binary:", "multi:")):
             without_trees = xgboost.Booster(self._parameters, self._validations)
@@ -152,7 +158,8 @@ class Boosting:
         if not self.stops_early or (best := progress.best_loss) is None:
             return False
         earlier = (point.validation_loss for point in progress.history if point.step <= patience_began)
-        has_stalled = any(loss is not None and loss - best < _CLEAR_GAIN * abs(best) for loss in earlier)
+        clear_gain = _CLEAR_GAIN * (best - self._least_loss)
+        has_stalled = any(loss is not None and loss - best < clear_gain for loss in earlier)
         return best < self._solved_loss or progress.best_step <= patience_began or has_stalled
 
     @property

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import xgboost
+from scipy import special
 
 from prefect_tensorflow.models.trees.features import BINS, MISSING_BIN
 from prefect_tensorflow.objectives.head import Head
@@ -49,6 +50,18 @@ def prior_of(head: Head, targets: np.ndarray, weights: np.ndarray) -> np.ndarray
     if head.standard_loss == "binary_cross_entropy":
         return np.log((totals + 1) / (rows - totals + 1)).astype(np.float32)
     return (totals / rows if head.standard_loss == "squared_error" else np.log((totals + 1) / rows)).astype(np.float32)
+
+
+def least_loss(head: Head, rows: xgboost.DMatrix) -> float:
+    """Returns the loss that XGBoost reports for predictions that equal the labels. Only a deviance's is not 0."""
+    labels, weights = rows.get_label().astype(np.float64), rows.get_weight()
+    if head.standard_loss == "poisson":
+        losses = labels - special.xlogy(labels, labels) + special.gammaln(labels + 1)
+    elif head.standard_loss == "tweedie":
+        losses = labels ** (2 - TWEEDIE_POWER) / ((2 - TWEEDIE_POWER) * (TWEEDIE_POWER - 1))
+    else:
+        return 0.0
+    return float(np.average(losses, weights=weights if len(weights) else None))
 
 
 def matrix_of(bins: np.ndarray, is_category: np.ndarray, **columns: Any) -> xgboost.DMatrix:

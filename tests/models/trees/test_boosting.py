@@ -4,12 +4,13 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import xgboost
 from support import spec_in
 
 from prefect_tensorflow.errors import StepFailedError
 from prefect_tensorflow.models.trees.boosting import Boosting, grow, patience_at
 from prefect_tensorflow.models.trees.compiled import CompiledForest
-from prefect_tensorflow.models.trees.parameters import matrix_of
+from prefect_tensorflow.models.trees.parameters import least_loss, matrix_of, parameters_of
 from prefect_tensorflow.registry.card import HistoryPoint
 from prefect_tensorflow.spec.models import TreeSettings
 from prefect_tensorflow.spec.training import Train
@@ -87,3 +88,25 @@ def test_a_training_ends_when_the_classes_are_as_good_as_separated(tmp_path, sha
 
 def test_a_larger_learning_rate_has_less_patience():
     assert [patience_at(rate) for rate in (0.001, 0.05, 0.1, 1)] == [50, 50, 25, 10]
+
+
+@pytest.mark.parametrize("loss", ["poisson", "tweedie"])
+def test_the_constant_in_a_deviance_does_not_end_a_training_that_still_gains(tmp_path, loss):
+    labels, head = np.exp(LABELS / 5), SimpleNamespace(standard_loss=loss)
+    least = least_loss(head, matrix_of(BINS, np.zeros(3, bool), label=labels))
+    boosting, history = (
+        boosting_in(tmp_path, loss, labels, loss),
+        [HistoryPoint(step=25, loss=0, validation_loss=least + 0.1)],
+    )
+    boosting.progress = Progress(step=100, history=history, best_step=100, best_loss=least + 0.0995)
+    assert not boosting.has_stopped_early
+    boosting.progress = boosting.progress.replace(best_loss=least + 0.09995)
+    assert boosting.has_stopped_early
+
+
+@pytest.mark.parametrize("loss", ["poisson", "tweedie"])
+def test_the_least_loss_is_the_one_that_the_library_reports_for_perfect_predictions(loss):
+    labels, head = np.maximum(LABELS, 0), SimpleNamespace(standard_loss=loss, labels=["y"])
+    rows = matrix_of(BINS, np.zeros(3, bool), label=labels, weight=FOLDS + 1, base_margin=np.log(labels + 1e-20))
+    reported = xgboost.Booster(parameters_of(TreeSettings(), head, rows, ()), [rows]).eval(rows).rpartition(":")[2]
+    assert least_loss(head, rows) == pytest.approx(float(reported), rel=1e-5)
