@@ -66,14 +66,11 @@ def test_progress_hooks_gates_slices_and_importance(tmp_path, reports, messages,
         return
     assert run.outputs.train.training.steps == 75
     assert any("networks (weight" in note for note in summarise(run).notes)
-    phases = ("epoch", "trees, round", "blending")
-    bounds = [
-        bound(fraction for fraction, text in reports if text.startswith(phase))
-        for phase in phases
-        for bound in (min, max)
-    ]
-    assert bounds == sorted(bounds)
-    assert bounds[-1] == 1
+    for phase in ("epoch", "trees, round"):  # They run side by side.
+        fractions = [fraction for fraction, text in reports if text.startswith(phase)]
+        assert fractions[0] < fractions[-1]
+        assert fractions == sorted(fractions)
+    assert (1, "blending") in reports
 
 
 @pytest.mark.slow

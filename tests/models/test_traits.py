@@ -25,6 +25,7 @@ from prefect_tensorflow import CustomModel
 
 class Net(CustomModel):
     def build(self, features, images, outputs):
+        keras.utils.set_random_seed(0)  # As users' code often does.
         return keras.layers.Dense(outputs)(features)
 """
 

@@ -192,7 +192,7 @@ def test_a_damaged_shard_is_named_and_rebuilt(folder, messages, damage):
 def test_after_an_interruption_only_finished_work_is_seen_and_none_is_repeated(tmp_path, monkeypatch):
     for day in range(40):
         write_csv(tmp_path / "days" / f"{day}.csv", customers(40, seed=day))
-    spec, commit, commits = spec_in(tmp_path, data__train="days"), Attempt.commit, []
+    spec, commit, commits = spec_in(tmp_path, data__train="days", beam={"workers": 1}), Attempt.commit, []
 
     def failing(attempt, result, **options):
         if len(commits) == 30:

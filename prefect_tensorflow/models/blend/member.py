@@ -83,7 +83,7 @@ class Lane:
     cores: int
     """How many it may use just now."""
     stop: threading.Event = field(default_factory=threading.Event)
-    """Is set when the other lane has failed."""
+    """Is set when the first lane has failed. That one always goes on, as its checkpoints serve the next attempt."""
 
     def alarm(self, seconds: float | None) -> Callable[[], bool]:
         """Returns a function that tells whether so many seconds have passed. It raises if the training must stop."""

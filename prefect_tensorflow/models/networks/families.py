@@ -158,7 +158,11 @@ class CustomFamily(Supervised):
 
     def build_network(self) -> keras.Model:
         plugin = plugins.load(self.problem.model_settings(PluginModel), CustomModel, "model")
-        return CustomNetwork(self.transform, plugin, len(self.head.labels))
+        tf.random.set_seed(self.problem.spec.train.seed)  # The plug-in may draw its first weights with TensorFlow.
+        try:
+            return CustomNetwork(self.transform, plugin, len(self.head.labels))
+        finally:
+            tf.random.set_seed(None)  # A global seed would mix into the seeds of the input pipeline.
 
     def suits_xla(self, device_kind: str) -> bool:
         return False  # Not every layer compiles. `train.xla` turns it on.

@@ -207,7 +207,9 @@ def test_a_blend_is_published_names_its_members_and_resumes_in_each_phase(tmp_pa
 @pytest.mark.slow
 def test_held_out_losses_show_no_skill_on_labels_that_can_only_be_memorised(tmp_path):
     random = np.random.default_rng(0)
-    rows = {"code": [f"c{n}" for n in range(200)], "churned": random.choice(["a", "b"], 200)}
+    # Measured sizes do not recur by chance, so the rows that repeat are copies.
+    rows = {"code": [f"c{n}" for n in range(200)], "size": random.normal(size=200)}
+    rows["churned"] = random.choice(["a", "b"], 200)
     write_csv(tmp_path / "data.csv", {name: list(values) * 3 for name, values in rows.items()})
     train = {"max_steps": 200, "weights": "latest", "xla": False, "optimizer": {"learning_rate": 0.02}}
     training = output_of(

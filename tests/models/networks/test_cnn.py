@@ -57,8 +57,8 @@ def test_class_folders_train_resume_and_serve_encoded_bytes(photos):
 @pytest.mark.slow
 @pytest.mark.parametrize(("trainable", "flip"), [(False, None), long(False, "horizontal"), long(True, None)])
 def test_a_backbone_from_a_file_mixes_with_other_features(photos, trainable, flip):
-    keras.utils.set_random_seed(0)
-    layers = [keras.Input([12, 16, 3]), keras.layers.Conv2D(7, 3, activation="relu"), keras.layers.BatchNormalization()]
+    convolution = keras.layers.Conv2D(7, 3, activation="relu", kernel_initializer=keras.initializers.GlorotUniform(0))
+    layers = [keras.Input([12, 16, 3]), convolution, keras.layers.BatchNormalization()]
     (backbone := keras.Sequential(layers)).save(photos / "backbone.keras")
     table = {"photo": [f"photos/{label(n)}/{n:03}.png" for n in range(120)], "price": [n % 7 for n in range(120)]}
     write_csv(
