@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pyarrow as pa
 
-from prefect_tensorflow.errors import InvalidSpecError
+from prefect_tensorflow.errors import InvalidSpecError, quoted
 from prefect_tensorflow.objectives.charts import Chart, LabelScores, TargetAnswers
 from prefect_tensorflow.objectives.head import Head
 from prefect_tensorflow.objectives.metrics import Directions, Metrics, Results, RuleResults
@@ -152,6 +152,21 @@ class Objective(ABC):
     def logit_signs(self, settings: Evaluate) -> list[int] | None:
         """For each logit, 1 if the prediction rises with it and -1 if it falls. None if predictions have no order."""
         return None
+
+    def has_settled_order(self, settings: Evaluate) -> bool:
+        """Whether the settings or the target's values say which way is up, so that `logit_signs` is no guess."""
+        return True
+
+    def rising_answer(self, settings: Evaluate) -> str:
+        """What rises with an increasing monotone number, in words."""
+        return f"the predicted {quoted(self.target_name)}"
+
+    def rising_truths(self, truth: pa.Array, settings: Evaluate) -> dict[str, np.ndarray]:
+        """The rows' numbers that should rise with an increasing monotone number, by what they are in words.
+
+        `truth` has the target's stored values, of which none is missing.
+        """
+        return {}
 
     # Evaluating
 

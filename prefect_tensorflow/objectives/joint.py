@@ -102,7 +102,7 @@ class JointObjective:
                 raise InvalidSpecError(f"{key}: no training row has the label {quoted(label)}. {advice}")
 
     def check_monotone(self, spec: Spec) -> None:
-        """Raises if a feature is monotone, which holds for every target, and a target's predictions have no order."""
+        """Raises if a feature is monotone, which holds for every target, and a target has no settled order."""
         unordered = next((part for part in self.parts if part.logit_signs(spec.evaluate) is None), None)
         if unordered and spec.monotone_columns:
             what = f"has {len(unordered.classes):,} classes" if unordered.classes else "is neither"
@@ -110,6 +110,19 @@ class JointObjective:
                 f"features: monotone is for a target that is a number or has two classes, and "
                 f"{quoted(unordered.target_name)} {what}. If its values are ordered numbers, set task: regression. "
                 f"Otherwise take monotone off {listed(spec.monotone_columns)}."
+            )
+        unsettled = next((part for part in self.parts if not part.has_settled_order(spec.evaluate)), None)
+        if unsettled and spec.monotone_columns:
+            advice = "Set evaluate.positive_label to the label that you mean."
+            if spec.evaluate.positive_label:
+                advice = (
+                    "Since evaluate.positive_label names a label of another target, map these two to yes and no with "
+                    "labels in data.fields."
+                )
+            first, second = map(quoted, unsettled.classes)
+            raise InvalidSpecError(
+                f"features: monotone on {listed(spec.monotone_columns)} could be about the probability of {first} or "
+                f"of {second}, the labels of {quoted(unsettled.target_name)}. {advice}"
             )
 
     def part_for_rule(self, rule: BaselineColumn) -> Objective:

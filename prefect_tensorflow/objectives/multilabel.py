@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+import pyarrow as pa
 
 from prefect_tensorflow.errors import InvalidDataError, InvalidSpecError, listed, quoted
 from prefect_tensorflow.objectives.base import Columns, Outputs
@@ -79,15 +80,26 @@ class Multilabel(LabelObjective):
     def logit_signs(self, settings: Evaluate) -> list[int]:
         return [1] * len(self.classes)
 
+    def rising_answer(self, settings: Evaluate) -> str:
+        return f"the probability of each label of {quoted(self.target_name)}"
+
+    def rising_truths(self, truth: pa.Array, settings: Evaluate) -> dict[str, np.ndarray]:
+        names = (f"the share of rows in which {quoted(self.target_name)} has {quoted(each)}" for each in self.classes)
+        return dict(zip(names, self._indicators(truth).T, strict=True))
+
     def metrics(self, settings: Evaluate) -> Directions:
         return {"f1": False, "f1_micro": False, "auc": False, "log_loss": True}
 
     def results(self, columns: Columns, outputs: Outputs, settings: Evaluate) -> "MultilabelResults":
-        lists = columns[self.target_name]
+        truth = self._indicators(columns[self.target_name])
+        return MultilabelResults(truth, outputs["probabilities"], outputs["is_predicted"])
+
+    def _indicators(self, lists: pa.Array) -> Mask:
+        """Which labels each row has, in the shape [rows, labels]."""
         rows, indices = np.repeat(np.arange(len(lists)), list_lengths(lists)), indices_of(lists.flatten(), self.classes)
         truth = np.zeros((len(lists), len(self.classes)), bool)
         truth[rows[indices >= 0], indices[indices >= 0]] = True
-        return MultilabelResults(truth, outputs["probabilities"], outputs["is_predicted"])
+        return truth
 
     def trivial_outputs(self, training: Statistics, outputs: Outputs) -> Outputs:
         counts, shape = self._counts(training), outputs["probabilities"].shape

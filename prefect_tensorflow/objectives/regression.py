@@ -82,6 +82,9 @@ class Regression(Objective):
     def logit_signs(self, settings: Evaluate) -> list[int]:
         return [1]
 
+    def rising_truths(self, truth: pa.Array, settings: Evaluate) -> dict[str, np.ndarray]:
+        return {quoted(self.target_name): truth.to_numpy()}
+
     def metrics(self, settings: Evaluate) -> Directions:
         of_interval = {"coverage": False, "interval_width": True} if self.interval else {}
         return {"rmse": True, "mae": True, "r2": False, "mape": True, **of_interval}

@@ -15,6 +15,7 @@ from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.spec.evaluation import Evaluate
 from prefect_tensorflow.steps.runs import Run
 from prefect_tensorflow.storage.entries import StoredFile
+from prefect_tensorflow.validation import directions
 from prefect_tensorflow.validation.checks import split_warnings
 from prefect_tensorflow.validation.results import ValidationResult
 
@@ -31,6 +32,8 @@ def summarise(run: Run | None, error: BaseException | None = None) -> RunResult:
     if outputs.preprocess and outputs.validate:
         _add_validation(result, run, outputs.preprocess, outputs.validate)
     if outputs.train:
+        card = outputs.train.card
+        result.notes += directions.notes(card.objective, card.plan, run.spec.evaluate)
         result.notes += outputs.train.training.blend_in_words if outputs.train.training else []
         result.notes += outputs.train.notes
         result.tuning = outputs.train.tuning
@@ -82,7 +85,9 @@ def _add_validation(result: RunResult, run: Run, dataset: Dataset, validation: V
         result.related_features[plan.table.name] = [name for name in names if name in validation.plan.columns]
     result.notes += notes_on_features(run.spec, validation.plan)
     result.notes += split_warnings(run.spec, dataset, validation.plan)
-    result.notes += [finding.message for finding in validation.findings if finding.action == "warn"]
+    for finding in validation.findings:
+        if finding.action == "warn":
+            (result.warnings if finding.check == directions.CHECK else result.notes).append(finding.message)
     result.report = _url(validation.report, run)
 
 

@@ -23,7 +23,7 @@ from prefect_tensorflow.spec.predictions import Predictions
 from prefect_tensorflow.steps.new_rows import check_new_rows
 from prefect_tensorflow.steps.runs import Run, StoredStep, objective_revisions
 from prefect_tensorflow.storage.entries import MANIFEST, Entry, Inputs
-from prefect_tensorflow.validation import advice, drift, hindsight, leakage
+from prefect_tensorflow.validation import advice, directions, drift, hindsight, leakage
 from prefect_tensorflow.validation.checks import DataChecker
 from prefect_tensorflow.validation.leakage import StoredRow
 from prefect_tensorflow.validation.new_rows import counterpart, new_files, related_table_of
@@ -40,7 +40,7 @@ class ValidateInputs(Inputs):
     """All that decides the findings of the data checks and the plan of features, apart from the current version."""
 
     part = "step validate"
-    revision = 3
+    revision = 4
 
     data: str
     """The dataset's identity."""
@@ -125,6 +125,10 @@ class _Validation(StoredStep[ValidationResult]):
                     check_new_rows(run, checker, plan, current)
             check_leakage(run, checker, plan, current)
             _check_test_files(run, checker, plan)
+            if plan.monotone:
+                rows = leakage.sample(dataset, workspace)
+                for warning in directions.contradictions(rows, dataset.schema, objective, plan, spec.evaluate):
+                    checker.warn(directions.CHECK, warning)
         validation = ValidationResult(
             entry=entry.path,
             plan=plan,

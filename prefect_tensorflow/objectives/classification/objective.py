@@ -17,6 +17,7 @@ from prefect_tensorflow.objectives.head import Head, Tensor, precisely, tf
 from prefect_tensorflow.objectives.metrics import Directions, RuleResults
 from prefect_tensorflow.schema.arrays import Floats, Indices
 from prefect_tensorflow.schema.columns import Column
+from prefect_tensorflow.schema.spellings import TRUTH_OF, folded
 from prefect_tensorflow.schema.statistics import Counts, Statistics, StatisticsByPart
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.spec.evaluation import TOP_METRICS, Evaluate
@@ -113,6 +114,22 @@ class Classification(labels.LabelObjective):
         if len(self.classes) != 2:
             return None
         return [-1, 1] if labels.positive_class(settings, self.classes) else [1, -1]
+
+    def has_settled_order(self, settings: Evaluate) -> bool:
+        # With several targets, the named label may be another target's.
+        is_named = settings.positive_label and labels.find_label(settings.positive_label, self.classes)
+        return bool(is_named) or [TRUTH_OF.get(folded(label)) for label in self.classes] == [False, True]
+
+    def rising_answer(self, settings: Evaluate) -> str:
+        return f"the probability that {self._positive_case(settings)}"
+
+    def rising_truths(self, truth: pa.Array, settings: Evaluate) -> dict[str, np.ndarray]:
+        is_positive = labels.indices_of(truth, self.classes) == labels.positive_class(settings, self.classes)
+        return {f"the share of rows in which {self._positive_case(settings)}": is_positive}
+
+    def _positive_case(self, settings: Evaluate) -> str:
+        """The clause that the target has its positive label."""
+        return f"{quoted(self.target_name)} is {quoted(self.classes[labels.positive_class(settings, self.classes)])}"
 
     def _rare_shares(self, spec: Spec, training: Statistics) -> dict[int, float]:
         """The share of the training rows that each rare class has, by its index.
