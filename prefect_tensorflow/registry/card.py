@@ -136,6 +136,17 @@ class MemberSummary(Record):
     """On rows that it did not learn from, if there are any."""
     weight: float
 
+    @property
+    def in_words(self) -> str:
+        """Its name without the target's, with its weight and its loss if it has them."""
+        facts = []
+        if self.weight:
+            facts.append(f"weight {self.weight:.2f}" if self.weight >= 0.01 else "weight under 0.01")
+        if self.loss is not None:
+            facts.append(f"held-out loss {self.loss:.4g}")
+        name = self.name.rpartition("/")[2]
+        return f"{name} ({', '.join(facts)})" if facts else name
+
 
 class TrainingSummary(Record):
     """How the training went."""
@@ -172,15 +183,18 @@ class TrainingSummary(Record):
 
     @property
     def blend_in_words(self) -> list[str]:
-        """A sentence on the members for each target, and none if the model is no blend."""
-        by_target: dict[str, list[str]] = {}
+        """A note for each target on the members that are served and those left out. A model of one kind has none."""
+        by_target: dict[str, list[MemberSummary]] = {}
         for member in self.members:
-            target, _, name = member.name.rpartition("/")
-            loss = "" if member.loss is None else f", held-out loss {member.loss:.4g}"
-            by_target.setdefault(target, []).append(f"{name} (weight {member.weight:.2f}{loss})")
-        folds = f", from {self.members[0].count} folds" if self.members and self.members[0].count > 1 else ""
-        sentences = {target: f"The model is made of {' and '.join(each)}{folds}." for target, each in by_target.items()}
-        return [f"{target}: {sentence}" if target else sentence for target, sentence in sentences.items()]
+            by_target.setdefault(member.name.rpartition("/")[0], []).append(member)
+        notes = []
+        for target, members in by_target.items():
+            folds = f", from {members[0].count} folds" if members[0].count > 1 else ""
+            note = f"The model is made of {' and '.join(each.in_words for each in members if each.weight)}{folds}."
+            if left_out := [each.in_words for each in members if not each.weight]:
+                note += f" The blend left out {' and '.join(left_out)}."
+            notes.append(f"{target}: {note}" if target else note)
+        return notes
 
 
 class Candidate(Record):
