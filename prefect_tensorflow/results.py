@@ -202,7 +202,8 @@ class PredictionResult(BaseModel, frozen=True):
     unknown: dict[str, int] = {}
     """For each column that has any, the scored rows with a value that the model never saw, or no table knows."""
     notes: list[str] = []
-    """What was guessed in reading the files, and which values were unknown or far outside the training range."""
+    """What was guessed in reading the files, which values were unknown or far outside the training range, and which
+    of two classes the effects are about."""
 
 
 class EvaluationResult(BaseModel):

@@ -13,6 +13,7 @@ from prefect_tensorflow.reading.parsers.strings import as_text
 from prefect_tensorflow.registry.card import ModelCard
 from prefect_tensorflow.schema.arrays import Floats
 from prefect_tensorflow.schema.cells import Cells
+from prefect_tensorflow.spec.evaluation import Evaluate
 from prefect_tensorflow.storage.records import Record
 
 _MOST_REASONS = 100
@@ -74,6 +75,16 @@ class Extras(Record):
             raise InvalidSpecError(f"keep: the predictions have a column {listed(taken)} of their own. Leave it out.")
         copied = dict.fromkeys([*self.carried(card).values(), *self.keep])
         return pa.schema([*key, *((name, pa.string()) for name in copied), *own])
+
+    def notes(self, card: ModelCard) -> list[str]:
+        """A sentence for each target of two classes, on the label that its effects are about."""
+        settings, objective = Evaluate(positive_label=self.positive_label), card.objective
+        return [
+            f"A positive {prefix}effect raises {part.rising_answer(settings)}, and a negative one lowers it, "
+            "whichever label is predicted."
+            for prefix, part in objective.by_prefix.items()
+            if self.explain and part.positive_labels(settings)
+        ]
 
     def carried(self, card: ModelCard) -> dict[str, str]:
         """The name in a prediction of each column of the entity, and of the time: its own, unless that is taken."""

@@ -91,6 +91,7 @@ def predict(
         (workspace / parts).remove()
     inputs = [] if is_table else [source.name for source in files or ()]
     active_at = settings.as_of.text if settings.as_of and given is None else None
+    outcome["notes"] += extras.notes(card)
     result = PredictionResult(version=current.number, output=target.url, inputs=inputs, active_at=active_at, **outcome)
     for note in result.notes:
         log.warning("%s", note)

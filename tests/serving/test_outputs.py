@@ -106,6 +106,17 @@ def test_a_file_that_appears_during_the_scoring_stays(stored, tmp_path, monkeypa
 
 
 @pytest.mark.slow
+def test_a_note_names_the_label_that_effects_are_about(stored, tmp_path):
+    note = (
+        'A positive effect raises the probability that "churned" is "yes", and a negative one lowers it, '
+        "whichever label is predicted."
+    )
+    rows, output = new_rows(tmp_path), str(tmp_path / "out.csv")
+    assert note in predict(new_run(stored), rows, output, explain=3).notes
+    assert note not in predict(new_run(stored), rows, output).notes
+
+
+@pytest.mark.slow
 def test_a_repeated_prediction_replaces_its_output_also_with_other_options(stored, tmp_path):
     output = tmp_path / "out.csv"
     predict(new_run(stored), new_rows(tmp_path, bad=2), str(output), keep=["plan"], explain=1)
