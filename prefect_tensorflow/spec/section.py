@@ -1,13 +1,13 @@
 """The base of all parts of the spec, and the part that names a class of the user's own."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, field_validator, model_validator
 from pydantic_core import PydanticCustomError
 
-from prefect_tensorflow.errors import suggestion
+from prefect_tensorflow.errors import quoted, suggestion
 
 
 class Section(BaseModel):
@@ -33,11 +33,29 @@ class Section(BaseModel):
         for key in given:
             if key not in valid and key not in cls.model_fields:
                 owner = f" for type {given['type']}" if "type" in given and "type" in valid else ""
-                context = {"key": str(key), "owner": owner, "advice": suggestion(str(key), valid)}
+                places = [quoted(f"{name}.{key}") for name in cls._sections_with(key)]
+                advice = f"Did you mean {' or '.join(places)}?" if places else suggestion(str(key), valid)
+                context = {"key": str(key), "owner": owner, "advice": advice}
                 raise PydanticCustomError("unknown_key", "unknown key{owner}. {advice}", context)
         # A form sends null for a section that is left at its defaults.
         sections = {name for name, field in cls.model_fields.items() if isinstance(field.default, Section)}
         return {key: value for key, value in given.items() if value is not None or key not in sections}
+
+    @classmethod
+    def _sections_with(cls, key: Any) -> Iterator[str]:
+        """Yields the name of each section directly below this one that has the key."""
+        for name, field in cls.model_fields.items():
+            if any(key in section.model_fields for section in _sections_in(field.annotation)):
+                yield name
+
+
+def _sections_in(annotation: Any) -> Iterator[type[Section]]:
+    """Yields the sections that a field may hold, but not as items of a list or a mapping."""
+    if isinstance(annotation, type) and issubclass(annotation, Section):
+        yield annotation
+    elif get_origin(annotation) not in (list, dict):
+        for choice in get_args(annotation):
+            yield from _sections_in(choice)
 
 
 def type_defaults_to(default: str | Callable[[dict[str, Any]], str]) -> BeforeValidator:

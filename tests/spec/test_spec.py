@@ -25,6 +25,8 @@ def load(tmp_path, text, *overrides):
             {"features": [{"column": "a", "type": "catgory"}]},
             'features[0].type: "catgory" is not a choice. Did you mean "category"?',
         ),
+        ({"effort": "low"}, 'effort: unknown key. Did you mean "model.effort"?'),
+        ({"entity": "shop"}, 'entity: unknown key. Did you mean "data.entity"?'),
         ({"model": {"hidden_unit": [8]}}, 'unknown key for type dnn. Did you mean "hidden_units"?'),
         ({"model": {"folds": 2, "dropout": 0.2}}, "model.dropout: unknown key for type auto"),
         ({"predictions__threshold": True}, "predictions.threshold: should be a probability, or a requirement"),
