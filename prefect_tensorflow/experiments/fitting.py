@@ -115,7 +115,7 @@ def answers_for(task: FoldTask) -> FoldAnswers:
     """Fits a model as `train` would, but exports nothing, and scores the fold's rows with it."""
     spec, fold, entry = task.spec, task.fold, task.entry
     splits: dict[SplitName, Indices] = {"train": fold.train, "validation": fold.validation, "test": fold.scored}
-    dataset = write_splits(task.table, splits, task.dataset, task.targets, counting_capacity(spec), entry)
+    dataset = write_splits(task.table, splits, task.dataset, task.targets, counting_capacity(spec), entry.attempt())
     problem = Problem.of(spec, dataset, entry.workspace, entry.fingerprint, plan=task.plan)
     shards, scored, objective = problem.shards, dataset.shards["test"], problem.objective
     with _logged_warnings() as warnings, fitted(problem) as model:

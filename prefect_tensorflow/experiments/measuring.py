@@ -24,7 +24,7 @@ from prefect_tensorflow.objectives.joint import JointObjective
 from prefect_tensorflow.preprocessing.dataset import Dataset
 from prefect_tensorflow.preprocessing.shards import Shards
 from prefect_tensorflow.preprocessing.split_notes import moment
-from prefect_tensorflow.preprocessing.splits import as_numbers, hash_rows
+from prefect_tensorflow.preprocessing.splits import as_numbers, hash_rows, split_by
 from prefect_tensorflow.preprocessing.timeline import coarse
 from prefect_tensorflow.schema.arrays import Indices
 from prefect_tensorflow.schema.columns import Column
@@ -63,25 +63,26 @@ def measure(
     rows.dependence = replace(rows.dependence, folds=places)
     if count := rows.rows_not_finite:
         raise InvalidSpecError(f"model: its output is NaN or infinite for {count:,} rows. Lower its learning rate.")
-    obstacle = _obstacle(answers, previous) if previous else None
-    if previous and not obstacle:
-        others = pairing.counterparts(table, files.read_predictions(previous, workspace)[0], dataset.schema.targets)
-        if (is_paired := others != pairing.NO_ROW).any():
-            rows.scored.outputs.append(
-                {n: array[others] for n, array in files.read_outputs(previous, workspace).items()}
-            )
+    obstacle, changed, is_reordered = None, [], False
+    if previous:
+        earlier = files.read_predictions(previous, workspace)[0]
+        pairs = pairing.pair(pairing.hashed(table), pairing.hashed(earlier), dataset.schema.targets)
+        is_paired = pairs.others != pairing.NO_ROW
+        changed = [name for name in pairs.changed if not (dataset.schema[name].formula or dataset.schema[name].related)]
+        is_reordered = bool(len(table) == len(earlier) and is_paired.all() and (np.diff(pairs.others) < 0).any())
+        if not (obstacle := _obstacle(answers, previous, pairs)):
+            outputs = files.read_outputs(previous, workspace)
+            rows.scored.outputs.append({name: array[pairs.others] for name, array in outputs.items()})
             rows.unseen = is_paired
-        else:
-            obstacle = (
-                "too few of its rows can be found here with the same target. If they are the same, name their key"
-            )
     with plugins.explaining_errors():
         evidence = Measurer(objective, None, spec, {}, targets).measure(rows).evidence
-    measured = Measured(answers=answers, evidence=evidence, obstacle=obstacle)
+    measured = Measured(
+        answers=answers, evidence=evidence, obstacle=obstacle, changed_columns=changed, is_reordered=is_reordered
+    )
     entry.attempt().commit(measured, needs=[answers.predictions, answers.outputs], uses=[answers.entry])
 
 
-def _obstacle(answers: Answers, previous: Answers) -> str | None:
+def _obstacle(answers: Answers, previous: Answers, pairs: pairing.Pairing) -> str | None:
     """Why the previous experiment's answers are of another kind, or None if they are not."""
     if set(answers.tasks) != set(previous.tasks):
         return f"it predicted {listed(previous.tasks)}"
@@ -90,6 +91,12 @@ def _obstacle(answers: Answers, previous: Answers) -> str | None:
             return f"its task for {quoted(target)} was {task}"
         if previous.classes[target] != answers.classes[target]:
             return f"its labels of {quoted(target)} were {listed(previous.classes[target], limit=5)}"
+    if previous.kind_of_folds not in ("", answers.kind_of_folds):
+        return f"its folds were {previous.kind_of_folds}, and these are {answers.kind_of_folds}"
+    if changed := [target for target in answers.tasks if target in pairs.changed]:
+        return f"the values of the target {listed(changed)} have changed"
+    if not pairs.rounds:
+        return "too few of its rows can be found here. If they are the same, name their key"
     return None
 
 
@@ -129,6 +136,7 @@ class _CrossValidation:
             targets=self.targets,
             folds=[self._summary(fold, table) for fold in folds],
             division=self._division,
+            kind_of_folds=self._kind_of_folds(table),
             importances=importance.rises(self._features, losses) if len(losses) else {},
             thresholds={
                 label: float(np.mean([each.thresholds.get(label, 0.5) for each in by_fold]))
@@ -148,6 +156,16 @@ class _CrossValidation:
     def _division(self) -> str:
         schema, rule = self.dataset.schema, self.dataset.split
         return fingerprint_of([self.count, rule.by, rule.seed, schema.groups, schema.time, schema.targets])
+
+    def _kind_of_folds(self, table: pa.Table) -> str:
+        schema, key = self.dataset.schema, self.dataset.schema.key
+        if (by := split_by(self.spec, schema)) == "time":
+            horizon = schema.label_horizon
+            gap = f" with a gap of {horizon.in_words}" if horizon and horizon.amount else ""
+            return f"by the time {quoted(schema.time)}{gap}"
+        if by == "group":
+            return f"by the entity {listed(schema.groups)}"
+        return f"by the entity {quoted(key)}" if key and len(table[key].unique()) < len(table) else "by rows"
 
     def _folds(self, table: pa.Table) -> list[Fold]:
         """Divides the rows, as far as it can in the way of the previous experiment."""

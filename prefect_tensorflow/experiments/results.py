@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel
 
 from prefect_tensorflow.evaluation.results import Estimate, Evidence
+from prefect_tensorflow.preprocessing.dataset import Dataset
 from prefect_tensorflow.registry.history import HistoryRecord
 from prefect_tensorflow.schema.statistics import Statistics
 from prefect_tensorflow.storage.entries import MANIFEST, Manifest, StoredFile, first_damage
@@ -13,6 +14,11 @@ from prefect_tensorflow.storage.records import Record
 from prefect_tensorflow.storage.workspace import Workspace
 
 Verdict = Literal["better", "worse", "unclear", "same"]
+UNRECOGNISED = (
+    "The test rows of this model's runs cannot be recognised in this data, so an experiment might learn from them. "
+    "Keep the columns as they are, list unwanted ones under ignore, and add changed ones under new names. Or set key, "
+    "for runs too, to a column that names each row. If the data has nothing to do with the runs, use another name."
+)
 
 
 class Change(BaseModel, frozen=True):
@@ -75,6 +81,17 @@ class ExperimentSummary(BaseModel):
     notes: list[str]
 
 
+class HeldOut(Record):
+    """The stored outcome of looking for earlier test rows in a dataset."""
+
+    rows: Dataset | None = None
+    """All other rows, as its training rows. None if the dataset's own test rows are the right ones."""
+    rows_in_doubt: int = 0
+    """How many rows are left out because they cannot be told from a test row."""
+    roster: StoredFile | None = None
+    """The side of each row, if some were never seen before."""
+
+
 class Answers(Record):
     """The stored outcome of a cross-validation: each row's answer by a model that did not learn from it."""
 
@@ -92,6 +109,8 @@ class Answers(Record):
     folds: list[FoldSummary]
     division: str
     """A fingerprint of the settings by which the rows were divided into folds."""
+    kind_of_folds: str = ""
+    """What the folds keep apart, in words. Scores from different kinds answer different questions."""
     importances: dict[str, float]
     thresholds: dict[str, float]
     """For each label that has one in some fold, their mean."""
@@ -107,6 +126,10 @@ class Measured(Record):
     evidence: Evidence
     obstacle: str | None
     """Why they cannot be compared."""
+    changed_columns: list[str] = []
+    """The columns of the data in which rows that both have scored have other values."""
+    is_reordered: bool = False
+    """Whether both have scored the same rows, in another order."""
 
 
 class Setup(Record):

@@ -1,6 +1,6 @@
 """An experiment's rows as an Arrow table: read from the records, and written as the records of one fold."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -19,20 +19,21 @@ from prefect_tensorflow.schema.cells import Cells
 from prefect_tensorflow.schema.columns import Column
 from prefect_tensorflow.schema.statistics import Counts, Statistics, StatisticsByPart
 from prefect_tensorflow.spec.data import SPLITS, SplitName
-from prefect_tensorflow.storage.entries import Entry
+from prefect_tensorflow.storage.entries import Attempt
 
 
 def read_rows(shards: Shards) -> pa.Table:
     """The dataset's training rows, with values as the parsers give them: typed, and null where missing."""
+    return pa.concat_tables(read_batches(shards)).combine_chunks()
+
+
+def read_batches(shards: Shards) -> Iterator[pa.Table]:
+    """Yields the same rows a batch at a time."""
     columns, training = shards.dataset.schema.columns, shards.dataset.shards["train"]
     with shards.reading():
-        batches = (
-            records.parse(batch, columns) for batch in shards.records(training).batch(shards.scan_size(training))
-        )
-        tables = [
-            pa.table({column.name: _as_parsed(raw[column.name], column) for column in columns}) for raw in batches
-        ]
-    return pa.concat_tables(tables).combine_chunks()
+        for batch in shards.records(training).batch(shards.scan_size(training)):
+            raw = records.parse(batch, columns)
+            yield pa.table({column.name: _as_parsed(raw[column.name], column) for column in columns})
 
 
 def as_judged(values: pa.ChunkedArray) -> pa.Array:
@@ -50,21 +51,26 @@ def cells_of(table: pa.Table, names: Iterable[str] | None = None) -> dict[str, C
 
 
 def write_splits(
-    table: pa.Table, splits: Mapping[SplitName, Indices], like: Dataset, labels: Statistics, capacity: int, entry: Entry
+    table: pa.Table,
+    splits: Mapping[SplitName, Indices],
+    like: Dataset,
+    labels: Statistics,
+    capacity: int,
+    attempt: Attempt,
 ) -> Dataset:
-    """Writes the table's rows with these numbers into the entry, and returns the dataset that has them as its splits.
+    """Writes the table's rows with these numbers into the attempt, and returns the dataset that has them as its splits.
 
     Its statistics are those of its own training rows, except that they know all the `labels`. So every fold's model
     has the same classes.
     """
-    attempt, columns = entry.attempt(), [like.schema[name] for name in table.column_names]
+    columns = [like.schema[name] for name in table.column_names]
     writer = ShardWriter(attempt, columns, "none", capacity)
     writer.add(cells_of(table), [(split, rows) for split, rows in splits.items() if len(rows)], {})
     writer.flush()
     statistics = StatisticsByPart(parts={"train": _knowing(labels, writer.statistics["train"].total())})
     counts = RowCounts(read=like.rows.read, **{str(split): len(rows) for split, rows in splits.items()})
     return like.replace(
-        identity=entry.fingerprint,
+        identity=attempt.entry.fingerprint,
         compression="none",
         files=[like.files[0].replace(rows=counts)],
         shards={split: [shard for shard in writer.shards if shard.part == split] for split in SPLITS},

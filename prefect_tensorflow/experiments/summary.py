@@ -1,5 +1,9 @@
 """An experiment in words: what differs from the one before, and what came of it."""
 
+from typing import Any
+
+from pydantic import BaseModel
+
 from prefect_tensorflow.errors import listed
 from prefect_tensorflow.evaluation.changes import setting_changes
 from prefect_tensorflow.evaluation.results import Scores
@@ -8,6 +12,7 @@ from prefect_tensorflow.experiments.results import Change, ExperimentRecord, Exp
 from prefect_tensorflow.objectives.metrics import format_metric, metric_title
 from prefect_tensorflow.preprocessing.split_notes import in_words
 from prefect_tensorflow.schema.columns import name_of_tasks
+from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.spec.evaluation import TOP_METRICS
 from prefect_tensorflow.storage.workspace import Workspace
 
@@ -38,7 +43,7 @@ def summarise(
         metrics=measured.evidence.metrics,
         intervals={name: estimate.interval for name, estimate in scores.candidate.items() if estimate.interval},
         previous=previous,
-        differences=_differences(latest.setup, setup) if latest else [],
+        differences=_differences(latest.setup, setup, measured) if latest else [],
         change={name: Change.of(scores.change[name]) for name in scores.change if scores.has_change(name)} or None,
         comparison=_comparison(measured, previous),
         importances=answers.importances,
@@ -49,18 +54,33 @@ def summarise(
     )
 
 
-def _differences(before: Setup, after: Setup) -> list[str]:
+def _differences(before: Setup, after: Setup, measured: Measured) -> list[str]:
     """A phrase for each way in which an experiment's data and settings differ from an earlier one's."""
     phrases = list(file_changes(before.files, after.files))
     for kind, own, other in (("new", after, before), ("dropped", before, after)):
         if names := [name for name in own.columns if name not in other.columns]:
             phrases.append(f"{kind} {'column' if len(names) == 1 else 'columns'} {listed(names, limit=5)}")
-    phrases += setting_changes(before.settings, after.settings)
+    if measured.changed_columns:
+        phrases.append(f"other values in {listed(measured.changed_columns, limit=5)}")
+    phrases += setting_changes(_without_default_types(before.settings), _without_default_types(after.settings))
     if before.rows != after.rows:
         phrases.append(f"{after.rows:,} rows, and were {before.rows:,}")
     if before.folds != after.folds:
         phrases.append(f"{after.folds} folds, and were {before.folds}")
-    return phrases or ["other values in the data" if before.data != after.data else "other code"]
+    if phrases or before.data == after.data:
+        return phrases or ["other code"]
+    return ["the same rows in another order" if measured.is_reordered else "other values in the data"]
+
+
+def _without_default_types(settings: dict[str, Any], section: type[BaseModel] = Spec) -> dict[str, Any]:
+    """The settings without any default `type`, which is recorded as soon as another key of its section is set."""
+    chosen = dict(settings)
+    for name, field in section.model_fields.items():
+        if isinstance(field.default, BaseModel) and isinstance(own := settings.get(name), dict):
+            usual = ("type", getattr(field.default, "type", None))
+            own = {key: value for key, value in own.items() if (key, value) != usual}
+            chosen[name] = _without_default_types(own, type(field.default))
+    return chosen
 
 
 def _comparison(measured: Measured, previous: int | None) -> str:

@@ -30,6 +30,13 @@ def for_experiment(dataset: Dataset) -> Dataset:
     return _view(dataset, {"train": sorted(others, key=_position), "validation": [], "test": []})
 
 
+def with_test_rows_last(dataset: Dataset) -> Dataset:
+    """The view whose training rows are all rows, with the test rows at the end."""
+    test = dataset.shards["test"]
+    others = sorted(_without(dataset.all_shards, test), key=_position)
+    return _view(dataset, {"train": [*others, *test], "validation": [], "test": []})
+
+
 def backtests(dataset: Dataset, count: int) -> list[Dataset]:
     """Up to `count` views, the oldest first, each of which is split as the dataset is, but one test span earlier.
 

@@ -15,7 +15,7 @@ from prefect_tensorflow.execution.children import ChildFunction
 from prefect_tensorflow.execution.differences import settings_with_effect
 from prefect_tensorflow.execution.plugins import inspect_plugins
 from prefect_tensorflow.experiments import summary
-from prefect_tensorflow.experiments.results import Answers, ExperimentRecord, Measured, Setup
+from prefect_tensorflow.experiments.results import Answers, ExperimentRecord, HeldOut, Measured, Setup
 from prefect_tensorflow.features.plan import FeaturePlan, plan_features
 from prefect_tensorflow.preprocessing import views
 from prefect_tensorflow.preprocessing.dataset import Dataset
@@ -29,6 +29,7 @@ from prefect_tensorflow.spec.predictions import Predictions
 from prefect_tensorflow.spec.tuning import Tune
 from prefect_tensorflow.steps import experiment_remarks as remarks
 from prefect_tensorflow.steps.evaluate import EvaluateInputs
+from prefect_tensorflow.steps.experiment_rows import held_out
 from prefect_tensorflow.steps.preprocess import preprocess
 from prefect_tensorflow.steps.runs import Run, StoredStep
 from prefect_tensorflow.steps.train import trained_spec, weights_inputs
@@ -45,7 +46,7 @@ class AnswersInputs(Inputs):
     """All that decides a cross-validation, apart from the previous experiment, whose rows keep their folds."""
 
     part = "cross-validation"
-    revision = 1
+    revision = 2
 
     data: str
     """The fingerprint of the weights' inputs, with the rows that are no test rows as their data."""
@@ -59,7 +60,7 @@ class ExperimentInputs(Inputs):
     """All that decides an experiment's scores."""
 
     part = "experiment"
-    revision = 1
+    revision = 2
 
     answers: str
     settings: dict[str, Any]
@@ -85,12 +86,13 @@ class Experiment(NamedTuple):
 def experiment(run: Run, folds: int = USUAL_FOLDS, secrets: Mapping[str, str] | None = None) -> Experiment:
     """Makes an experiment in the workspace of the experiments, given a run in that of the model."""
     _require_supported(run.spec, folds)
-    of_runs = InferredSchema.stored(run.spec, run.workspace)
+    of_runs, home = InferredSchema.stored(run.spec, run.workspace), run.workspace
     run = replace(run, workspace=run.workspace.for_experiments(), warms_up=heavy_half(run.spec))
     try:
         with run.writing():
             run.start_clock("preprocess")
-            return _cross_validate(run, _preprocess(run, of_runs, secrets), folds, of_runs)
+            dataset = _preprocess(run, of_runs, secrets)
+            return _cross_validate(run, dataset, held_out(run, dataset, home, of_runs), folds, of_runs)
     except BusyError as error:  # Unlike a skipped run, an experiment that gave no answer is a failure.
         raise StepFailedError(f"{error} It is an experiment or a cleaning. Try again when it has ended.") from None
 
@@ -124,8 +126,10 @@ def _preprocess(run: Run, of_runs: InferredSchema | None, secrets: Mapping[str, 
     return dataset
 
 
-def _cross_validate(run: Run, dataset: Dataset, folds: int, of_runs: InferredSchema | None) -> Experiment:
-    rows, workspace = _rows_of(dataset, run.spec), run.workspace
+def _cross_validate(
+    run: Run, dataset: Dataset, held: HeldOut, folds: int, of_runs: InferredSchema | None
+) -> Experiment:
+    rows, workspace = _rows_of(held.rows or views.for_experiment(dataset), run.spec), run.workspace
     latest = next(iter(ExperimentRecord.latest(workspace, 1)), None)
     previous = latest.measured(workspace) if latest else None
     step = _Measuring(run, _spec_of_folds(run, rows), rows, folds, previous.answers if previous else None)
@@ -139,8 +143,7 @@ def _cross_validate(run: Run, dataset: Dataset, folds: int, of_runs: InferredSch
         checked = pool.submit(remarks.data_warnings, run, rows, step.plan)
         measured = run.reuse_or_run(step)
     warnings = [*checked.result(), *remarks.score_warnings(run.spec, dataset, step.plan, measured)]
-    warnings += remarks.held_out_warnings(run.spec, dataset, of_runs)
-    notes += [*remarks.notes(run.spec, dataset, step.plan, of_runs), *measured.answers.notes]
+    notes += [*remarks.notes(run.spec, dataset, held, step.plan, of_runs), *measured.answers.notes]
     setup = _setup_of(run, rows, folds)
     result = summary.summarise(measured, setup, latest, workspace, warnings, notes)
     entry = step.inputs().entry(workspace, step.kind).path
@@ -148,12 +151,11 @@ def _cross_validate(run: Run, dataset: Dataset, folds: int, of_runs: InferredSch
     return Experiment(record, step.spec, rows)
 
 
-def _rows_of(dataset: Dataset, spec: Spec) -> Dataset:
-    """The view without the test rows. Its split has the share of the rows on which each fold's model is validated."""
+def _rows_of(rows: Dataset, spec: Spec) -> Dataset:
+    """The rows with a split that has the share of them on which each fold's model is validated."""
     share = spec.data.share("validation")
     if not share and (spec.data.validation or spec.model.traits.is_blend):
         share = _USUAL_VALIDATION_SHARE
-    rows = views.for_experiment(dataset)
     if not rows.rows.train:
         raise InvalidDataError("There are no rows but the test rows. Add data, or lower data.split.test.")
     return rows.replace(split=rows.split.replace(validation=share, test=0.0))

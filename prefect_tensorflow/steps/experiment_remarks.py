@@ -1,8 +1,9 @@
 """The warnings and the notes of an experiment."""
 
 from prefect_tensorflow.errors import listed, quoted
-from prefect_tensorflow.experiments.results import Measured
+from prefect_tensorflow.experiments.results import HeldOut, Measured
 from prefect_tensorflow.features.plan import FeaturePlan
+from prefect_tensorflow.preprocessing import split_notes, views
 from prefect_tensorflow.preprocessing.dataset import Dataset
 from prefect_tensorflow.preprocessing.splits import split_by
 from prefect_tensorflow.reading.inference.inferred import InferredSchema
@@ -25,16 +26,6 @@ def data_warnings(run: Run, rows: Dataset, plan: FeaturePlan) -> list[str]:
     ]
 
 
-def held_out_warnings(spec: Spec, dataset: Dataset, of_runs: InferredSchema | None) -> list[str]:
-    """A warning if the test rows of the model's runs cannot be told from the others, and so are not left out."""
-    if not of_runs or not _hashes_whole_rows(spec, dataset) or dataset.inferred.first_to_split_like([of_runs]):
-        return []
-    return [
-        "The runs of this model choose their test rows by a column that this data lacks, or has in another type. So "
-        "the experiment has learned from their test rows. To leave them out, keep the column and list it under ignore."
-    ]
-
-
 def score_warnings(spec: Spec, dataset: Dataset, plan: FeaturePlan, measured: Measured) -> list[str]:
     """A warning for a split that flatters the scores, and for each target that the model only guesses."""
     warnings = list(dataset.warnings)
@@ -47,14 +38,28 @@ def score_warnings(spec: Spec, dataset: Dataset, plan: FeaturePlan, measured: Me
     return warnings
 
 
-def notes(spec: Spec, dataset: Dataset, plan: FeaturePlan, of_runs: InferredSchema | None) -> list[str]:
+def notes(spec: Spec, dataset: Dataset, held: HeldOut, plan: FeaturePlan, of_runs: InferredSchema | None) -> list[str]:
     """What was guessed or left out, and how a run would differ. `of_runs` is the schema that runs have stored."""
-    of_a_run = [*notes_on_reading(spec, dataset), *notes_on_features(spec, plan)]
-    return [*of_a_run, *_differences_from_a_run(spec, dataset, plan, of_runs)]
+    on_gaps = _on_gaps_of_a_run(spec, dataset)
+    found = [note for note in notes_on_reading(spec, dataset) if note not in on_gaps]
+    if overlapping := views.for_experiment(dataset).rows.gap - dataset.rows.test:
+        found.append(f"{overlapping:,} rows are left out, since their labels reach into the test rows.")
+    if held.rows_in_doubt:
+        found.append(
+            f"{held.rows_in_doubt:,} rows are left out, since the unchanged columns cannot tell which are test rows."
+        )
+    return [*found, *notes_on_features(spec, plan), *_differences_from_a_run(spec, dataset, held, plan, of_runs)]
+
+
+def _on_gaps_of_a_run(spec: Spec, dataset: Dataset) -> set[str]:
+    """The notes on a run's gaps and validation rows, which an experiment does not have."""
+    files = [file.replace(rows=file.rows.model_copy(update={"gap": 0})) for file in dataset.files]
+    without = dataset.replace(files=files, split=dataset.split.replace(validation=0.0))
+    return set(split_notes.notes(spec.data, dataset)) - set(split_notes.notes(spec.data, without))
 
 
 def _differences_from_a_run(
-    spec: Spec, dataset: Dataset, plan: FeaturePlan, of_runs: InferredSchema | None
+    spec: Spec, dataset: Dataset, held: HeldOut, plan: FeaturePlan, of_runs: InferredSchema | None
 ) -> list[str]:
     """A note on each way in which a run of the same spec would train another model."""
     notes = ["tune is left out: the experiment has the spec's own settings."] if spec.tune.has_budget else []
@@ -64,7 +69,7 @@ def _differences_from_a_run(
             notes.append(
                 f"The schema of this model's runs lacks {listed(new)}. For a run to use one, list it under features."
             )
-    elif _splits_by_other_columns(spec, dataset, plan):
+    elif held.rows or _splits_by_other_columns(spec, dataset, plan):
         notes.append(
             "The test rows are those of an earlier experiment. A first run with these columns would hold out others. "
             "To keep them, name a key or data.test."

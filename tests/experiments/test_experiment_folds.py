@@ -10,7 +10,8 @@ from prefect_tensorflow.errors import InvalidDataError
 from prefect_tensorflow.evaluation.dependence import Dependence
 from prefect_tensorflow.evaluation.intervals import bootstrap_scores
 from prefect_tensorflow.experiments.folds import NO_FOLD, rolling_folds, rolling_starts, shuffled_folds
-from prefect_tensorflow.experiments.pairing import NO_ROW, counterparts
+from prefect_tensorflow.experiments.pairing import NO_ROW, counterparts, hashed, pair
+from prefect_tensorflow.experiments.sides import Roster, sides_by
 from prefect_tensorflow.objectives.regression import RegressionResults
 from prefect_tensorflow.preprocessing.splits import SplitRule
 from prefect_tensorflow.schema.columns import Column, Schema, Task
@@ -119,10 +120,37 @@ def test_rows_that_change_places_among_those_with_the_same_target_are_found_agai
     assert by_z.take(counterparts(by_x, by_z, ["y"])) == by_x
 
 
-def test_a_row_with_another_target_has_no_counterpart():
+@pytest.mark.parametrize("kept", [["shop", "x", "y"], ["shop", "y"]], ids=["distinct rows", "few distinct rows"])
+def test_a_few_changed_targets_are_noticed(kept):
     columns = rows()
-    relabelled = columns | {"y": np.where(np.arange(300) < 10, "odd", columns["y"])}
-    assert list(counterparts(pa.table(relabelled), pa.table(columns), ["y"])) == [NO_ROW] * 10 + list(range(10, 300))
+    relabelled = columns | {"y": np.where(np.arange(300) < 30, "yes", columns["y"])}
+    assert pair(*(hashed(pa.table(each).select(kept)) for each in (relabelled, columns)), ["y"]).changed == ["y"]
+
+
+def test_other_rows_are_not_paired_by_the_same_sequence_of_targets():
+    one, other = (pa.table(rows(seed=seed) | {"y": ["no"] * 150 + ["yes"] * 150}) for seed in (1, 2))
+    assert set(counterparts(one, other, ["y"])) == {NO_ROW}
+
+
+def roster(columns, seed):
+    is_test = np.random.default_rng(seed).random(len(columns["y"])) < 0.1
+    return Roster(hashed(pa.table(columns)), is_test, [name for name in columns if name != "y"])
+
+
+def test_edited_rows_and_their_copies_keep_their_sides_and_new_rows_take_their_own():
+    columns, chosen = rows(400), np.r_[np.arange(400), np.arange(50)]
+    earlier = roster({name: values[:300] for name, values in columns.items()}, 1)
+    own = roster({name: values[chosen] for name, values in (columns | {"x": np.exp(columns["x"])}).items()}, 2)
+    sides = sides_by(earlier, own, ["y"])
+    assert list(sides.is_test) == [*earlier.is_test, *own.is_test[300:400], *earlier.is_test[:50]]
+
+
+def test_no_test_row_is_let_in_after_an_edit_of_the_only_column_that_tells_rows_apart():
+    columns = {name: values for name, values in rows().items() if name != "z"}
+    earlier = roster(columns, 1)
+    clipped = sides_by(earlier, roster(columns | {"x": columns["x"].clip(max=1)}, 2), ["y"])
+    assert clipped.is_test[earlier.is_test].all()
+    assert sides_by(earlier, roster(columns | {"x": np.exp(columns["x"])}, 2), ["y"]) is None
 
 
 def test_other_rows_are_not_paired_by_the_few_values_that_they_share():

@@ -19,6 +19,7 @@ from prefect_tensorflow.spec.predictions import Predictions
 from prefect_tensorflow.steps.backtests import BacktestsInputs
 from prefect_tensorflow.steps.evaluate import EvaluateInputs
 from prefect_tensorflow.steps.experiment import AnswersInputs, ExperimentInputs
+from prefect_tensorflow.steps.experiment_rows import HeldOutInputs
 from prefect_tensorflow.steps.preprocess import PreprocessInputs
 from prefect_tensorflow.steps.refit import RefitCheckInputs
 from prefect_tensorflow.steps.train import CandidateInputs, RefitInputs, WeightsInputs
@@ -26,7 +27,7 @@ from prefect_tensorflow.steps.validate import ValidateInputs
 from prefect_tensorflow.tuning.search import SearchInputs
 
 INPUTS = (PreprocessInputs, PieceInputs, ValidateInputs, WeightsInputs, CandidateInputs, SearchInputs, EvaluateInputs)
-INPUTS += (RefitInputs, RefitCheckInputs, BacktestsInputs, AnswersInputs, ExperimentInputs)
+INPUTS += (RefitInputs, RefitCheckInputs, BacktestsInputs, AnswersInputs, ExperimentInputs, HeldOutInputs)
 FAMILIES = typing.get_args(typing.get_args(Model)[0])
 OWNERS = {
     **{inputs.part: inputs for inputs in (*INPUTS, TableInputs, CutoffInputs, KeysInputs, JoinInputs)},

@@ -20,4 +20,5 @@ def test_two_experiments_give_the_recorded_scores(folder):
     }
     parts = {"cross-validation", "experiment", "step preprocess", "records", "statistics", "step evaluate"}
     parts |= {"step train", "family trees", "objective classification", "encoder number", "postprocessing"}
+    parts |= {"held-out rows"}
     recording.check("experiments", parts, results, TOLERANCE)
