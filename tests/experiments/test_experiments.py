@@ -27,7 +27,7 @@ from support import (
     write_csv,
 )
 
-from prefect_tensorflow import InvalidSpecError, StepFailedError, experiment, load_split
+from prefect_tensorflow import InvalidDataError, InvalidSpecError, StepFailedError, experiment, load_split
 from prefect_tensorflow.cli import main
 from prefect_tensorflow.registry.cleaning import clean
 from prefect_tensorflow.steps.runs import Run
@@ -182,11 +182,76 @@ def test_it_works_beside_a_run_and_changes_nothing_of_the_model(tmp_path):
     assert "<strong>Unchanged: version 1 stays current.</strong>" in again._repr_html_()
 
 
-def test_it_warns_if_the_data_lacks_a_column_by_which_runs_choose_their_test_rows(tmp_path):
-    published(tmp_path, **SMALL_TREES)
-    write_csv(tmp_path / "narrower.csv", {name: values for name, values in customers().items() if name != "visits"})
-    assert any("their test rows" in each for each in tried(tmp_path, data={"train": "narrower.csv"}).warnings)
-    assert not any("their test rows" in each for each in tried(tmp_path, ignore=["visits"]).warnings)
+def test_the_test_rows_of_runs_stay_out_when_columns_are_edited_or_else_it_stops(tmp_path):
+    columns = customers(score=np.random.default_rng(1).normal(size=400))
+    write_csv(tmp_path / "data.csv", columns)
+    run_steps(spec_in(tmp_path, **SMALL_TREES))
+    frame = pd.DataFrame(columns)
+
+    def scored(data, **settings):
+        return set(on_frame(data, tmp_path, name="model", **settings).to_pandas()["score"].round(5))
+
+    assert len(others := set(tried(tmp_path).to_pandas()["score"].round(5))) < 380
+    assert scored(frame.assign(age=np.log(frame["age"]))) == others
+    assert scored(frame.drop(columns="visits").sample(frac=1, random_state=0)) == others
+    assert scored(frame.rename_axis("row"), key="row") == others
+    more = pd.concat([frame, pd.DataFrame(customers(100, seed=1, score=np.linspace(10, 11, 100)))])
+    with_new = scored(more.drop(columns="visits"))
+    assert {score for score in with_new if score < 10} == others
+    assert len(with_new) > len(others) + 70
+    assert scored(more.assign(age=more["age"] / 2)) == with_new
+    with pytest.raises(InvalidDataError, match="test rows of this model's runs cannot be recognised"):
+        scored(frame.assign(age=np.log(frame["age"]), score=frame["score"] * 2))
+
+
+def test_an_edit_keeps_each_row_in_its_fold_and_the_differences_name_it(tmp_path):
+    frame = pd.DataFrame(customers(id=[f"c{n}" for n in range(400)], score=np.random.default_rng(1).normal(size=400)))
+    folds = folds_by_id(on_frame(frame, tmp_path))
+    shuffled = on_frame(frame.sample(frac=1, random_state=0), tmp_path)
+    assert shuffled.differences == ["the same rows in another order"]
+    assert clean(new_run(spec_in(tmp_path, name="experiment")), dry_run=False)
+    logged = on_frame(frame.assign(age=np.log(frame["age"])), tmp_path)
+    assert logged.differences == ['other values in "age"']
+    assert folds_by_id(logged).equals(folds)
+
+
+def test_other_labels_or_another_kind_of_folds_get_no_verdict(tmp_path):
+    frame = pd.DataFrame(customers(household=[f"h{number % 80}" for number in range(400)]))
+    on_frame(frame, tmp_path)
+    frame.loc[:39, "churned"] = "no"
+    relabelled, grouped = on_frame(frame, tmp_path), on_frame(frame, tmp_path, data={"entity": "household"})
+    assert relabelled.change is None
+    assert relabelled.comparison.endswith('the values of the target "churned" have changed.')
+    assert grouped.change is None
+    assert grouped.comparison.endswith('its folds were by rows, and these are by the entity "household".')
+
+
+def test_a_recurring_id_is_warned_of_and_no_note_is_about_the_gaps_of_a_run(tmp_path):
+    months = [f"2025-{number // 50 + 1:02}-01" for number in range(600)]
+    frame = pd.DataFrame(customers(600, customer=[f"C{number % 50:03}" for number in range(600)], month=months))
+    on_frame(frame.drop(columns="month"), tmp_path)
+    assert any('"customer" recurs across' in each for each in on_frame(frame, tmp_path).warnings)
+    notes = on_frame(frame, tmp_path, data={"entity": "customer", "time": "month", "label_horizon": "3mo"}).notes
+    assert "100 rows are left out, since their labels reach into the test rows." in notes
+    assert not any("in no split" in note for note in notes)
+
+
+def test_answers_are_joined_to_a_frame_by_its_index(tmp_path):
+    frame = pd.DataFrame(customers(loss=range(400)), index=pd.RangeIndex(1000, 1400, name="row"))
+    result = on_frame(frame, tmp_path, key="row")
+    joined, worst = result.joined_to(frame), result.to_pandas().iloc[0]
+    assert joined.index.equals(frame.index)
+    assert list(joined)[4:] == ["loss (input)", "prediction", "probability_no", "probability_yes", "loss", "fold"]
+    assert joined["fold"].count() == result.rows
+    assert joined.loc[int(worst["row"]), "loss"] == worst["loss"]
+
+
+def test_a_data_file_takes_the_place_of_a_frame_and_both_need_a_target(folder):
+    on_frame(folder / "data.csv", folder, model="auto", train={})
+    result = on_frame(str(folder / "data.csv"), folder, model={"effort": "low"}, train={})
+    assert result.differences == ['model.effort is "low", and was the default']
+    with pytest.raises(InvalidSpecError, match="target: name the column to predict"):
+        experiment(customers())
 
 
 def test_cleaning_keeps_the_latest_experiment_and_waits_for_none(folder):
