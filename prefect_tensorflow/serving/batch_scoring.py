@@ -32,7 +32,6 @@ from prefect_tensorflow.storage.records import Record
 from prefect_tensorflow.storage.sources import Source
 from prefect_tensorflow.storage.workspace import Workspace
 
-"""Less is scored in this process, in about the time that Beam takes to start."""
 _TOLERATED_BAD_ROWS = 5
 """Up to this many bad rows never fail a prediction, however small its input is."""
 _BAD_ROWS_ADVICE = (

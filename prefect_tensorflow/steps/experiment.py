@@ -137,10 +137,10 @@ def _cross_validate(
         as_now = {"status": "unchanged", "predictions": (workspace / previous.answers.predictions.path).url}
         return Experiment(latest.replace(result=latest.result.model_copy(update=as_now)), step.spec, rows)
 
-    _, notes = require_learnable(run.spec, rows, step.statistics, inspect_plugins(run).metrics)
+    objective, notes = require_learnable(run.spec, rows, step.statistics, inspect_plugins(run).metrics)
     run.start_clock("train")
     with ThreadPoolExecutor(1) as pool:  # This process would only wait for the child meanwhile.
-        checked = pool.submit(remarks.data_warnings, run, rows, step.plan)
+        checked = pool.submit(remarks.data_warnings, run, rows, objective, step.plan)
         measured = run.reuse_or_run(step)
     warnings = [*checked.result(), *remarks.score_warnings(run.spec, dataset, step.plan, measured)]
     notes += [*remarks.notes(run.spec, dataset, held, step.plan, of_runs), *measured.answers.notes]

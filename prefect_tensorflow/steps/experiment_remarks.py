@@ -3,6 +3,7 @@
 from prefect_tensorflow.errors import listed, quoted
 from prefect_tensorflow.experiments.results import HeldOut, Measured
 from prefect_tensorflow.features.plan import FeaturePlan
+from prefect_tensorflow.objectives.joint import JointObjective
 from prefect_tensorflow.preprocessing import split_notes, views
 from prefect_tensorflow.preprocessing.dataset import Dataset
 from prefect_tensorflow.preprocessing.splits import split_by
@@ -12,15 +13,16 @@ from prefect_tensorflow.schema.columns import Derivation
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.steps.runs import Run
 from prefect_tensorflow.steps.summary import notes_on_features, notes_on_reading
-from prefect_tensorflow.steps.validate import check_leakage
+from prefect_tensorflow.steps.validate import check_directions, check_leakage
 from prefect_tensorflow.validation.checks import DataChecker, split_warnings
 
 
-def data_warnings(run: Run, rows: Dataset, plan: FeaturePlan) -> list[str]:
-    """What the checks of the columns and of leakage find. They stop no experiment, since that publishes nothing."""
+def data_warnings(run: Run, rows: Dataset, objective: JointObjective, plan: FeaturePlan) -> list[str]:
+    """What the checks of columns, leakage and directions find. They stop no experiment, as that publishes nothing."""
     checker = DataChecker(run.spec, rows)
     checker.check_columns(has_stored_schema=True, current=None)
     check_leakage(run, checker, plan, current=None)
+    check_directions(run, checker, objective, plan)
     return [
         f"{each.message} A run would stop here." if each.action == "stop" else each.message for each in checker.findings
     ]

@@ -11,6 +11,7 @@ from prefect_tensorflow.execution.children import ChildFunction
 from prefect_tensorflow.execution.plugins import inspect_plugins
 from prefect_tensorflow.features.plan import FeaturePlan, plan_features, with_family
 from prefect_tensorflow.objectives import objective_named
+from prefect_tensorflow.objectives.joint import JointObjective
 from prefect_tensorflow.preprocessing.dataset import Dataset
 from prefect_tensorflow.reading.inference.inferred import InferredSchema
 from prefect_tensorflow.registry import versions
@@ -125,10 +126,7 @@ class _Validation(StoredStep[ValidationResult]):
                     check_new_rows(run, checker, plan, current)
             check_leakage(run, checker, plan, current)
             _check_test_files(run, checker, plan)
-            if plan.monotone:
-                rows = leakage.sample(dataset, workspace)
-                for warning in directions.contradictions(rows, dataset.schema, objective, plan, spec.evaluate):
-                    checker.warn(directions.CHECK, warning)
+            check_directions(run, checker, objective, plan)
         validation = ValidationResult(
             entry=entry.path,
             plan=plan,
@@ -248,6 +246,14 @@ def check_leakage(run: Run, checker: DataChecker, plan: FeaturePlan, current: Ve
             else:
                 problem += "list it under ignore. If it is, list it under features."
                 checker.report("leakage", problem, Remedy(ignore=[name]) if has_other_features else None)
+
+
+def check_directions(run: Run, checker: DataChecker, objective: JointObjective, plan: FeaturePlan) -> None:
+    """Warns of each monotone number that the training rows clearly go against."""
+    if plan.monotone:
+        rows = leakage.sample(checker.dataset, run.workspace)
+        for warning in directions.contradictions(rows, checker.dataset.schema, objective, plan, run.spec.evaluate):
+            checker.warn(directions.CHECK, warning)
 
 
 def _check_hindsight(

@@ -164,6 +164,14 @@ def test_a_leak_and_copies_across_folds_are_warned_of(tmp_path):
     assert "flatters the scores" in copies
 
 
+def test_a_monotone_number_that_the_rows_go_against_is_warned_of(tmp_path):
+    sizes = np.random.default_rng(0).normal(size=(3, 400))
+    frame = pd.DataFrame({"size": sizes[0], "age": sizes[1], "price": sizes.sum(axis=0)})
+    features = [{"column": "size", "type": "number", "monotone": "decreasing"}]
+    result = experiment(frame, target="price", features=features, root=str(tmp_path), **SMALL_TREES)
+    assert any('"size" is monotone decreasing' in warning for warning in result.warnings)
+
+
 def test_it_works_beside_a_run_and_changes_nothing_of_the_model(tmp_path):
     spec, root = published(tmp_path, **SMALL_TREES), tmp_path / "runs/model"
 
