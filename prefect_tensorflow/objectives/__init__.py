@@ -16,6 +16,7 @@ OBJECTIVES = {
     "classification": "classification.objective:Classification",
     "regression": "regression:Regression",
     "multilabel": "multilabel:Multilabel",
+    "forecast": "forecast:Forecast",
     "translation": "text:Translation",
     "transcription": "text:Transcription",
     "embedding": "embedding:Embedding",

@@ -17,6 +17,7 @@ from prefect_tensorflow.results import RowCounts
 from prefect_tensorflow.schema.columns import Schema
 from prefect_tensorflow.schema.related import TablePlan
 from prefect_tensorflow.schema.statistics import Statistics, StatisticsByPart, StatisticsMerger
+from prefect_tensorflow.series.stored import StoredSeries
 from prefect_tensorflow.spec.data import SPLITS, SplitName
 from prefect_tensorflow.storage.entries import MANIFEST, Manifest, StoredFile
 from prefect_tensorflow.storage.records import Record
@@ -125,6 +126,8 @@ class Dataset(Record):
     """Why its split flatters the scores, if it does."""
     panel: Panel | None = None
     """What its rows show of entities over time, whether or not the split follows that."""
+    series: StoredSeries | None = None
+    """For a forecast: its rows as series. Their `HoldOut` then takes the place of the shards' splits."""
 
     @classmethod
     def stored_in(cls, entry: str, workspace: Workspace) -> Self | None:

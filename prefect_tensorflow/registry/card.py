@@ -15,6 +15,7 @@ from prefect_tensorflow.results import Tuning
 from prefect_tensorflow.schema.columns import Column, Derivation, Schema, folded_name, name_of_tasks
 from prefect_tensorflow.schema.related import TablePlan
 from prefect_tensorflow.schema.statistics import Statistics
+from prefect_tensorflow.series.plan import SeriesPlan
 from prefect_tensorflow.spec.data import SplitName
 from prefect_tensorflow.spec.reading import DecimalMark, Reading
 from prefect_tensorflow.storage.entries import StoredFile
@@ -80,6 +81,8 @@ class ModelCard(Document):
     related: list[TablePlan] = []
     """The related tables from which some of its `columns` are computed, with only those features."""
     subject: Subject = Subject()
+    forecast: SeriesPlan | None = None
+    """For a forecaster: how its series are made of rows, and what it gives."""
 
     @property
     def derivation(self) -> Derivation:

@@ -15,6 +15,7 @@ from prefect_tensorflow.spec.data import SPLITS, Data
 from prefect_tensorflow.spec.definitions import REPLACED, Definitions
 from prefect_tensorflow.spec.evaluation import Checks, Evaluate, Export
 from prefect_tensorflow.spec.features import Feature, Pretrained, SequenceFeature
+from prefect_tensorflow.spec.forecast import Forecast
 from prefect_tensorflow.spec.models import AutoModel, DnnModel, Model
 from prefect_tensorflow.spec.monotone_checks import check_monotone
 from prefect_tensorflow.spec.predictions import Predictions
@@ -51,6 +52,8 @@ class Spec(Section):
     """The column to predict, or a list of columns for one model to predict together. Only `word2vec` has none."""
     task: Literal["classification", "regression", "multilabel"] | None = None
     """Inferred from each target when absent. With `multilabel`, a row has any number of labels."""
+    forecast: Forecast | None = None
+    """Continue the target over `data.time`, as one series for each `data.entity`."""
     key: str | None = None
     """A column that is passed through to predictions, and is never a feature."""
     ignore: list[str] = []
@@ -155,7 +158,7 @@ class Spec(Section):
     @property
     def declared_task(self) -> str | None:
         """The task that the spec or its model family names. None if it is inferred from the target."""
-        return self.model.traits.task or self.task
+        return "forecast" if self.forecast else self.model.traits.task or self.task
 
     @property
     def may_use_gpu(self) -> bool:

@@ -10,6 +10,7 @@ from prefect_tensorflow.features.records import clean_texts, missing_flag
 from prefect_tensorflow.schema.columns import Column
 from prefect_tensorflow.schema.statistics import Numbers
 from prefect_tensorflow.spec.features import NumberFeature, TimestampFeature
+from prefect_tensorflow.sql.calendar import date_from_days
 from prefect_tensorflow.sql.graph import dates
 
 _CYCLES = {"month": 12, "day": 31, "weekday": 7, "hour": 24, "minute": 60}
@@ -101,4 +102,4 @@ def calendar_parts(texts: tf.Tensor, column: str) -> dict[str, tf.Tensor]:
         minutes = dates.minutes_from_iso(texts)
     days = minutes // 1440
     parts = {"time": minutes * 60, "weekday": (days + 3) % 7, "hour": minutes // 60 % 24, "minute": minutes % 60}
-    return {name: tf.gather(values, positions) for name, values in (dates.date_from_days(days) | parts).items()}
+    return {name: tf.gather(values, positions) for name, values in (date_from_days(days) | parts).items()}

@@ -1,8 +1,10 @@
-"""The calendar and ISO 8601 text, in TensorFlow operations."""
+"""ISO 8601 text, in TensorFlow operations."""
 
 import functools
 
 import tensorflow as tf
+
+from prefect_tensorflow.sql.calendar import date_from_days, days_from_date
 
 _ISO = (
     r"(\d{4})-(0[1-9]|1[0-2])-(0[1-9]|[12]\d|3[01])"
@@ -29,21 +31,12 @@ def minutes_from_iso(texts: tf.Tensor) -> tf.Tensor:
     return (days_from_date(year, month, day) * 24 + hour - offset_hours) * 60 + minute - offset_minutes
 
 
-# Both count years from March, which puts the leap day last. 1970 starts 719,468 days after 1 March of the year 0.
-def days_from_date(year: tf.Tensor, month: tf.Tensor, day: tf.Tensor) -> tf.Tensor:
-    """The days from 1 January 1970 to a date."""
-    year, month = year + (month - 3) // 12, (month - 3) % 12
-    return year * 365 + year // 4 - year // 100 + year // 400 + (153 * month + 2) // 5 + day - 1 - 719_468
+def iso_from_minutes(minutes: tf.Tensor, with_time: bool) -> tf.Tensor:
+    """The text of each number of minutes since the start of 1970, as a date or as a date with a time."""
+    date = date_from_days(minutes // 1440)
 
+    def digits(numbers: tf.Tensor, width: int = 2) -> tf.Tensor:
+        return tf.strings.as_string(numbers, width=width, fill="0")
 
-def date_from_days(days: tf.Tensor) -> dict[str, tf.Tensor]:
-    """The date that lies so many days after 1 January 1970."""
-    quarters = 4 * (days + 719_468) + 3
-    century, quarters = quarters // 146_097, quarters % 146_097 // 4 * 4 + 3
-    year, day_of_year = 100 * century + quarters // 1461, quarters % 1461 // 4
-    month = (5 * day_of_year + 2) // 153
-    return {
-        "year": year + (month + 2) // 12,
-        "month": (month + 2) % 12 + 1,
-        "day": day_of_year - (153 * month + 2) // 5 + 1,
-    }
+    dates = tf.strings.join([digits(date["year"], 4), digits(date["month"]), digits(date["day"])], "-")
+    return dates + "T" + digits(minutes // 60 % 24) + ":" + digits(minutes % 60) + ":00" if with_time else dates

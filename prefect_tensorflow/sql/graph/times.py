@@ -5,6 +5,7 @@ import functools
 import tensorflow as tf
 
 from prefect_tensorflow.sql import subset
+from prefect_tensorflow.sql.calendar import date_from_days, days_from_date
 from prefect_tensorflow.sql.graph import dates
 from prefect_tensorflow.sql.graph.values import Operation, Value, on_tensors, strict
 from prefect_tensorflow.sql.subset import MICROSECONDS, MONTHS
@@ -22,7 +23,7 @@ def in_calendar(moments: tf.Tensor) -> tf.Tensor:
 
 def date_text(moments: tf.Tensor) -> tf.Tensor:
     """The dates, as in 2024-01-31."""
-    date = dates.date_from_days(moments // DAY)
+    date = date_from_days(moments // DAY)
     return tf.strings.join([_digits(date["year"], 4), _digits(date["month"], 2), _digits(date["day"], 2)], "-")
 
 
@@ -37,18 +38,18 @@ def _digits(numbers: tf.Tensor, width: int) -> tf.Tensor:
 
 
 def _part(name: str, moments: tf.Tensor) -> tf.Tensor:
-    return dates.date_from_days(moments // DAY)[name]
+    return date_from_days(moments // DAY)[name]
 
 
 def _months(moments: tf.Tensor) -> tf.Tensor:
     """The whole months since the start of the year 0."""
-    date = dates.date_from_days(moments // DAY)
+    date = date_from_days(moments // DAY)
     return 12 * date["year"] + date["month"] - 1
 
 
 def _first_day(months: tf.Tensor) -> tf.Tensor:
     """The day on which each of these `_months` starts."""
-    return dates.days_from_date(months // 12, months % 12 + 1, 1)
+    return days_from_date(months // 12, months % 12 + 1, 1)
 
 
 def _days_since_monday(moments: tf.Tensor) -> tf.Tensor:
@@ -93,8 +94,8 @@ def _date_diff(unit: Value, start: Value, end: Value) -> tf.Tensor:
 
 
 def _make_date(year: tf.Tensor, month: tf.Tensor, day: tf.Tensor) -> Partial:
-    days = dates.days_from_date(year, month, day)
-    date = dates.date_from_days(days)
+    days = days_from_date(year, month, day)
+    date = date_from_days(days)
     return days * DAY, (date["month"] == month) & (date["day"] == day) & (year >= 1) & (year <= 9999)
 
 
