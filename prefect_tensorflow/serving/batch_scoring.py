@@ -21,7 +21,7 @@ from prefect_tensorflow.schema.statistics import Statistics
 from prefect_tensorflow.serving.explanations import Extras
 from prefect_tensorflow.serving.output_files import check_replaceable, writer_for
 from prefect_tensorflow.serving.predictor import Predictor
-from prefect_tensorflow.serving.read_settings import InputSettings
+from prefect_tensorflow.serving.read_settings import TOLERATED_BAD_ROWS, InputSettings
 from prefect_tensorflow.serving.related.on_disk import InputPiece, TablesOnDisk
 from prefect_tensorflow.serving.related.sources import TableSources
 from prefect_tensorflow.serving.unknown_values import Unusual
@@ -32,8 +32,6 @@ from prefect_tensorflow.storage.records import Record
 from prefect_tensorflow.storage.sources import Source
 from prefect_tensorflow.storage.workspace import Workspace
 
-_TOLERATED_BAD_ROWS = 5
-"""Up to this many bad rows never fail a prediction, however small its input is."""
 _BAD_ROWS_ADVICE = (
     "Nothing was written. Correct the input, or pass --set data.max_bad_fraction=1 to get the other rows' "
     "predictions and each bad row's reason."
@@ -99,7 +97,7 @@ def predict_files(
     run_each("Predict", score, pieces, spec.beam, size, workspace, reader)
     findings = [_Findings.model_validate_json((workspace / parts / f"{p.number}.json").read()) for p in pieces]
     reports = ReportsByFile((piece.source.name, found.report) for piece, found in zip(pieces, findings, strict=True))
-    reports.check_bad_rows(spec.data.max_bad_fraction, _BAD_ROWS_ADVICE, _TOLERATED_BAD_ROWS)
+    reports.check_bad_rows(spec.data.max_bad_fraction, _BAD_ROWS_ADVICE, TOLERATED_BAD_ROWS)
     total = reports.total
     training = version.files[STATISTICS].load(workspace, Statistics)
     unusual = sum((found.unusual for found in findings), Unusual())

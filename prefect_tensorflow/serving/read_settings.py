@@ -17,6 +17,8 @@ from prefect_tensorflow.storage.records import Record
 from prefect_tensorflow.storage.sources import Source
 from prefect_tensorflow.storage.workspace import Workspace
 
+TOLERATED_BAD_ROWS = 5
+"""Up to this many bad rows never fail a prediction, however small its input is."""
 _VALUE_SETTINGS = ("decimal", "date_order", "missing")
 """The settings that say what a value means. The others say how a file is laid out."""
 _FIELD_SETTINGS = {"date_format", "missing", "folder", "timezone", "first_year"}
@@ -77,6 +79,9 @@ class InputSettings(Record):
 
     @classmethod
     def _of_card(cls, card: ModelCard, version: Version | None, joined: list[TablePlan]) -> Self:
+        if plan := card.forecast:
+            namesakes = namesakes_of([column.name for column in plan.inputs], card.namesakes)
+            return cls(reading=_trained_reading(card, version), columns=plan.inputs, namesakes=namesakes)
         needed = {column.name for column in card.subject.keys_of(joined).inputs}
         others = (column for column in card.subject.inputs if column.name not in card.input_names)
         return cls(
