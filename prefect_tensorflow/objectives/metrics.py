@@ -19,7 +19,7 @@ _SHARES = ("auc", "accuracy", "average_precision", "precision", "recall", "f1", 
 _ERRORS = ("log_loss", "loss", "rmse", "mae", "mape", "interval_width", "token_error_rate", "cer", "wer")
 _RANGES = {
     **dict.fromkeys(_SHARES, (0, 1)),
-    **dict.fromkeys(_ERRORS, (0, np.inf)),
+    **dict.fromkeys((*_ERRORS, "mase", "wql"), (0, np.inf)),
     **{name: (0, np.inf if name.startswith("lift") else 1) for name in TOP_METRICS},
     "r2": (-np.inf, 1),
     "bleu": (0, 100),

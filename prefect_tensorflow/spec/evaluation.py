@@ -14,7 +14,7 @@ TOP_METRICS = tuple(f"{name}_top_{percent}" for name in ("precision", "lift") fo
 """For two classes: the metrics of the rows to which a model gives the highest scores."""
 METRICS = (
     *("accuracy", "auc", "log_loss", "average_precision", "precision", "recall", "f1", "rmse", "mae", "r2"),
-    *("f1_micro", "mape", "coverage", "interval_width"),
+    *("f1_micro", "mape", "coverage", "interval_width", "mase", "wql", "bias"),
     *("exact_match", "token_error_rate", "bleu", "cer", "wer", "loss", "similarity", "analogies"),
     *TOP_METRICS,
 )
@@ -64,14 +64,16 @@ class Gate(Section):
     precision_top_N and lift_top_N, where N is 1, 5 or 10 percent of the rows. For numbers: rmse, mae, r2, mape, and
     with an interval coverage, interval_width. For multilabel: f1, f1_micro, auc, log_loss. For seq2seq:
     token_error_rate, exact_match, bleu. For ctc: cer, wer, exact_match. For word2vec: loss, similarity, analogies.
-    With several targets, write TARGET/METRIC. Or the name of a custom metric."""
+    For forecasts: mase, wql, mae, rmse, bias, coverage. With several targets, write TARGET/METRIC. Or the name of a
+    custom metric."""
     min: float | None = None
     """The lowest value that passes."""
     max: float | None = None
     """The highest value that passes."""
     max_regression: float | None = Field(None, ge=0)
     """How much worse than the current model the candidate may be, in the metric's units. If the two cannot be
-    compared, the gate fails."""
+    compared, the gate fails. A forecast's bias is worse the further it is from 0, and its coverage the further it is
+    from the share that its quantiles should hold."""
     slice: str | None = None
     """Apply the gate to each value of this column, in place of all rows together."""
 
@@ -108,14 +110,16 @@ class Evaluate(Section):
     baseline: BaselineColumn | None = None
     """A rule of your own that the model must beat."""
     backtests: int = Field(0, ge=0, le=50)
-    """With a split by time: also train this many models on less history, and test each on the rows that follow."""
+    """With a split by time: also train this many models on less history, and test each on the rows that follow.
+    For a forecast: from how many origins the one model is tested, which by default follows from the history."""
     metrics: list[Custom] = []
     """`CustomMetric`s, besides the task's own metrics."""
     hooks: list[Custom] = []
     """`EvaluationHook`s, each of which may reject the candidate."""
     default_gate: bool = True
     """Reject a model that is no better than a guess, or clearly worse than the current one. A gate that sets
-    `max_regression` for the main metric takes the place of the second part."""
+    `max_regression` for the main metric takes the place of the second part. For a forecast, the first part rejects a
+    model that is clearly worse than seasonal naive."""
     positive_label: str | None = None
     """The label that precision and recall are about, when there are two. By default the last in order."""
     similarity: Url | None = None
