@@ -51,6 +51,8 @@ class FittedModel(ABC):
     """Further signatures, which take the same inputs."""
     assets: Mapping[str, bytes] = {}
     """Further files, by their names in `assets.extra`."""
+    probed_records: Sequence[bytes] = ()
+    """Serialized `tf.Example`s on which the export is checked, if some stored records would not do."""
     held_out_splits: tuple[SplitName, ...] = ("validation",)
     """The splits that postprocessing may be fitted on."""
 

@@ -107,6 +107,16 @@ def parse(records: tf.Tensor, columns: list[Column]) -> Raw:
     return raw
 
 
+def serialized(columns: Mapping[str, np.ndarray]) -> list[bytes]:
+    """Returns a few rows of 64-bit floats and texts as the `tf.Example`s from which `parse` gives them back."""
+    examples = [tf.train.Example() for _ in next(iter(columns.values()))]
+    for name, values in columns.items():
+        for example, value in zip(examples, values, strict=True):
+            key, data = (name, value or b"") if values.dtype == object else (exact_key(name), value.tobytes())
+            example.features.feature[key].bytes_list.value.append(data)
+    return [example.SerializeToString(deterministic=True) for example in examples]
+
+
 def clean_numbers(values: tf.Tensor, column: Column) -> tf.Tensor:
     """Returns the numbers, with the column's default or else NaN for each that is missing or not finite."""
     present = tf.math.is_finite(values)

@@ -3,6 +3,7 @@
 import pkgutil
 
 from prefect_tensorflow.models.base import Family
+from prefect_tensorflow.spec import Spec
 
 FAMILIES = {
     "auto": "blend.family:Auto",
@@ -20,3 +21,10 @@ FAMILIES = {
 def family_named(name: str) -> type[Family]:
     """Returns the family of a spec's `model.type`, imported on first use."""
     return pkgutil.resolve_name(f"{__name__}.{FAMILIES[name]}")
+
+
+def family_of(spec: Spec) -> type[Family]:
+    """Returns the family that fits a spec's model."""
+    if spec.forecast:
+        return pkgutil.resolve_name(f"{__name__}.forecast.family:Forecasting")
+    return family_named(spec.model.type)

@@ -18,7 +18,7 @@ from prefect_tensorflow.export.scoring import Probe, as_sent
 from prefect_tensorflow.export.signatures import save_model, with_derived_columns
 from prefect_tensorflow.features import records
 from prefect_tensorflow.features.privacy import shareable, without_hashes
-from prefect_tensorflow.models import family_named, installation
+from prefect_tensorflow.models import family_of, installation
 from prefect_tensorflow.models.postprocessing import postprocessed
 from prefect_tensorflow.preprocessing.dataset import Dataset
 from prefect_tensorflow.registry.card import (
@@ -62,7 +62,7 @@ def fit(spec: Spec, dataset: Dataset, entry: Entry, fingerprint: str, judged: Ju
 def fitted(problem: Problem) -> Iterator[FittedModel]:
     """Yields the problem's model, postprocessed. Errors in using it are explained as those in fitting it are."""
     with _explaining_errors(problem):
-        yield postprocessed(family_named(problem.spec.model.type).fit(problem), problem)
+        yield postprocessed(family_of(problem.spec).fit(problem), problem)
 
 
 @tf.autograph.experimental.do_not_convert
@@ -77,7 +77,7 @@ def try_out(
     problem = dataclasses.replace(Problem.of(spec, dataset, workspace, fingerprint), watch=watch)
     try:
         with _explaining_errors(problem):
-            training = family_named(spec.model.type).fit(problem).training
+            training = family_of(spec).fit(problem).training
     except Pruned as pruned:
         return {"state": "pruned", "curve": pruned.args[0]}
     except TrainingFailedError as error:
@@ -95,7 +95,7 @@ def assist(spec: Spec, dataset: Dataset, workspace: Workspace, job: Job, judged:
     """Runs on a cluster's other machines while the chief runs `fit`."""
     problem = Problem.of(spec, dataset, workspace, job.fingerprint, judged, is_chief=False)
     with _explaining_errors(problem):
-        family_named(spec.model.type).assist(problem, job)
+        family_of(spec).assist(problem, job)
 
 
 @contextlib.contextmanager
@@ -129,7 +129,7 @@ def commit_candidate(entry: Entry, model: FittedModel, problem: Problem) -> None
     assets = {f"{ASSETS}/{name}": content for name, content in model.assets.items()}
     assets |= {CARD: card.encoded(), STATISTICS: statistics.model_dump_json().encode()}
     files |= {path: attempt.write(f"model/{path}", content) for path, content in assets.items()}
-    is_refitted = problem.spec.train.refits(problem.dataset.split.by)
+    is_refitted = problem.spec.train.refits(problem.dataset.is_split_by_time)
     candidate = Candidate(
         entry=entry.path,
         identity=fingerprint_of([entry.fingerprint, [digest_of(weight.numpy().tobytes()) for weight in model.weights]]),
@@ -148,14 +148,15 @@ def commit_candidate(entry: Entry, model: FittedModel, problem: Problem) -> None
 
 def _card(model: FittedModel, problem: Problem) -> ModelCard:
     dataset, schema, objective = problem.dataset, problem.schema, problem.objective
-    derivation = Derivation.of(schema).giving(column.name for column in model.inputs)
-    sent = {column.name: column for column in (*model.inputs, *derivation.inputs) if not column.formula}
+    if dataset.series:  # Its target may be derived, and must yet be empty in the future. So it computes no column.
+        derivation = Derivation(model.inputs)
+    else:
+        derivation = Derivation.of(schema).giving(column.name for column in model.inputs)
+    given = (column for column in model.inputs if column not in derivation.derived)
+    sent = {column.name: column for column in (*given, *derivation.inputs)}
     columns = [column for name, column in sent.items() if name != schema.key]
     if schema.key:
         columns.append(schema[schema.key])
-    # In a split by time, a shard's part is the number of its period.
-    learned = (dataset.part_of(shard) for split in ("train", "validation") for shard in dataset.shards[split])
-    parts = {part.name for part in learned if part.role == "train"}
     return ModelCard(
         tasks=[
             TaskCard(
@@ -184,8 +185,20 @@ def _card(model: FittedModel, problem: Problem) -> ModelCard:
         disputed_dates=dataset.disputed_dates,
         related=plans_giving(sent, dataset.related),
         subject=Subject.of(problem.spec.data, schema, dataset.related),
-        last_period=max((int(part) for part in parts.difference(SPLITS)), default=None),
+        last_period=_last_period(dataset),
+        forecast=dataset.series.plan if dataset.series else None,
     )
+
+
+def _last_period(dataset: Dataset) -> int | None:
+    """Returns the latest period that is trained or validated on, if the rows are split by time or by the calendar."""
+    if dataset.series:
+        hold_out = dataset.series.hold_out
+        return None if hold_out.end is None else hold_out.end - hold_out.test
+    # In a split by time, a shard's part is the number of its period.
+    learned = (dataset.part_of(shard) for split in ("train", "validation") for shard in dataset.shards[split])
+    parts = {part.name for part in learned if part.role == "train"}
+    return max((int(part) for part in parts.difference(SPLITS)), default=None)
 
 
 def _statistics(card: ModelCard, problem: Problem) -> Statistics:
@@ -201,8 +214,11 @@ def _statistics(card: ModelCard, problem: Problem) -> Statistics:
 def _probe(model: FittedModel, card: ModelCard, statistics: Statistics, problem: Problem) -> Probe:
     """Returns a few records with the model's outputs for them, which the exported model must reproduce."""
     shards = problem.dataset.shards["test"] or problem.dataset.shards["train"]
-    # Without `take`, tf.data would fetch the shards of the next batch in the background.
-    probed = as_sent(next(iter(problem.shards.records(shards).take(_PROBED_ROWS).batch(_PROBED_ROWS))), card)
+    if model.probed_records:
+        probed = tf.constant(model.probed_records)
+    else:
+        # Without `take`, tf.data would fetch the shards of the next batch in the background.
+        probed = as_sent(next(iter(problem.shards.records(shards).take(_PROBED_ROWS).batch(_PROBED_ROWS))), card)
     with tf.device("CPU"):  # As in `evaluate`: a GPU's rounding could lead a beam search elsewhere.
         sent = records.parse(probed, card.columns)
         raw = with_derived_columns(sent, card.derivation, statistics, card.key)
@@ -212,7 +228,8 @@ def _probe(model: FittedModel, card: ModelCard, statistics: Statistics, problem:
 
 def _chosen_settings(model: FittedModel, problem: Problem) -> dict[str, Any]:
     """Returns the settings that training chose where the spec left them open, nested as in a spec."""
-    if problem.spec.model.traits.learns_from_one_column:  # The family decides the task, and the card has its tokens.
+    # The family decides the task, and the card has its tokens or its series.
+    if problem.spec.model.traits.learns_from_one_column or problem.spec.forecast:
         return dict(model.chosen_settings)
     features = [feature.model_dump(mode="json") for feature in problem.plan.features]
     task = problem.spec.task if len(problem.schema.tasks) > 1 else problem.schema.task

@@ -154,6 +154,11 @@ class Dataset(Record):
         return [shard for of_split in (*self.shards.values(), self.gap) for shard in of_split]
 
     @property
+    def is_split_by_time(self) -> bool:
+        """Whether the latest rows are held out, as they always are of series."""
+        return self.split.by == "time" or self.series is not None
+
+    @property
     def has_overlapping_labels(self) -> bool:
         """Whether the spec says, or the rows have shown, that a label partly gives away its entity's next ones."""
         if horizon := self.schema.label_horizon:

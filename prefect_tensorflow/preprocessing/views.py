@@ -7,6 +7,7 @@ from collections import Counter
 
 from prefect_tensorflow.preprocessing.dataset import Dataset, Shard
 from prefect_tensorflow.preprocessing.timeline import Timeline, TimeRange
+from prefect_tensorflow.series.stored import StoredSeries
 from prefect_tensorflow.spec.data import SPLITS, SplitName
 from prefect_tensorflow.storage.records import fingerprint_of
 
@@ -16,6 +17,8 @@ def for_refit(dataset: Dataset) -> Dataset:
 
     The files that `data.test` names stay its test rows, and rows whose labels overlap those stay in the gap.
     """
+    if dataset.series:
+        return _with_all_periods(dataset, dataset.series)
     test = [shard for shard in dataset.shards["test"] if dataset.part_of(shard).role == "test"]
     learned = [shard for shard in dataset.all_shards if dataset.part_of(shard).role != "test"]
     learned = _without(learned, _overlapping(dataset, test))
@@ -67,6 +70,16 @@ def backtests(dataset: Dataset, count: int) -> list[Dataset]:
         placed = {split: [s for s, place in zip(shards, places, strict=True) if place == split] for split in SPLITS}
         views.append(_view(dataset, placed))
     return views[::-1]
+
+
+def _with_all_periods(dataset: Dataset, series: StoredSeries) -> Dataset:
+    """The view of a forecast's dataset that holds no period out."""
+    whole, files = series.hold_out.replace(validation=0, test=0), []
+    for file in dataset.files:
+        counts = {"train": file.rows.train + file.rows.validation + file.rows.test, "validation": 0, "test": 0}
+        files.append(file.replace(rows=file.rows.model_copy(update=counts)))
+    identity = fingerprint_of([dataset.identity, whole])
+    return dataset.replace(identity=identity, files=files, series=series.replace(hold_out=whole))
 
 
 def _overlapping(dataset: Dataset, test: list[Shard]) -> list[Shard]:

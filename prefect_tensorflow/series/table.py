@@ -119,6 +119,11 @@ class SeriesTable(SeriesRows):
         """The period of each series' last target, or `NEVER`."""
         return np.maximum.reduceat(np.where(np.isnan(self.targets), NEVER, self.periods), self.starts[:-1])
 
+    @functools.cached_property
+    def last_targets(self) -> Indices:
+        """For each row, the last one up to it that has a target. That may belong to an earlier series."""
+        return np.maximum.accumulate(np.where(np.isnan(self.targets), 0, np.arange(len(self), dtype=np.int32)))
+
     def rows_up_to(self, series: Indices, periods: Indices) -> Indices:
         """Returns each series' last row at or before a period. If there is none, it is the row before its first."""
         lowest, span, keys = self._keys
@@ -136,13 +141,13 @@ class SeriesTable(SeriesRows):
         return np.where(has_begun & (self.periods[rows] == periods), self.targets[rows], absent)
 
     def times_of(self, series: Indices, periods: Indices) -> Floats:
-        """Returns the times of [windows] series in [windows, n] periods, counted from each one's nearest earlier row."""
+        """Returns the times of [windows] series in [windows, n] periods, counted from the nearest earlier row."""
         rows = np.maximum(self.rows_up_to(series[:, None], periods), self.starts[series][:, None])
         return self.frequency.later(self.times[rows], periods - self.periods[rows])
 
     @functools.cached_property
     def _keys(self) -> tuple[int, int, Indices]:
-        """The first period, the number of periods, and a rising number for each row that tells its series and period."""
+        """The first period, the number of periods, and a rising number for each row's series and period."""
         lowest = int(self.periods.min())
         span = int(self.periods.max()) - lowest + 1
         return lowest, span, self.series.astype(np.int64) * span + (self.periods - lowest)

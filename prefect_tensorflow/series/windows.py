@@ -45,7 +45,7 @@ class Windows(NamedTuple):
 
 
 class HoldOut(Record):
-    """The latest periods, from which a model does not learn: first those for validation, and then those for the test."""
+    """The latest periods, from which a model does not learn: those for validation, and then those for the test."""
 
     end: int | None
     """The last period of the test. None if the series end at different times, and each is cut from its own end."""
@@ -94,8 +94,9 @@ def request_for(table: SeriesTable, windows: Windows, plan: SeriesPlan) -> Reque
     """
     series, origins, steps = windows.series, windows.origins, windows.steps(plan.horizon)
     last_rows = table.rows_up_to(series, origins)
-    # With one row from before the context, which shows that the periods after it are gaps.
-    first_rows = np.maximum(table.rows_up_to(series, origins - plan.context), table.starts[series])
+    # With one row from before the context, which shows that the periods after it are gaps, and with some target.
+    first_rows = np.minimum(table.rows_up_to(series, origins - plan.context), table.last_targets[last_rows])
+    first_rows = np.maximum(first_rows, table.starts[series])
     counts = last_rows + 1 - first_rows
     history = np.repeat(first_rows, counts) + places_within(counts)
     rows = np.concatenate([history, table.rows_up_to(series[:, None], steps).ravel()])

@@ -1,6 +1,6 @@
 """What a forecast is to give, and how its series are read."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, PositiveInt, field_validator
 
@@ -21,6 +21,9 @@ _NAMED_FREQUENCIES = {
 
 class Forecast(Section):
     """How far each series is continued, and what is known of that time."""
+
+    revision: ClassVar[int] = 1
+    """Raise it when the forecaster's results change, so that stored models are trained again."""
 
     horizon: int = Field(ge=1, le=MAX_HORIZON)
     """How many periods are forecast."""

@@ -157,9 +157,9 @@ class Train(Section):
             raise ValueError("with epochs: 0 and no early stopping, training never ends. Set max_steps.")
         return self
 
-    def refits(self, split_by: str) -> bool:
+    def refits(self, is_split_by_time: bool) -> bool:
         """Whether a model that has passed is refitted, by the setting or by its default for this kind of split."""
-        return split_by == "time" if self.refit is None else self.refit
+        return is_split_by_time if self.refit is None else self.refit
 
     @property
     def stops_early(self) -> bool:

@@ -198,10 +198,10 @@ def candidate_training(run: Run, dataset: Dataset, place: Placement = here) -> T
 
 def refit_rows(run: Run, dataset: Dataset) -> Dataset | None:
     """Returns the rows that a refit learns from. None if the spec asks for none, or if it would have no more rows."""
-    if not run.spec.train.refits(dataset.split.by):
+    if not run.spec.train.refits(dataset.is_split_by_time):
         return None
     all_rows = views.for_refit(dataset)
-    return all_rows if all_rows.rows_in("train") > dataset.rows_in("train") else None
+    return all_rows if all_rows.rows.train > dataset.rows.train else None
 
 
 def spec_of(candidate: Candidate, run: Run, dataset: Dataset) -> Spec:
@@ -231,6 +231,8 @@ def weights_inputs(run: Run, spec: Spec, dataset: Dataset) -> WeightsInputs:
         **{f"encoder {name}": FEATURE_CLASSES[name].revision for name in feature_types(spec, dataset.schema)},
         **objective_revisions(dataset.schema),
     }
+    if spec.forecast:
+        revisions["family forecast"] = spec.forecast.revision
     if backbone or any(feature.type == "text" and feature.encoder for feature in spec.features):
         revisions["pretrained networks"] = Pretrained.code_revision
     model = without_defaults(spec.model)

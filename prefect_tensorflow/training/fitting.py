@@ -147,18 +147,7 @@ def fit_network(
     network = setup.network_to_export()
     network.set_weights(in_order(weights, by_name(network.weights)))
     model = FittedNetwork(learner, network)
-    model.training = TrainingSummary(
-        steps=loop.progress.step,
-        steps_per_epoch=schedule.steps_per_epoch,
-        batch_size=schedule.batch_size,
-        learning_rate=schedule.learning_rate,
-        exported_step=exported_step,
-        validation_loss=loop.progress.validation_loss_at(exported_step),
-        stopped_early=loop.has_stopped_early,
-        history=loop.progress.history,
-        devices=str(setup.devices),
-        warm_start_version=loop.progress.warm_start_version,
-    )
+    model.training = loop.summary(exported_step, str(setup.devices))
     model.chosen_settings = {"train": schedule.as_settings(), **learner.chosen_settings()}
     model.logs = checkpoints.logs
     # With the last checkpoint kept, other export settings need no new training.

@@ -32,18 +32,9 @@ _LEARNING_RATES = {"sgd": 0.02, "ftrl": 0.2}
 """Adam's rate comes from the learner. These optimizers need larger steps for the same effect."""
 
 
-class Learner(ABC):
-    """A network's definition, loss and outputs, with all that is fitted before training, such as vocabularies.
+class Trainable(ABC):
+    """A network's definition and loss, which is all that its steps and their schedule need."""
 
-    It holds no weights. The loop asks it for a network to train, and for another on the CPU to export.
-    """
-
-    inputs: list[Column]
-    """The columns that the exported model takes, besides the key."""
-    resources: list[Any]
-    """Tables and variables outside the network, which an export must save."""
-    has_lengths = False
-    """Whether `prepare` gives each row a "length", by which rows of similar length are batched together."""
     can_compile = True
     """Whether XLA has all operations of `losses` and of its gradients, in a deterministic form if that is asked for."""
     has_fixed_shapes = True
@@ -57,6 +48,44 @@ class Learner(ABC):
     patience = 5
     smallest_batch, largest_batch = 32, 1024
     """The default batch size grows with the data between these."""
+
+    @abstractmethod
+    def build_network(self) -> keras.Model:
+        """Returns a new network, which may create its weights on its first call."""
+
+    @abstractmethod
+    def losses(self, network: keras.Model, batch: TrainingBatch, noise: Noise | None) -> tf.Tensor:
+        """Returns each row's loss, of shape [batch]. `noise` gives all random numbers, and is None in validation."""
+
+    def most_steps(self, steps_per_epoch: int, batch_size: int) -> int:
+        """Returns the default limit of a training that stops early."""
+        return max(100 * steps_per_epoch, 3000)
+
+    def validation_steps(self, steps_per_epoch: int) -> int:
+        """Returns the default number of steps between two validations."""
+        return steps_per_epoch * math.ceil(_MIN_VALIDATION_STEPS / steps_per_epoch)
+
+    def suits_xla(self, device_kind: str) -> bool:
+        """Whether compiling the whole step is faster on this kind of device."""
+        return self.has_fixed_shapes
+
+    def large_tables(self, network: keras.Model) -> list[keras.Variable]:
+        """Returns the embedding tables of which a step is to update only the rows that it has looked up."""
+        return []
+
+
+class Learner(Trainable):
+    """A network that learns from records, with its outputs and what is fitted first, such as vocabularies.
+
+    It holds no weights. The loop asks it for a network to train, and for another on the CPU to export.
+    """
+
+    inputs: list[Column]
+    """The columns that the exported model takes, besides the key."""
+    resources: list[Any]
+    """Tables and variables outside the network, which an export must save."""
+    has_lengths = False
+    """Whether `prepare` gives each row a "length", by which rows of similar length are batched together."""
     validation_batch = 0
     """The rows that a validation scores at once, if that is more than the batch size."""
 
@@ -64,19 +93,11 @@ class Learner(ABC):
         self.problem = problem
 
     @abstractmethod
-    def build_network(self) -> keras.Model:
-        """Returns a new network, which may create its weights on its first call."""
-
-    @abstractmethod
     def prepare(self, raw: Raw) -> TrainingBatch:
         """Returns what `losses` needs of a batch. The result may be cached, so nothing here may be random.
 
         Ragged tensors reach `losses` padded with zeros.
         """
-
-    @abstractmethod
-    def losses(self, network: keras.Model, batch: TrainingBatch, noise: Noise | None) -> tf.Tensor:
-        """Returns each row's loss, of shape [batch]. `noise` gives all random numbers, and is None in validation."""
 
     @abstractmethod
     def predict(self, network: keras.Model, raw: Raw) -> OutputTensors:
@@ -101,24 +122,8 @@ class Learner(ABC):
             return {}
         return {"weights": tf.cast(raw[column] / weights.mean, tf.float32)}
 
-    def most_steps(self, steps_per_epoch: int, batch_size: int) -> int:
-        """Returns the default limit of a training that stops early."""
-        return max(100 * steps_per_epoch, 3000)
-
-    def validation_steps(self, steps_per_epoch: int) -> int:
-        """Returns the default number of steps between two validations."""
-        return steps_per_epoch * math.ceil(_MIN_VALIDATION_STEPS / steps_per_epoch)
-
-    def match(self, earlier: NamedArrays) -> None:  # noqa: B027
+    def match(self, earlier: NamedArrays) -> None:
         """Gives `build_network` the sizes of the weights that a warm start begins with, where the spec sets none."""
-
-    def suits_xla(self, device_kind: str) -> bool:
-        """Whether compiling the whole step is faster on this kind of device."""
-        return self.has_fixed_shapes
-
-    def large_tables(self, network: keras.Model) -> list[keras.Variable]:
-        """Returns the embedding tables of which a step is to update only the rows that it has looked up."""
-        return []
 
     def axes(self, network: keras.Model) -> Axes:
         """Returns labels for the positions along the weights' axes, by which a warm start matches them."""
@@ -145,7 +150,7 @@ class Schedule:
     """The steps over which the learning rate falls to zero."""
 
     @classmethod
-    def of(cls, settings: Train, rows: int, validates: bool, learner: Learner) -> Self:
+    def of(cls, settings: Train, rows: int, validates: bool, learner: Trainable) -> Self:
         """Returns the schedule for so many training rows. `validates` says whether there are validation rows."""
         power_of_two = int(2 ** round(math.log2(rows / _STEPS_PER_EPOCH)))
         default_size = min(max(power_of_two, learner.smallest_batch), learner.largest_batch)

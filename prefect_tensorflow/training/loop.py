@@ -14,7 +14,7 @@ from prefect_tensorflow.errors import StepFailedError, TrainingFailedError
 from prefect_tensorflow.execution import plugins
 from prefect_tensorflow.execution import progress as display
 from prefect_tensorflow.plugins import TrainingHook
-from prefect_tensorflow.registry.card import HistoryPoint
+from prefect_tensorflow.registry.card import HistoryPoint, TrainingSummary
 from prefect_tensorflow.storage import framing
 from prefect_tensorflow.training.checkpoints import Checkpoint, Checkpoints, NamedArrays, Progress
 from prefect_tensorflow.training.inputs import ValidationBatches
@@ -87,6 +87,21 @@ class Loop:
         if self.settings.weights == "best" and self.best_weights:
             return self.progress.best_step, self.best_weights
         return self.progress.step, self.trainer.exported_weights()
+
+    def summary(self, exported_step: int, devices: str) -> TrainingSummary:
+        progress, schedule = self.progress, self.schedule
+        return TrainingSummary(
+            steps=progress.step,
+            steps_per_epoch=schedule.steps_per_epoch,
+            batch_size=schedule.batch_size,
+            learning_rate=schedule.learning_rate,
+            exported_step=exported_step,
+            validation_loss=progress.validation_loss_at(exported_step),
+            stopped_early=self.has_stopped_early,
+            history=progress.history,
+            devices=devices,
+            warm_start_version=progress.warm_start_version,
+        )
 
     @property
     def is_finished(self) -> bool:

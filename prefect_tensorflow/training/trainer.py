@@ -16,7 +16,7 @@ from prefect_tensorflow.spec.training import Train
 from prefect_tensorflow.training.checkpoints import NamedArrays, by_name, in_order
 from prefect_tensorflow.training.devices import Devices
 from prefect_tensorflow.training.inputs import ValidationBatches
-from prefect_tensorflow.training.learner import Learner, Schedule, TrainingBatch
+from prefect_tensorflow.training.learner import Schedule, Trainable, TrainingBatch
 from prefect_tensorflow.training.optimizers import build_optimizer
 from prefect_tensorflow.training.row_updates import RowUpdates
 
@@ -27,7 +27,7 @@ _STEPS_THAT_REPAY_XLA = 1000
 
 
 def build_network(
-    learner: Learner,
+    learner: Trainable,
     example: TrainingBatch,
     seed: int,
     scope: AbstractContextManager[Any],
@@ -52,7 +52,7 @@ class Trainer:
     """Takes the steps of gradient descent on a network, and keeps a moving average of its weights."""
 
     def __init__(
-        self, learner: Learner, settings: Train, schedule: Schedule, devices: Devices, example: TrainingBatch
+        self, learner: Trainable, settings: Train, schedule: Schedule, devices: Devices, example: TrainingBatch
     ) -> None:
         self._learner, self._settings, self._schedule = learner, settings, schedule
         self._devices, self._strategy = devices, devices.strategy

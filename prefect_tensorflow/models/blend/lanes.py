@@ -1,7 +1,10 @@
 """Runs the fitters of a blend, side by side if there are cores for that."""
 
 import contextvars
+import functools
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 import tensorflow as tf
 
@@ -12,6 +15,9 @@ from prefect_tensorflow.models.blend.member import FittedMembers, Lane, MemberFi
 from prefect_tensorflow.training.cluster import Machine
 from prefect_tensorflow.training.loop import noting_termination
 
+T = TypeVar("T")
+U = TypeVar("U")
+
 
 def fit_all(fitters: list[MemberFitter], max_seconds: float | None) -> list[FittedMembers]:
     """Returns the results of the fitters, which do not depend on how many cores there are unless time is limited.
@@ -19,34 +25,41 @@ def fit_all(fitters: list[MemberFitter], max_seconds: float | None) -> list[Fitt
     The first has the main thread, and the others follow each other in a second one. Much of the networks' time goes
     to tracing and compiling on one core, or is spent on a GPU, and the others' libraries do without Python's lock.
     """
-    cores, (first, *others) = usable_cores(), fitters
+    first, *others = fitters
     for fitter in fitters:
         fitter.prepare()
     # In a cluster, no TensorFlow operation may run before the networks' job has begun on all machines.
-    if cores == 1 or not others or Machine.here():
-        return _fit_in_turn(fitters, max_seconds, Lane(cores))
-    main, side = Lane(cores // 2), Lane(cores - cores // 2)
+    if usable_cores() == 1 or not others or Machine.here():
+        return _fit_in_turn(fitters, max_seconds, Lane(usable_cores()))
+    fitted, later = side_by_side(*(functools.partial(_fit_in_turn, own, max_seconds) for own in ([first], others)))
+    return fitted + later
+
+
+def side_by_side(first: Callable[[Lane], T], second: Callable[[Lane], U]) -> tuple[T, U]:
+    """Runs the first on the main thread and the second beside it. Whichever ends leaves its cores to the other."""
+    cores = usable_cores()
+    main, side = Lane(max(cores // 2, 1)), Lane(cores - cores // 2)
     with noting_termination() as terminated, ThreadPoolExecutor(1) as pool:
         main_part, side_part = progress.side_by_side(2)
 
         @tf.autograph.experimental.do_not_convert  # It holds for one thread.
-        def fit_others() -> list[FittedMembers]:
+        def run_second() -> U:
             with side_part:
-                fitted = _fit_in_turn(others, max_seconds, side)
+                result = second(side)
             main.cores = cores
-            return fitted
+            return result
 
-        later = pool.submit(contextvars.copy_context().run, fit_others)
+        later = pool.submit(contextvars.copy_context().run, run_second)
         try:
             with main_part:
-                fitted = _fit_in_turn([first], max_seconds, main)
+                result = first(main)
             side.cores = cores
-            fitted += later.result()
+            results = result, later.result()
         finally:
             side.stop.set()
         if terminated.is_set():
             raise StepFailedError("Training was told to stop.")
-    return fitted
+    return results
 
 
 def _fit_in_turn(fitters: list[MemberFitter], max_seconds: float | None, lane: Lane) -> list[FittedMembers]:

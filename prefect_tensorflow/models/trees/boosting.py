@@ -20,8 +20,7 @@ from prefect_tensorflow.errors import StepFailedError
 from prefect_tensorflow.execution import progress as display
 from prefect_tensorflow.execution.cores import usable_cores
 from prefect_tensorflow.models.trees.forest import Forest
-from prefect_tensorflow.models.trees.parameters import least_loss, parameters_of, trees_in_a_round
-from prefect_tensorflow.objectives.head import Head
+from prefect_tensorflow.models.trees.parameters import Learned, least_loss, parameters_of, trees_in_a_round
 from prefect_tensorflow.registry.card import HistoryPoint
 from prefect_tensorflow.spec.models import TreeSettings
 from prefect_tensorflow.spec.training import Train
@@ -110,7 +109,7 @@ class Boosting:
         self,
         model: TreeSettings,
         settings: Train,
-        head: Head,
+        head: Learned,
         folds: Sequence[Samples],
         checkpoints: Checkpoints,
         signs: Sequence[int] = (),

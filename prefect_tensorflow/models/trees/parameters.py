@@ -1,7 +1,7 @@
 """Puts a target, its rows and the trees' settings into XGBoost's terms."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import xgboost
@@ -20,10 +20,21 @@ _LOSSES: dict[str | None, dict[str, Any]] = {
     "cross_entropy": {"objective": "binary:logistic"},
     "binary_cross_entropy": {"objective": "binary:logistic"},
     "squared_error": {"objective": "reg:squarederror"},
+    "absolute_error": {"objective": "reg:absoluteerror"},
     "poisson": {"objective": "count:poisson"},
     "tweedie": {"objective": "reg:tweedie", "tweedie_variance_power": TWEEDIE_POWER},
 }
 """The heads' losses in XGBoost's terms."""
+
+
+class Learned(Protocol):
+    """What growing trees needs to know of a `Head`."""
+
+    @property
+    def labels(self) -> list[str]: ...
+
+    @property
+    def standard_loss(self) -> str | None: ...
 
 
 def obstacle_to_trees(head: Head) -> str | None:
@@ -36,7 +47,7 @@ def obstacle_to_trees(head: Head) -> str | None:
     return None
 
 
-def trees_in_a_round(head: Head) -> int:
+def trees_in_a_round(head: Learned) -> int:
     """Returns one for each logit, except that two classes share one."""
     return 1 if head.standard_loss == "cross_entropy" and len(head.labels) == 2 else len(head.labels)
 
@@ -52,7 +63,7 @@ def prior_of(head: Head, targets: np.ndarray, weights: np.ndarray) -> np.ndarray
     return (totals / rows if head.standard_loss == "squared_error" else np.log((totals + 1) / rows)).astype(np.float32)
 
 
-def least_loss(head: Head, rows: xgboost.DMatrix) -> float:
+def least_loss(head: Learned, rows: xgboost.DMatrix) -> float:
     """Returns the loss that XGBoost reports for predictions that equal the labels. Only a deviance's is not 0."""
     labels, weights = rows.get_label().astype(np.float64), rows.get_weight()
     if head.standard_loss == "poisson":
@@ -73,7 +84,9 @@ def matrix_of(bins: np.ndarray, is_category: np.ndarray, **columns: Any) -> xgbo
     )
 
 
-def parameters_of(model: TreeSettings, head: Head, training: xgboost.DMatrix, signs: Sequence[int]) -> dict[str, Any]:
+def parameters_of(
+    model: TreeSettings, head: Learned, training: xgboost.DMatrix, signs: Sequence[int]
+) -> dict[str, Any]:
     """Returns XGBoost's parameters for these settings. `signs` has the direction of each monotone column, or 0."""
     loss = _LOSSES[head.standard_loss]
     if head.standard_loss == "cross_entropy" and len(head.labels) > 2:

@@ -6,7 +6,6 @@ import tensorflow as tf
 
 from prefect_tensorflow.sql import subset
 from prefect_tensorflow.sql.calendar import date_from_days, days_from_date
-from prefect_tensorflow.sql.graph import dates
 from prefect_tensorflow.sql.graph.values import Operation, Value, on_tensors, strict
 from prefect_tensorflow.sql.subset import MICROSECONDS, MONTHS
 
