@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable, Mapping
 from datetime import date
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
@@ -20,6 +20,7 @@ from prefect_tensorflow.registry.versions import Version
 from prefect_tensorflow.schema.arrays import is_numeric
 from prefect_tensorflow.schema.statistics import Statistics
 from prefect_tensorflow.serving.explanations import Extras
+from prefect_tensorflow.serving.forecast_rows import refuse_extras
 from prefect_tensorflow.serving.read_settings import InputSettings
 from prefect_tensorflow.serving.related.in_memory import HeldTables, TableReader, plans_within
 from prefect_tensorflow.serving.related.sources import TableSources, is_path
@@ -28,6 +29,9 @@ from prefect_tensorflow.storage.entries import StoredFile
 from prefect_tensorflow.storage.locations import Location
 from prefect_tensorflow.storage.workspace import Workspace
 from prefect_tensorflow.tasks.session import open_workspace, query_secrets
+
+if TYPE_CHECKING:
+    from prefect_tensorflow.serving.series_predictor import SeriesPredictor
 
 log = logging.getLogger(__name__)
 
@@ -45,8 +49,10 @@ class LoadedModel:
     ) -> None:
         start_tensorflow()
         # These import TensorFlow, so they come after the choice of how it starts.
+        from prefect_tensorflow.export.forecasting import Forecaster
         from prefect_tensorflow.export.scoring import Scorer
         from prefect_tensorflow.serving.predictor import Predictor
+        from prefect_tensorflow.serving.series_predictor import SeriesPredictor
 
         self.version = version.number if version else None
         """The version's number. None for a folder that was copied out of its root."""
@@ -54,9 +60,13 @@ class LoadedModel:
         self.columns = [column.name for column in self._settings.sent_columns if not column.is_unused]
         """The columns that `predict` needs. Without the time, a row is scored as of now."""
         self._positive_label = version.spec.positive_label if version else None
-        training = files[STATISTICS].load(workspace, Statistics)
-        scorer = Scorer(card, files, workspace, on_cpu=True)
-        self._predictor = Predictor(scorer, training, self._settings, Extras(), tables)
+        self._predictor: Predictor | SeriesPredictor
+        if card.forecast:
+            self._predictor = SeriesPredictor(Forecaster(card, files, workspace, on_cpu=True), self._settings, version)
+        else:
+            training = files[STATISTICS].load(workspace, Statistics)
+            scorer = Scorer(card, files, workspace, on_cpu=True)
+            self._predictor = Predictor(scorer, training, self._settings, Extras(), tables)
 
     def predict(self, data: Any, *, explain: int = 0, as_of: str | date | float | None = None) -> Any:
         """A prediction or an `error` for each row, with the fields of a file of predictions.
@@ -64,30 +74,30 @@ class LoadedModel:
         Dicts give dicts, pandas and Polars get their own DataFrames, and any other table gives an Arrow table.
         `explain` adds that many reasons. Unusual values are logged as warnings, and a column that all rows lack raises.
         `as_of` is the time of the rows that have none.
+
+        A forecaster takes the history of its series, up to `as_of`, and gives a row for each series and period.
         """
-        if isinstance(data, Mapping) and not all(map(_is_column, data.values())):
+        from prefect_tensorflow.serving.series_predictor import SeriesPredictor
+
+        time = None if as_of is None else str(as_of)
+        data = data.compute() if hasattr(data, "to_delayed") else data  # Dask.
+        is_one_dict = isinstance(data, Mapping) and not all(map(_is_column, data.values()))
+        if isinstance(self._predictor, SeriesPredictor):
+            refuse_extras((), explain)
+            return _forecast(self._predictor, [data] if is_one_dict else data, time)
+        if is_one_dict:
             return self.predict([data], explain=explain, as_of=as_of)[0]
         extras = Extras(explain=explain, positive_label=self._positive_label)
         predictor = self._predictor.with_settings(self._settings, extras) if explain else self._predictor
-        data = data.compute() if hasattr(data, "to_delayed") else data  # Dask.
-        is_table = frames.is_table(data) and not _is_series_of_dicts(data)
-        if not is_table and (isinstance(data, str | bytes) or not isinstance(data, Iterable)):
-            raise InvalidSpecError(
-                "predict takes a list of dicts, a DataFrame or an Arrow table. For files, use the flow."
-            )
-        rows = frames.as_table(data, predictor.wanted) if is_table else list(data)
-        scored = predictor.in_memory(rows, as_of=None if as_of is None else str(as_of))
-        for note in scored.notes:
-            log.warning("%s", note)
-        if not is_table:
+        rows = _as_rows(data, predictor.wanted)
+        scored = predictor.in_memory(rows, as_of=time)
+        _warn(scored.notes)
+        if isinstance(rows, list):
             return scored.rows()
         table = _with_own_types(scored.table, rows, predictor.carried, predictor.card.subject.time)
         if frames.is_row(data, predictor.wanted):
             return type(data)(table.to_pylist()[0], name=data.name, dtype=object)
-        if hasattr(data, "iloc"):
-            return table.to_pandas().set_index(data.index)
-        is_polars = type(data).__module__.startswith("polars.")
-        return sys.modules["polars"].from_arrow(table) if is_polars else table
+        return table.to_pandas().set_index(data.index) if hasattr(data, "iloc") else _like(table, data)
 
 
 def load_model(
@@ -136,9 +146,44 @@ def _read_tables(card: ModelCard, sources: TableSources, places: Mapping[str, An
     sources = sources.for_tables((plan.table for plan in plans), card, query_secrets)
     with TableReader(card, sources, workspace.options, given) as reader:
         tables = HeldTables.read(plans, reader)
-    for note in (note for table in tables.tables.values() for note in table.notes):
-        log.warning("%s", note)
+    _warn(note for table in tables.tables.values() for note in table.notes)
     return tables
+
+
+def _warn(notes: Iterable[str]) -> None:
+    for note in notes:
+        log.warning("%s", note)
+
+
+def _as_rows(data: Any, wanted: list[str]) -> pa.Table | list[Any]:
+    """A caller's data as a table, or as a list of dicts."""
+    if frames.is_table(data) and not _is_series_of_dicts(data):
+        return frames.as_table(data, wanted)
+    if isinstance(data, str | bytes) or not isinstance(data, Iterable):
+        raise InvalidSpecError("predict takes a list of dicts, a DataFrame or an Arrow table. For files, use the flow.")
+    return list(data)
+
+
+def _like(table: pa.Table, data: Any) -> Any:
+    """The table as a DataFrame of Polars, if the caller's data is of Polars."""
+    return sys.modules["polars"].from_arrow(table) if type(data).__module__.startswith("polars.") else table
+
+
+def _forecast(predictor: "SeriesPredictor", history: Any, as_of: str | None) -> Any:
+    """The forecast, in the same kind of container as the history."""
+    rows = _as_rows(history, predictor.wanted)
+    scored = predictor.in_memory(rows, as_of)
+    _warn(scored.notes)
+    if isinstance(rows, list):
+        return scored.rows()
+    if not hasattr(history, "iloc"):
+        return _like(scored.table, history)
+    # Arrow has no periods, which it reads as the times at which they start.
+    frame, index = scored.table.to_pandas(), history.index
+    types = {name: index.get_level_values(name).dtype for name in index.names if name}
+    types |= dict(history.dtypes) if history.ndim > 1 else {}
+    periods = {name: kind for name, kind in types.items() if name in predictor.carried and hasattr(kind, "freq")}
+    return frame.astype({predictor.carried[name]: kind for name, kind in periods.items()})
 
 
 def _with_own_types(predictions: pa.Table, rows: Any, carried: Mapping[str, str], time: str | None) -> pa.Table:

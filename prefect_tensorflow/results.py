@@ -187,11 +187,24 @@ class RunResult(BaseModel):
         return pkgutil.resolve_name("prefect_tensorflow.steps.overview:training_as_html")(self)
 
 
+class ForecastExtent(BaseModel, frozen=True):
+    """What a forecast covers."""
+
+    series: int
+    """How many were continued."""
+    horizon: int
+    """By how many periods each was."""
+    first: str
+    last: str
+    """With `first`, the earliest and the latest time that is forecast of any series."""
+
+
 class PredictionResult(BaseModel, frozen=True):
     """What a prediction run did: the version that it used, the rows that it scored, and the file that it wrote."""
 
     version: int
     rows: int
+    """Those of the output. A forecast has one for each series and period."""
     rejected: int
     """Of `rows`, those that have a reason in place of a prediction."""
     output: str
@@ -199,6 +212,7 @@ class PredictionResult(BaseModel, frozen=True):
     """The files that were scored. It is empty for a table from memory, and without an input."""
     active_at: str | None = None
     """Without an input: the time at which the scored entities were active."""
+    forecast: ForecastExtent | None = None
     unknown: dict[str, int] = {}
     """For each column that has any, the scored rows with a value that the model never saw, or no table knows."""
     notes: list[str] = []

@@ -38,10 +38,14 @@ def build_parser() -> argparse.ArgumentParser:
         help="the column to predict; repeat it for several; none with --set model=word2vec",
     )
 
-    predict = _add_command(commands, "predict", "score files with the current model")
-    _add_input(predict, "every active entity")
+    predict = _add_command(commands, "predict", "score files with the current model, or forecast their series")
+    _add_input(predict, "with data.cutoffs, leave it out for every active entity; with forecast, for the spec's data")
     predict.add_argument("--output", required=True, metavar="URL", help="a .csv, .jsonl or .parquet file")
-    predict.add_argument("--as-of", metavar="TIME", help="the time of rows that have none, as in 2024-06-01")
+    predict.add_argument(
+        "--as-of",
+        metavar="TIME",
+        help="the time of rows that have none, or the end of a history, as in 2024-06-01",
+    )
     predict.add_argument("--version", type=int, metavar="N", help="use this version, and not the current one")
     predict.add_argument(
         "--keep", action="append", default=[], metavar="COLUMNS", help="copy these columns of the input, as in id,name"
@@ -50,7 +54,7 @@ def build_parser() -> argparse.ArgumentParser:
     predict.add_argument("--overwrite", action="store_true", help="replace the output even if predict did not write it")
 
     evaluate = _add_command(commands, "evaluate", "judge a published model on labelled files")
-    _add_input(evaluate, "the cutoffs since its training")
+    _add_input(evaluate, "with data.cutoffs, leave it out for the cutoffs since its training")
     evaluate.add_argument("--version", type=int, metavar="N", help="judge this version, and not the current one")
 
     api = _add_command(commands, "api", "answer requests for predictions over HTTP", has_json=False)
@@ -95,7 +99,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def _add_input(command: argparse.ArgumentParser, without: str) -> None:
-    summary = f"{_FILES}; with data.cutoffs, leave it out for {without}"
+    summary = f"{_FILES}; {without}"
     # With nargs="?", argparse would refuse an input that comes after an option.
     command.add_argument("input", metavar="[INPUT]", help=summary).required = False
 

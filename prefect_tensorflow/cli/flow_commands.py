@@ -54,7 +54,7 @@ def predict(arguments: argparse.Namespace) -> Outcome:
     """Scores files with a published model."""
     fork_servers.start_as_forks()
     spec = Spec.load(arguments.spec, arguments.set)
-    children.warm_up(file_scoring._PREDICT_FILES)
+    children.warm_up(file_scoring._FORECAST_FILES if spec.forecast else file_scoring._PREDICT_FILES)
     keep = [name.strip() for names in csv.reader(arguments.keep) for name in names if name.strip()]
     given = [spec, arguments.input, arguments.output, arguments.version, keep, arguments.explain, arguments.overwrite]
     return _call_flow("prediction_flow", [*given, None, arguments.as_of], _describe_prediction, arguments.json)

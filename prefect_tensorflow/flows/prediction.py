@@ -42,17 +42,21 @@ def prediction_flow(
 ) -> PredictionResult:
     """Scores files with a published model: one output row for each input row, in order.
 
+    A forecaster continues the input's series, and gives a row for each series and period.
+
     Args:
         spec: The spec that the model was trained with.
         input: A file, folder or glob, or a list of them; in Python also a table. The target column may be absent.
-            With `data.cutoffs`, leave it out to score every active entity.
+            With `data.cutoffs`, leave it out to score every active entity. A forecaster needs the target's
+            history, and without an input reads the spec's files or query.
         output: A .csv, .jsonl or .parquet file.
         version: The version to use. By default the current one.
         keep: Columns of the input to copy into the output.
         explain: How many reasons to give for each prediction.
         overwrite: Replace the output even if it is not an earlier file of predictions.
         overrides: Settings for this run alone, each as after `--set`, such as `data.decimal=,`.
-        as_of: The time of the rows that have none, such as 2024-06-01. By default it is now.
+        as_of: The time of the rows that have none, such as 2024-06-01. By default it is now. A forecast is made
+            from the history up to this time.
     """
     if output is None:
         raise InvalidSpecError("output: name the file for the predictions, such as scored.csv.")

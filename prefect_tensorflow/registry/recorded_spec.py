@@ -47,6 +47,10 @@ class RecordedSpec(RootModel[dict[str, Any]]):
         return self._section("data").get("schema_revision", Data.model_fields["schema_revision"].default)
 
     @property
+    def max_bad_fraction(self) -> float:
+        return self._section("data").get("max_bad_fraction", Data.model_fields["max_bad_fraction"].default)
+
+    @property
     def has_query(self) -> bool:
         return "query" in self._section("data")
 

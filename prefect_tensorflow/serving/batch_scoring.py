@@ -19,7 +19,7 @@ from prefect_tensorflow.registry.card import STATISTICS
 from prefect_tensorflow.registry.versions import Version
 from prefect_tensorflow.schema.statistics import Statistics
 from prefect_tensorflow.serving.explanations import Extras
-from prefect_tensorflow.serving.output_files import check_replaceable, writer_for
+from prefect_tensorflow.serving.output_files import write_output
 from prefect_tensorflow.serving.predictor import Predictor
 from prefect_tensorflow.serving.read_settings import TOLERATED_BAD_ROWS, InputSettings
 from prefect_tensorflow.serving.related.on_disk import InputPiece, TablesOnDisk
@@ -105,12 +105,8 @@ def predict_files(
         unusual.matches.require_any(card.related, _NO_MATCH_ADVICE)
     notes = [*settings.notes, *unusual.matches.notes(card.related, related.stoppages), *related.notes]
     notes += [*reports.notes(settings.sent_columns, card.disputed_dates), *unusual.notes(training)]
-    schema = extras.output_schema(card)
-    with tempfile.TemporaryDirectory() as folder:
-        writer_for(output)(_stored_predictions(workspace / parts, pieces), schema, Path(folder, "output"))
-        if not overwrite:  # Once more, since a file may have come there while the rows were scored.
-            check_replaceable(workspace.locate(output), schema)
-        workspace.locate(output).upload(Path(folder, "output"))
+    predictions = _stored_predictions(workspace / parts, pieces)
+    write_output(predictions, extras.output_schema(card), workspace.locate(output), overwrite)
     return {"rows": total.rows, "rejected": total.rejected, "unknown": unusual.unknown_rows, "notes": notes}
 
 

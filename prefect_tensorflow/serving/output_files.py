@@ -7,8 +7,10 @@ import gzip
 import itertools
 import json
 import re
+import tempfile
 import zlib
 from collections.abc import Callable, Iterable
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +26,8 @@ from prefect_tensorflow.storage.locations import Location
 
 Writer = Callable[[Iterable[pa.RecordBatch], pa.Schema, pa.NativeFile], None]
 
+NO_FORECAST = "No forecast: "
+"""How an error in a forecast begins. One in the prediction of a row names its place in the input."""
 _ROW_GROUP_BYTES = 64 << 20
 """Parquet's writer keeps a record of each column of each row group until the end, so the groups must be few."""
 _JSON_VALUES = 100_000
@@ -33,9 +37,9 @@ _FORMULA = r"^\s*[=+\-@＝＋－＠]|^[\t\r]"
 _NUMBER = r"^[-+]?\d+(\.\d+)?$"
 _PREDICTION = re.compile(r"(.+/)?prediction", re.DOTALL)
 _BESIDE_PREDICTION = re.compile(
-    r".+/.+|probability_.*|lower|upper|known_words|(vector|reason|value|effect)_\d+", re.DOTALL
+    r".+/.+|(probability|quantile)_.*|mean|lower|upper|known_words|(vector|reason|value|effect)_\d+", re.DOTALL
 )
-_PLACE_OF_ERROR = re.compile(r", \w+ \d+: ")
+_OWN_ERROR = re.compile(rf", \w+ \d+: |^{NO_FORECAST}")
 
 
 def writer_for(url: str) -> Callable[[Iterable[pa.RecordBatch], pa.Schema, Path], None]:
@@ -50,6 +54,15 @@ def writer_for(url: str) -> Callable[[Iterable[pa.RecordBatch], pa.Schema, Path]
             writers[suffix](batches, schema, file)
 
     return write
+
+
+def write_output(batches: Iterable[pa.RecordBatch], schema: pa.Schema, output: Location, overwrite: bool) -> None:
+    """Writes the predictions to a local file, which takes the place of `output` once it is whole."""
+    with tempfile.TemporaryDirectory() as folder:
+        writer_for(output.url)(batches, schema, Path(folder, "output"))
+        if not overwrite:  # Once more, since a file may have come there while the rows were scored.
+            check_replaceable(output, schema)
+        output.upload(Path(folder, "output"))
 
 
 def _first_rows(location: Location) -> tuple[list[str], list[dict[str, Any]]] | None:
@@ -94,8 +107,13 @@ def _escape_formulas(column: pa.Array) -> pa.Array:
 
 def _json_lines(batches: Iterable[pa.RecordBatch], schema: pa.Schema, file: pa.NativeFile) -> None:
     step = max(_JSON_VALUES // len(schema), 64)
+    encoder = json.JSONEncoder(default=_in_iso)
     for part in (batch.slice(start, step) for batch in batches for start in range(0, len(batch), step)):
-        file.write("".join(f"{json.dumps(row)}\n" for row in part.to_pylist()).encode())
+        file.write("".join(f"{encoder.encode(row)}\n" for row in part.to_pylist()).encode())
+
+
+def _in_iso(moment: date) -> str:
+    return moment.isoformat()
 
 
 def _parquet(batches: Iterable[pa.RecordBatch], schema: pa.Schema, file: pa.NativeFile) -> None:
@@ -139,4 +157,4 @@ def _holds_predictions(file: Location, schema: pa.Schema) -> bool:
     if not all(name in schema.names or _BESIDE_PREDICTION.fullmatch(name) for name in names[first + 1 : -1]):
         return False
     # In a user's own table, "error" is more likely a difference from the truth.
-    return all(_PLACE_OF_ERROR.search(str(row["error"])) for row in rows if row.get("error") not in (None, ""))
+    return all(_OWN_ERROR.search(str(row["error"])) for row in rows if row.get("error") not in (None, ""))

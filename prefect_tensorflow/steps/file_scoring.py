@@ -7,27 +7,34 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
+import pyarrow as pa
+
 from prefect_tensorflow.errors import InvalidDataError, InvalidSpecError
 from prefect_tensorflow.execution.children import ChildFunction
 from prefect_tensorflow.reading import frames
+from prefect_tensorflow.reading.query.login import Login
 from prefect_tensorflow.registry import versions
 from prefect_tensorflow.registry.cleaning import PREDICTING
 from prefect_tensorflow.registry.history import EvaluationRecord
 from prefect_tensorflow.registry.versions import Version
 from prefect_tensorflow.results import EvaluationResult, PredictionResult
-from prefect_tensorflow.serving.as_of import NOW
+from prefect_tensorflow.serving.as_of import NOW, AsOf
 from prefect_tensorflow.serving.explanations import Extras
+from prefect_tensorflow.serving.forecast_rows import ForecastRows, refuse_extras
 from prefect_tensorflow.serving.output_files import check_replaceable, writer_for
 from prefect_tensorflow.serving.read_settings import InputSettings
 from prefect_tensorflow.serving.related.sources import SecretsOf, TableSources, no_secrets, plans_of
+from prefect_tensorflow.spec.data import Data
 from prefect_tensorflow.spec.paths import shown
 from prefect_tensorflow.steps.runs import Run
 from prefect_tensorflow.storage import sources
 from prefect_tensorflow.storage.locations import Location
+from prefect_tensorflow.storage.sources import Source
 from prefect_tensorflow.storage.workspace import Workspace
 
 log = logging.getLogger(__name__)
 _PREDICT_FILES = ChildFunction("prefect_tensorflow.serving.batch_scoring:predict_files")
+_FORECAST_FILES = ChildFunction("prefect_tensorflow.serving.batch_forecasting:forecast_files")
 
 
 def predict(
@@ -44,11 +51,14 @@ def predict(
     """Writes a prediction for each row to the file `output`. `given` is a list of patterns, or a table in memory.
 
     If it is None, the rows are the entities that are active at the time `as_of`, or now. Without `overwrite`, it
-    replaces no file but an earlier output.
+    replaces no file but an earlier output. A forecaster continues the rows' series instead.
     """
     workspace = run.workspace
     writer_for(output)  # Refuses an unknown suffix before any work is done.
     current = versions.kept(workspace, version)
+    if current.card.forecast:
+        refuse_extras(keep, explain)
+        return _forecast(run, current, given, output, overwrite, as_of, secrets_of)
     extras = Extras(keep=list(dict.fromkeys(keep)), explain=explain, positive_label=current.spec.positive_label)
     schema = extras.output_schema(current.card)  # Likewise for what the model cannot give.
     target, parts = workspace.locate(output), f"{PREDICTING}/{run.id}"
@@ -66,13 +76,7 @@ def predict(
             settings = settings.for_memory(current.card)
             given = frames.store(given, [""], workspace, parts, [*settings.wanted, *extras.keep])
         files = None if given is None else sources.find(given, workspace.options)
-        if any(workspace.locate(source.url).identity == target.identity for source in files or ()):
-            raise InvalidDataError(f"output: {target.url} is among the input files. Write it somewhere else.")
-        if (info := target.info()) and info["type"] == "directory":
-            raise InvalidSpecError(f"output: {shown(target.url)} is a folder. Name a file.")
-        if not overwrite:
-            _refuse_training_file(target, current)
-            check_replaceable(target, schema)
+        _check_output(target, schema, files or [], current, workspace, overwrite)
         outcome = run.call(
             _PREDICT_FILES,
             spec=run.spec,
@@ -92,10 +96,74 @@ def predict(
     inputs = [] if is_table else [source.name for source in files or ()]
     active_at = settings.as_of.text if settings.as_of and given is None else None
     outcome["notes"] += extras.notes(card)
-    result = PredictionResult(version=current.number, output=target.url, inputs=inputs, active_at=active_at, **outcome)
+    return _result(version=current.number, output=target.url, inputs=inputs, active_at=active_at, **outcome)
+
+
+def _forecast(
+    run: Run, version: Version, given: Any, output: str, overwrite: bool, as_of: str | None, secrets_of: SecretsOf
+) -> PredictionResult:
+    """Writes the forecast of the `given` series, or else of those in the spec's files or query as they are now."""
+    workspace, data, plan = run.workspace, run.spec.data, version.card.forecast
+    assert plan
+    target, parts = workspace.locate(output), f"{PREDICTING}/{run.id}"
+    settings, login = InputSettings.of(run.spec, version), None
+    time = None if as_of is None else AsOf.parse(as_of, plan.time)
+    try:
+        if frames.is_table(given):
+            settings, inputs = settings.for_memory(version.card), []
+            files = sources.find(frames.store(given, [""], workspace, parts, settings.wanted), workspace.options)
+        elif given is None and data.query:
+            files, inputs = [], ["data.query"]
+            login = Login.of(data.query, secrets_of(data).get(data.query.block or ""))
+        else:
+            files = _training_files(data, workspace) if given is None else sources.find(given, workspace.options)
+            inputs = [source.name for source in files]
+        _check_output(target, ForecastRows(plan).schema, files, version, workspace, overwrite)
+        outcome = run.call(
+            _FORECAST_FILES,
+            spec=run.spec,
+            workspace=workspace,
+            version=version,
+            settings=settings,
+            files=files,
+            login=login,
+            as_of=time,
+            output=output,
+            overwrite=overwrite,
+        )
+    finally:
+        (workspace / parts).remove()
+    return _result(version=version.number, output=target.url, inputs=inputs, **outcome)
+
+
+def _training_files(data: Data, workspace: Workspace) -> list[Source]:
+    """Returns the files that a training would read now."""
+    exclude = sources.exclusions(data.exclude, data.input_patterns, workspace.options)
+    files = sources.find(data.train or (), workspace.options, exclude, outside=workspace.home)
+    if not files:
+        raise InvalidSpecError("input: name the files with the series' history, since data.train gives none.")
+    return files[-data.window :] if data.window else files
+
+
+def _result(**fields: Any) -> PredictionResult:
+    """Returns the result, and logs its notes."""
+    result = PredictionResult(**fields)
     for note in result.notes:
         log.warning("%s", note)
     return result
+
+
+def _check_output(
+    output: Location, schema: pa.Schema, files: list[Source], version: Version, workspace: Workspace, overwrite: bool
+) -> None:
+    """Raises if the output is one of the input's files or a folder, or else a file that may not be replaced."""
+    if any(workspace.locate(source.url).identity == output.identity for source in files):
+        raise InvalidDataError(f"output: {output.url} is among the input files. Write it somewhere else.")
+    if (info := output.info()) and info["type"] == "directory":
+        raise InvalidSpecError(f"output: {shown(output.url)} is a folder. Name a file.")
+    if not overwrite:
+        _refuse_training_file(output, version)
+        check_replaceable(output, schema)
 
 
 def _refuse_training_file(output: Location, version: Version) -> None:

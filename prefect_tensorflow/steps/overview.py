@@ -84,17 +84,22 @@ def of_training(result: RunResult) -> Overview:
 def of_prediction(result: PredictionResult) -> Overview:
     headline = f"Version {result.version} scored {result.rows - result.rejected:,} of {result.rows:,} rows."
     reason = 'The column "error" of the output says what is wrong with the others.' if result.rejected else ""
+    if forecast := result.forecast:
+        periods = f"{forecast.horizon:,} {'period' if forecast.horizon == 1 else 'periods'}"
+        headline = f"Version {result.version} forecast {periods} of {forecast.series:,} series."
+        reason = f'Rows of the output with an "error" and no forecast: {result.rejected:,}.' if result.rejected else ""
     without_files = (
         f"the entities that are active as of {result.active_at}" if result.active_at else "a table in memory"
     )
     facts = {
         "Input": _first_of(result.inputs) or [without_files],
+        "Periods": [f"{forecast.first} to {forecast.last}"] if forecast else [],
         "Output": [result.output],
         "Notes": _first_of(result.notes),
     }
-    if result.rejected:
+    if result.rejected and not forecast:
         next_step = "Mend the bad rows, and score them again."
-    elif result.notes:
+    elif result.notes or result.rejected:
         next_step = "Read the notes before you use the output."
     else:
         next_step = "The output is ready for use."

@@ -131,7 +131,7 @@ def predict(
     overwrite: bool = False,
     as_of: str | None = None,
 ) -> PredictionResult:
-    """Scores files, a table in memory, or without an input the active entities, with a published model."""
+    """Scores files, a table in memory, or without an input the active entities or the spec's series."""
     with _attempt("predict", spec, needs_lease=False) as run:
         given = input if input is None or frames.is_table(input) else paths.resolve_patterns(input, Path.cwd())
         output = paths.resolve(output, Path.cwd())

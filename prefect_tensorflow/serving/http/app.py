@@ -154,7 +154,7 @@ class EndpointMetrics:
         self.requests = Counter(f"{_PREFIX}requests", "Requests for predictions", ["status"], registry=registry)
         self.seconds = Histogram(f"{_PREFIX}request_seconds", "The time to answer one", registry=registry)
         self._batches = Counter(f"{_PREFIX}batches", "Groups of requests that were scored together", registry=registry)
-        self._rows = Counter(f"{_PREFIX}rows", "Rows that were sent", registry=registry)
+        self._rows = Counter(f"{_PREFIX}rows", "Rows that were answered", registry=registry)
         self._bad_rows = Counter(f"{_PREFIX}bad_rows", "Rows that got an error", registry=registry)
         self._unknown = Counter(
             f"{_PREFIX}unknown_values", "Rows with a value that the model never saw", ["column"], registry=registry

@@ -18,6 +18,7 @@ from fastapi import HTTPException, Request
 
 from prefect_tensorflow.serving.fast_path import MOST_ROWS
 from prefect_tensorflow.serving.http.current_model import Served
+from prefect_tensorflow.serving.http.served_forecaster import ServedForecaster
 from prefect_tensorflow.serving.http.transfers import SMALL_BYTES
 from prefect_tensorflow.serving.predictor import Scored
 
@@ -32,7 +33,7 @@ OnBatch = Callable[[list[Scored]], None]
 
 @dataclass
 class _Request:
-    served: Served
+    served: Served | ServedForecaster
     rows: list[Any]
     answer: Future[Scored] = field(default_factory=Future)
 
@@ -45,7 +46,7 @@ class Batcher:
         self._waiting: queue.SimpleQueue[_Request] = queue.SimpleQueue()
         threading.Thread(target=self._work, name="scoring", daemon=True).start()
 
-    def submit(self, served: Served, rows: list[Any]) -> Future[Scored]:
+    def submit(self, served: Served | ServedForecaster, rows: list[Any]) -> Future[Scored]:
         self._waiting.put(request := _Request(served, rows))
         return request.answer
 
@@ -63,14 +64,14 @@ class Batcher:
     def _answer(self, requests: list[_Request]) -> None:
         groups = defaultdict(list)
         for request in requests:
-            may_share = _has_all_columns(request.rows, request.served.required)
+            may_share = request.served.may_share(request.rows)
             groups[request.served.version.number, None if may_share else id(request)].append(request)
         for group in groups.values():
             self._score(group)
 
     def _score(self, group: list[_Request]) -> None:
         try:
-            parts = group[0].served.predictor.together([request.rows for request in group])
+            parts = group[0].served.answer([request.rows for request in group])
         except Exception as error:
             if len(group) == 1:
                 group[0].answer.set_exception(error)
@@ -83,11 +84,6 @@ class Batcher:
             request.answer.set_result(part)
 
 
-def _has_all_columns(rows: list[Any], columns: list[str]) -> bool:
-    """Whether the first row has every column. A request that lacks one is refused, which other rows would prevent."""
-    return bool(rows) and isinstance(rows[0], dict) and all(name in rows[0] for name in columns)
-
-
 class Lanes:
     """Light requests are scored together as they come. Heavy ones are parsed and scored one at a time."""
 
@@ -95,7 +91,7 @@ class Lanes:
         self._light, self._heavy = Batcher(on_batch), Batcher(on_batch)
         self._heavy_turn, self._parsing_turn = asyncio.Lock(), asyncio.Lock()
 
-    async def answer(self, served: Served, request: Request, content: bytearray) -> Scored:
+    async def answer(self, served: Served | ServedForecaster, request: Request, content: bytearray) -> Scored:
         """The answer to a request with this body. Raises `HTTPException` or `InvalidInputError` for a bad one."""
         if (rows := await self._rows_if_light(served, content)) is not None:
             return await asyncio.wrap_future(self._light.submit(served, rows))
@@ -107,7 +103,7 @@ class Lanes:
             finally:
                 await asyncio.to_thread(_release_unused_memory)
 
-    async def _rows_if_light(self, served: Served, content: bytearray) -> list[Any] | None:
+    async def _rows_if_light(self, served: Served | ServedForecaster, content: bytearray) -> list[Any] | None:
         """The rows of a light request. A heavy one waits as text, since rows take many times the memory."""
         if len(content) <= SMALL_BYTES:
             body = served.parse(content)
@@ -119,7 +115,7 @@ class Lanes:
         is_small = len(content) - body.image_bytes <= SMALL_BYTES and body.pixels <= _LIGHT_PIXELS
         return body.rows if is_small and len(body.rows) <= _LIGHT_ROWS else None
 
-    async def _heavy_answer(self, served: Served, content: bytearray) -> Scored:
+    async def _heavy_answer(self, served: Served | ServedForecaster, content: bytearray) -> Scored:
         # A method of its own, so that the rows are freed before the memory is given back.
         body = await asyncio.to_thread(served.parse, content)
         return await asyncio.wrap_future(self._heavy.submit(served, body.rows))

@@ -16,6 +16,7 @@ from prefect_tensorflow.reading.readers.base import MAX_COLUMNS, MAX_NESTING
 from prefect_tensorflow.schema.arrays import utf8_size
 from prefect_tensorflow.serving.http.transfers import Transfer, Transfers
 from prefect_tensorflow.serving.predictor import Predictor
+from prefect_tensorflow.serving.series_predictor import SeriesPredictor
 
 MAX_BYTES = 16 << 20
 MAX_VALUE_BYTES = 1 << 20
@@ -111,9 +112,9 @@ async def receive(request: Request, transfers: Transfers, transfer: Transfer) ->
 class BodyParser:
     """Turns bodies into rows for one model."""
 
-    def __init__(self, predictor: Predictor) -> None:
+    def __init__(self, predictor: Predictor | SeriesPredictor, max_rows: int = MAX_ROWS) -> None:
         columns = predictor.sent_columns
-        self.max_rows = min(MAX_ROWS, MAX_ANSWER_VALUES // len(predictor.schema))
+        self.max_rows = min(max_rows, MAX_ANSWER_VALUES // len(predictor.schema))
         self._used = {key for column in columns for name in (column.name, *column.size_columns) for key in _keys(name)}
         self._time = as_of.column if (as_of := predictor.settings.at(None).as_of) else None
         self._images = {key for name in predictor.card.image_columns for key in _keys(name)}

@@ -1,37 +1,42 @@
 """The model that is served: its description for callers, and how it follows publishing and rollback."""
 
 import base64
+import contextlib
 import gc
 import io
 import logging
 import math
 import threading
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from PIL import Image
 
+from prefect_tensorflow.errors import InvalidDataError
+from prefect_tensorflow.export.forecasting import Forecaster
 from prefect_tensorflow.features.privacy import holds_ids, shareable
 from prefect_tensorflow.registry import versions
 from prefect_tensorflow.registry.versions import Version
 from prefect_tensorflow.schema.columns import Column
 from prefect_tensorflow.schema.statistics import Numbers
 from prefect_tensorflow.serving.explanations import Extras
+from prefect_tensorflow.serving.http import openapi
 from prefect_tensorflow.serving.http.bodies import BodyParser
 from prefect_tensorflow.serving.http.current_tables import CurrentTables
-from prefect_tensorflow.serving.predictor import Predictor
+from prefect_tensorflow.serving.http.served_forecaster import ServedForecaster
+from prefect_tensorflow.serving.predictor import Predictor, Scored
 from prefect_tensorflow.serving.read_settings import InputSettings
 from prefect_tensorflow.serving.related.sources import SecretsOf, TableSources, no_secrets
+from prefect_tensorflow.serving.series_predictor import SeriesPredictor
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.spec.data import Split
 from prefect_tensorflow.storage.workspace import Workspace
 
 POLL_SECONDS = 1.0
 RETRY_SECONDS = 30.0
-_JSON_TYPES = {"number": "number", "vector": "array", "set": "array"}
-_FORMS = {"timestamp": "a date or a time, best in ISO 8601", "image": "an image file in base64"}
 _LISTED_VALUES = 50
 
 log = logging.getLogger(__name__)
@@ -63,6 +68,14 @@ class Served:
         if self.tables and self.tables.refresh():
             self.predictor = self.predictor.with_tables(self.tables.held)
 
+    def may_share(self, rows: list[Any]) -> bool:
+        """Whether the first row has every column. A request that lacks one is refused, which others would prevent."""
+        return bool(rows) and isinstance(rows[0], dict) and all(name in rows[0] for name in self.required)
+
+    def answer(self, requests: Sequence[Sequence[Any]]) -> list[Scored]:
+        """The predictions for each request, from one pass."""
+        return self.predictor.together(requests)
+
     def card(self) -> dict[str, Any]:
         """The answer to `GET /model`."""
         version, card = self.version, self._card
@@ -87,31 +100,17 @@ class Served:
     def predict_operation(self) -> dict[str, Any]:
         """The body and the answer of `POST /predict`, in OpenAPI's terms."""
         columns = {column.name: self._schema_of(column) for column in self._sent}
-        rows = {"type": "array", "items": {"type": "object", "properties": columns, "required": self.required}}
-        body = {"schema": _object(rows=rows), "example": {"rows": [self.example_row()]}}
         fields = {
             f.name: {"type": ["string" if pa.types.is_string(f.type) else "number", "null"]} for f in self._fields
         }
         fields |= {name: {"type": ["string", "number", "null"]} for name in self.predictor.carried.values()}
-        answer = _object(
-            version={"type": "integer"},
-            predictions={"type": "array", "items": {"type": "object", "properties": fields}},
-            unknown={
-                "type": "object",
-                "additionalProperties": {"type": "integer"},
-                "description": "By column, how many rows have a value that the model never saw, or no table knows",
-            },
-            notes={"type": "array", "items": {"type": "string"}, "description": "What makes predictions less reliable"},
-        )
-        content = {"application/json": {"schema": answer}}
-        return {
-            "requestBody": {"required": True, "content": {"application/json": body}},
-            "responses": {"200": {"description": "A prediction or an error for each row", "content": content}},
-        }
+        answers = "A prediction or an error for each row"
+        return openapi.predict_operation(columns, self.required, [self.example_row()], fields, answers)
 
-    def _schema_of(self, column: Column) -> dict[str, Any]:
-        form = "the key of the row" if column.name == self._card.key else _FORMS.get(column.type, column.type)
-        schema: dict[str, Any] = {"type": [_JSON_TYPES.get(column.type, "string"), "null"], "description": form}
+    def _schema_of(self, column: Column) -> openapi.JsonSchema:
+        schema = openapi.schema_of(column)
+        if column.name == self._card.key:
+            schema["description"] = "the key of the row"
         if column.name == self._now_column:
             schema["description"] += ". Without it, the row is scored as of now"
         if column.name not in self._card.input_names:
@@ -175,10 +174,6 @@ def _usual_number(numbers: Numbers) -> float:
     return int(median) if median.is_integer() and abs(median) < 2**53 else median
 
 
-def _object(**properties: Any) -> dict[str, Any]:
-    return {"type": "object", "properties": properties, "required": list(properties)}
-
-
 class CurrentModel:
     """The newest version that loads. A request that has begun ends on the model that it began with."""
 
@@ -223,7 +218,21 @@ class CurrentModel:
                 log.warning("%s", problem)
             self.problem = problem
 
-    def _load(self, version: Version) -> Served:
+    def _load(self, version: Version) -> Served | ServedForecaster:
+        served = self._load_forecaster(version) if version.card.forecast else self._load_predictor(version)
+        log.info("Serving version %d.", version.number)
+        return served
+
+    def _load_forecaster(self, version: Version) -> ServedForecaster:
+        forecaster = Forecaster(version.card, version.files, self._workspace)
+        predictor = SeriesPredictor(forecaster, InputSettings.of_model(version.card, version), version)
+        served = ServedForecaster(version, predictor)
+        # A first call takes long, and shows whether the model runs. Invented rows may not suit its expressions.
+        with contextlib.suppress(InvalidDataError):
+            served.answer([served.example_rows()])
+        return served
+
+    def _load_predictor(self, version: Version) -> Served:
         card, tables = version.card, None
         predictor = Predictor.of(version, self._workspace, InputSettings.of_model(card, version), Extras())
         if card.related:
@@ -234,5 +243,4 @@ class CurrentModel:
         served = Served(version, predictor, tables)
         # A first call takes long, and shows whether the model runs at all.
         predictor.in_memory([served.example_row()], opens_paths=False)
-        log.info("Serving version %d.", version.number)
         return served

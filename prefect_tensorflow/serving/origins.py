@@ -1,0 +1,127 @@
+"""The origins of an input's series: the period after which each is continued, and which cannot be."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from prefect_tensorflow.errors import InvalidDataError, listed, quoted
+from prefect_tensorflow.schema.arrays import Indices, Mask, mask
+from prefect_tensorflow.series.plan import SeriesPlan
+from prefect_tensorflow.series.table import NEVER, SeriesTable
+from prefect_tensorflow.series.windows import Windows, places_within
+from prefect_tensorflow.spec.durations import time_in_words
+
+
+@dataclass(frozen=True)
+class Origins:
+    """What is forecast of a table of series.
+
+    A series is continued after its last target, and if gaps are zeros after the latest target of any series. With known
+    columns, its rows after that are its future. If these begin after a gap, but no later than just after that latest
+    target, so does its forecast.
+
+    Example:
+        origins = Origins.of(table, forecaster.plan)
+        forecasts = forecaster.forecast(origins.table, origins.windows)
+    """
+
+    table: SeriesTable
+    """Without the targets that came after the time of the forecast."""
+    windows: Windows
+    """One for each series that gets a forecast, in the table's order."""
+    new_rows: Indices
+    """The first rows of each series that has no target, up to a horizon of them."""
+    notes: list[str]
+
+    @classmethod
+    def of(cls, table: SeriesTable, plan: SeriesPlan, as_of: float | None = None) -> Self:
+        """Raises if no series has a target up to the time `as_of`, or if a future lacks a known value."""
+        latest = int(table.last.max())
+        if as_of is not None:
+            table = replace(table, targets=np.where(table.times <= as_of, table.targets, np.nan))
+            # Later targets show that the periods up to `as_of` have passed, and so that those without a row are zeros.
+            latest = min(latest, _period_up_to(table, as_of)) if plan.gaps == "zero" else int(table.last.max())
+        is_new = table.last == NEVER
+        if is_new.all():
+            until = "" if as_of is None else f" up to {time_in_words(as_of, plan.frequency.is_of_dates)}"
+            raise InvalidDataError(
+                f"No row{until} has a value of {quoted(plan.target.name)}, so there is no history to continue. "
+                "Give each series' earlier rows with their values."
+            )
+        origins, has_ended = _origins(table, plan, latest), np.zeros(table.count, bool)
+        if plan.with_role("known"):
+            has_future = ~is_new & (table.periods[table.starts[1:] - 1] > origins)
+            has_ended = ~is_new & ~has_future & (table.last < latest) & has_future.any()
+        series = np.flatnonzero(~is_new & ~has_ended)
+        windows = Windows(series, origins[series], origins[series] + plan.horizon)
+        _require_known_values(table, windows, plan)
+        counts = np.minimum(np.diff(table.starts)[is_new], plan.horizon)
+        new_rows = np.repeat(table.starts[:-1][is_new], counts) + places_within(counts)
+        end = _time_of(table, int(table.last.argmax()), latest)
+        outcomes = {
+            f"Series that have no value of {quoted(plan.target.name)} yet get an error in place of a forecast": is_new,
+            f"Series that end before {end} and have no future rows are left out": has_ended,
+            f"Series that end before {end} are continued from their own ends": windows.origins < latest,
+        }
+        notes = [f"{what}: {which.sum():,} of {table.count:,}." for what, which in outcomes.items() if which.any()]
+        return cls(table, windows, new_rows, notes)
+
+
+def _origins(table: SeriesTable, plan: SeriesPlan, latest: int) -> Indices:
+    """Returns each series' origin. That of a series without a target means nothing."""
+    if plan.gaps == "zero":
+        return np.full(table.count, latest)
+    if not plan.with_role("known"):
+        return table.last
+    next_rows = table.rows_up_to(np.arange(table.count), table.last) + 1
+    begins = table.periods[np.minimum(next_rows, len(table) - 1)]
+    return np.where((next_rows < table.starts[1:]) & (begins <= latest + 1), begins - 1, table.last)
+
+
+def _period_up_to(table: SeriesTable, time: float) -> int:
+    """Returns the last period that is dated no later than this time."""
+    nearest = int(table.frequency.periods_of(np.array([time]))[0])
+    periods = nearest + np.arange(-7, 1)  # A day off may count as one of the next week's working days.
+    return int(periods[table.times_of(np.array([0]), periods[None])[0] <= time].max())
+
+
+def _require_known_values(table: SeriesTable, windows: Windows, plan: SeriesPlan) -> None:
+    """Raises unless each step has a row, with a value in each known column that may not be empty."""
+    if not (known := plan.with_role("known")):
+        return
+    first_rows = table.rows_up_to(windows.series, windows.origins) + 1
+    counts = table.rows_up_to(windows.series, windows.ends) + 1 - first_rows
+    rows, owners = np.repeat(first_rows, counts) + places_within(counts), np.repeat(np.arange(len(counts)), counts)
+    required = [covariate.column.name for covariate in known if not covariate.may_be_empty]
+    empty = {name: _is_empty(table.columns[name].take(rows)) for name in required}
+    is_complete = ~np.any([np.zeros(len(rows), bool), *empty.values()], axis=0)
+    lacking = plan.horizon - np.bincount(owners[is_complete], minlength=len(counts))
+    if not lacking.any():
+        return
+    window = int(np.flatnonzero(lacking)[0])
+    series, steps = int(windows.series[window]), windows.take(slice(window, window + 1)).steps(plan.horizon)[0]
+    period = int(np.setdiff1d(steps, table.periods[rows[is_complete & (owners == window)]])[0])
+    is_its_row = (owners == window) & (table.periods[rows] == period)
+    names = [covariate.column.name for covariate in known]
+    columns = [name for name in required if empty[name][is_its_row].any()] or names
+    cause = "its cell is empty" if is_its_row.any() else "there is no row"
+    total = int(lacking.sum())
+    others = f" In all, {total:,} periods of {np.count_nonzero(lacking):,} series lack a value." if total > 1 else ""
+    of_filter = " The model's data.where must let those rows pass." if plan.where else ""
+    raise InvalidDataError(
+        f"The future of {table.name_of(series)} lacks {listed(columns)} for {_time_of(table, series, period)}: "
+        f"{cause}.{others} Give each series a row for each of the {plan.horizon:,} periods after its history, with "
+        f"{listed(names)} filled in and {quoted(plan.target.name)} empty. For this series they run from "
+        f"{_time_of(table, series, steps[0])} to {_time_of(table, series, steps[-1])}.{of_filter}"
+    )
+
+
+def _is_empty(values: pa.Array) -> Mask:
+    return mask(pc.equal(values, "") if pa.types.is_dictionary(values.type) else pc.is_nan(values))
+
+
+def _time_of(table: SeriesTable, series: int, period: int) -> str:
+    return time_in_words(table.times_of(np.array([series]), np.array([[period]]))[0, 0], table.frequency.is_of_dates)

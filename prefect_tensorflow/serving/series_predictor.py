@@ -1,0 +1,85 @@
+"""A published forecaster that takes the series of an input. Files, Python and HTTP all pass through it."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from prefect_tensorflow.errors import InvalidDataError
+from prefect_tensorflow.export.forecasting import Forecaster
+from prefect_tensorflow.registry.versions import Version
+from prefect_tensorflow.schema.arrays import Indices
+from prefect_tensorflow.serving.as_of import AsOf
+from prefect_tensorflow.serving.forecast_rows import ForecastRows
+from prefect_tensorflow.serving.given_types import given_values, times_like
+from prefect_tensorflow.serving.origins import Origins
+from prefect_tensorflow.serving.predictor import Scored
+from prefect_tensorflow.serving.read_settings import InputSettings
+from prefect_tensorflow.serving.series_input import SeriesInput, read_series_in_memory
+from prefect_tensorflow.spec.data import Data
+
+_EXAMPLES_OF_TIMES = 100
+
+
+class SeriesPredictor:
+    """Continues the series of an input, and gives a row for each series and step.
+
+    It does not change after it is made, so threads may share it.
+    """
+
+    def __init__(self, forecaster: Forecaster, settings: InputSettings, version: Version | None) -> None:
+        """Rows from memory may be as bad as those that the `version` learned from. A copied folder has none."""
+        self.card, self.plan, self.settings = forecaster.card, forecaster.plan, settings
+        self._forecaster = forecaster
+        self._max_bad_fraction = version.spec.max_bad_fraction if version else Data().max_bad_fraction
+        columns = ForecastRows(self.plan)
+        self.schema, self.carried = columns.schema, columns.carried
+        self.sent_columns, self.wanted = settings.sent_columns, settings.wanted
+
+    def batches(self, origins: Origins, columns: ForecastRows) -> Iterator[tuple[Indices, pa.RecordBatch]]:
+        """Yields the forecast's rows with the series of each, in order. Those of new series come last."""
+        table, horizon = origins.table, self.plan.horizon
+        for positions, forecasts in self._forecaster.batches(table, origins.windows):
+            windows = origins.windows.take(positions)
+            series, times = np.repeat(windows.series, horizon), table.times_of(windows.series, windows.steps(horizon))
+            numbers = np.dstack(forecasts).reshape(len(series), -1)
+            yield series, columns.of_steps(table, series, times.ravel(), numbers)
+        if len(origins.new_rows):
+            yield table.series[origins.new_rows], columns.of_new_series(table, origins.new_rows)
+
+    def in_memory(
+        self, data: Sequence[Any] | pa.Table, as_of: str | None = None, max_rows: int | None = None
+    ) -> Scored:
+        """The forecast for dicts or a table, with the entity and the time in the types that they have there.
+
+        Raises `InvalidDataError` if it would have more than `max_rows`.
+        """
+        time = None if as_of is None else AsOf.parse(as_of, self.plan.time).time
+        if not len(data):
+            return Scored(self.schema.empty_table())
+        found = read_series_in_memory(data, self.card, self.settings, self._max_bad_fraction)
+        if max_rows and (rows := found.table.count * self.plan.horizon) > max_rows:
+            raise InvalidDataError(
+                f"The forecast of {found.table.count:,} series has {rows:,} rows, and the limit is {max_rows:,}. "
+                "Send the series in several requests."
+            )
+        origins = Origins.of(found.table, self.plan, time)
+        series, batches = zip(*self.batches(origins, ForecastRows(self.plan, found.table)), strict=True)
+        table = self._with_given_types(pa.Table.from_batches(batches), np.concatenate(series), data, found)
+        return Scored(table, notes=[*found.notes, *origins.notes])
+
+    def _with_given_types(
+        self, forecast: pa.Table, series: Indices, data: Sequence[Any] | pa.Table, found: SeriesInput
+    ) -> pa.Table:
+        assert found.positions is not None
+        table, time = found.table, self.plan.time
+        columns = dict(zip(forecast.column_names, forecast.columns, strict=True))
+        for column in (column for column in self.plan.entity if not column.formula):
+            if (given := given_values(data, column.name, found.positions[table.starts[:-1]])) is not None:
+                columns[self.carried[column.name]] = given.take(series)
+        examples = np.linspace(0, len(table) - 1, min(_EXAMPLES_OF_TIMES, len(table))).astype(np.intp)
+        if not time.formula and (given := given_values(data, time.name, found.positions[examples])) is not None:
+            name = self.carried[time.name]
+            columns[name] = times_like(columns[name].combine_chunks(), given, table.times[examples], self.plan)
+        return pa.table(columns)
