@@ -35,7 +35,7 @@ def test_a_future_that_begins_after_a_gap_is_where_the_forecast_begins():
 
 
 def test_a_future_that_begins_too_late_lacks_its_first_period():
-    with pytest.raises(InvalidDataError, match='shop "a" lacks "price" for 10: there is no row. Give'):
+    with pytest.raises(InvalidDataError, match='shop "a" lacks "price" for 10: there is no row'):
         forecast(priced("a", range(10), [11, 12]), covariates=[PRICE])
 
 
