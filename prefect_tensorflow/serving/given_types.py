@@ -13,7 +13,6 @@ from prefect_tensorflow.series.plan import SeriesPlan
 _CLOCKS = ("", " %H:%M:%S", "T%H:%M:%S", " %H:%M", "T%H:%M", "T%H:%M:%SZ", " %H:%M:%S+00:00", "T%H:%M:%S+00:00")
 _DAYS = ("%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%Y%m%d")
 _DAYS_BY_ORDER = {"day_first": "%d/%m/%Y", "month_first": "%m/%d/%Y"}
-_LONGER_PERIODS = ("%Y-%m", "%Y")
 
 
 def given_values(data: Sequence[Any] | pa.Table, name: str, positions: Indices) -> pa.Array | None:
@@ -58,7 +57,7 @@ def _spelled_like(times: pa.Array, given: pa.Array, as_read: Floats, plan: Serie
     column, examples = plan.time, pa.array(np.round(as_read).astype("datetime64[s]"))
     clocks = times.cast(pa.timestamp("s"))
     days = [*_DAYS, *([_DAYS_BY_ORDER[column.date_order]] if column.date_order in _DAYS_BY_ORDER else [])]
-    usual = [*(day + clock for day in days for clock in _CLOCKS), *_LONGER_PERIODS]
+    usual = [day + clock for day in days for clock in _CLOCKS]
     for form in [*filter(None, [column.date_format]), *usual]:
         if pc.strftime(examples, form).equals(given):
             texts = pc.strftime(clocks, form)

@@ -97,7 +97,7 @@ def test_the_times_of_a_file_get_the_plainest_type(settings, days, kind):
         ({"step": "1d"}, date(2024, 2, 28), date(2024, 2, 29)),
         ({"step": "1d"}, datetime(2024, 2, 28), datetime(2024, 2, 29)),
         ({"step": "1d"}, "2024-02-28", "2024-02-29"),
-        ({"step": "1mo"}, "2024-12", "2025-01"),
+        ({"step": "1mo", "time": {"date_format": "%Y-%m"}}, "2024-12", "2025-01"),
         ({"step": "1h"}, "2024-02-28T23:00", "2024-02-29T00:00"),
         ({"step": "1h"}, "2024-02-28", "2024-02-28 01:00:00"),
         ({"step": "1d", "time": {"date_order": "day_first"}}, "28/02/2024", "29/02/2024"),

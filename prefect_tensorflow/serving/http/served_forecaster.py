@@ -9,6 +9,7 @@ import numpy as np
 from prefect_tensorflow.errors import listed, quoted
 from prefect_tensorflow.registry.versions import Version
 from prefect_tensorflow.schema.columns import Column
+from prefect_tensorflow.series.plan import Role
 from prefect_tensorflow.serving.http import openapi
 from prefect_tensorflow.serving.http.bodies import MAX_ANSWER_VALUES, BodyParser
 from prefect_tensorflow.serving.predictor import Scored
@@ -21,7 +22,7 @@ _EXAMPLE_TARGETS = (12, 15, 11, 14, 13, 16)
 _EXAMPLE_START = datetime(2024, 1, 1, tzinfo=UTC).timestamp()
 """A Monday."""
 _LISTED_VALUES = 50
-_ROLES = {
+_ROLES: dict[Role, str] = {
     "static": "It is constant for a series",
     "known": "It is known in advance, so the future's rows need it too",
     "past": "It is used only from the history",
