@@ -19,6 +19,7 @@ from prefect_tensorflow.spec.forecast import Gaps
 
 NEVER = -(2**60)
 """The period of a value that a series does not have."""
+_LARGE_BYTES = 8 << 20
 
 
 @dataclass(frozen=True)
@@ -43,12 +44,14 @@ class SeriesRows:
         for batch in batches:
             for name, cells in batch.items():
                 chunks[name].append(_as_stored(cells))
-        columns = {name: pa.chunked_array(chunks.pop(name)).combine_chunks() for name in list(chunks)}
-        times, targets = columns.pop(time).to_numpy(), columns.pop(target).to_numpy()
+        columns = {name: _releasing(pa.chunked_array(chunks.pop(name)).combine_chunks()) for name in list(chunks)}
+        times = columns[time].to_numpy()
         series, entities = _numbered({name: columns.pop(name) for name in entity}, len(times))
-        rows = SeriesRows(entities, series, times, targets, columns)
-        is_sorted = ((series[1:] > series[:-1]) | ((series[1:] == series[:-1]) & (times[1:] >= times[:-1]))).all()
-        return rows if is_sorted else rows.take(np.lexsort((times, series)))
+        if not ((series[1:] > series[:-1]) | ((series[1:] == series[:-1]) & (times[1:] >= times[:-1]))).all():
+            order = np.lexsort((times, series))
+            del times  # The columns are sorted one by one, so that only one is in memory twice.
+            series, columns = series[order], {name: _releasing(columns.pop(name).take(order)) for name in list(columns)}
+        return SeriesRows(entities, series, columns.pop(time).to_numpy(), columns.pop(target).to_numpy(), columns)
 
     def __len__(self) -> int:
         return len(self.series)
@@ -151,6 +154,14 @@ class SeriesTable(SeriesRows):
         lowest = int(self.periods.min())
         span = int(self.periods.max()) - lowest + 1
         return lowest, span, self.series.astype(np.int64) * span + (self.periods - lowest)
+
+
+def _releasing(column: pa.Array) -> pa.Array:
+    """Returns the column, after giving back the memory of what it was made from, which the allocators would keep."""
+    if column.nbytes > _LARGE_BYTES:
+        pa.default_memory_pool().release_unused()
+        pa.system_memory_pool().release_unused()
+    return column
 
 
 def _as_stored(cells: Cells) -> pa.Array:
