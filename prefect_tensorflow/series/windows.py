@@ -93,9 +93,10 @@ def request_for(table: SeriesTable, windows: Windows, plan: SeriesPlan) -> Reque
     for which the table has no row gets the known values of the row before.
     """
     series, origins, steps = windows.series, windows.origins, windows.steps(plan.horizon)
-    last_rows = table.rows_up_to(series, origins)
+    # The model would take any later row of the history for the first step.
+    last_rows = np.maximum(table.last_targets[table.rows_up_to(series, origins)], table.starts[series])
     # With one row from before the context, which shows that the periods after it are gaps, and with some target.
-    first_rows = np.minimum(table.rows_up_to(series, origins - plan.context), table.last_targets[last_rows])
+    first_rows = np.minimum(table.rows_up_to(series, origins - plan.context), last_rows)
     first_rows = np.maximum(first_rows, table.starts[series])
     counts = last_rows + 1 - first_rows
     history = np.repeat(first_rows, counts) + places_within(counts)
