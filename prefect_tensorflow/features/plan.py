@@ -14,6 +14,7 @@ from prefect_tensorflow.storage.records import Record
 FIXED_BY_FILTER = "has one value in all the training rows that data.where keeps"
 """A reason to leave a column out. It teaches nothing, and its other values would meet untrained weights later."""
 _LEAST_ROWS_TO_JUDGE = 20
+_TYPES_OF_FORECASTS = ("number", "category")
 _ID_NAME = re.compile(r"(^|[\W_])(?i:id|uuid|guid|key|index)$|[a-z](Id|ID)$")
 # What pandas, readr, this package and Spark call a nameless first column.
 _INDEX_NAME = re.compile(r"(?i:unnamed: 0)(\.\d+)*|\.\.\.1|column_1|_c0")
@@ -40,7 +41,10 @@ class FeaturePlan(Record):
 
 
 def plan_features(spec: Spec, schema: Schema, training: Statistics, all_rows: int) -> FeaturePlan:
-    """Chooses the features. `all_rows` counts the rows of every split. Raises if no column is usable."""
+    """Chooses the features. `all_rows` counts the rows of every split.
+
+    Raises if no column is usable, except for a forecast, which learns from the target's own past.
+    """
     features: list[Feature] = []
     left_out = {}
     has_role = _not_features(spec, schema)
@@ -55,13 +59,15 @@ def plan_features(spec: Spec, schema: Schema, training: Statistics, all_rows: in
             if column.type == "vector" and column.length is None:
                 raise InvalidSpecError(f"features: give the length of vector {quoted(column.name)} in data.fields.")
             features += chosen
+        elif spec.forecast and column.name in spec.forecast.known:
+            features.append(_known_feature(column))
         elif not spec.model.traits.learns_from_one_column and _is_index(column, schema.columns, spec, training):
             left_out[column.name] = "has no name in the file, and looks like a data frame's index"
         elif reason := giveaways.get(column.name) or _reason_to_leave_out(column, spec, schema, training, all_rows):
             left_out[column.name] = reason
         else:
             features.append(_FEATURE.validate_python({"column": column.name, "type": column.type}))
-    if not features:
+    if not features and not spec.forecast:
         reasons = "".join(f" {quoted(name)} {reason}." for name, reason in list(left_out.items())[:5])
         raise InvalidDataError(f"No column is left to learn from.{reasons} List a column under features to use it.")
     required = spec.model.traits.required_feature
@@ -81,7 +87,7 @@ def feature_types(spec: Spec, schema: Schema) -> set[str]:
 
 def with_family(spec: Spec, schema: Schema) -> Spec:
     """Returns the spec with the model family that is trained on data of this schema."""
-    return spec.for_features(feature_types(spec, schema))
+    return spec if spec.forecast else spec.for_features(feature_types(spec, schema))
 
 
 def left_out_of(columns: list[Column], spec: Spec, statistics: Statistics, all_rows: int) -> set[str]:
@@ -103,7 +109,18 @@ def is_named_as_id(name: str) -> bool:
 def _not_features(spec: Spec, schema: Schema) -> set[str | None]:
     """Returns the columns that the spec gives another role. An entity is a feature only if it is listed as one."""
     entity = set(schema.entity if spec.data.entity else ()).difference(feature.column for feature in spec.features)
-    return {*schema.targets, schema.key, schema.weight, *spec.ignore, *entity, *spec.outcome_columns}
+    time = schema.time if spec.forecast else None
+    return {*schema.targets, schema.key, schema.weight, time, *spec.ignore, *entity, *spec.outcome_columns}
+
+
+def _known_feature(column: Column) -> Feature:
+    """Returns the feature of a column under `forecast.known`. Raises if a forecast cannot learn from its type."""
+    if column.type not in _TYPES_OF_FORECASTS:
+        raise InvalidSpecError(
+            f"forecast.known: {quoted(column.name)} is of type {column.type}, and a forecast learns from numbers and "
+            "categories. Give it one of those types in data.fields, or derive such a column from it."
+        )
+    return _FEATURE.validate_python({"column": column.name, "type": column.type})
 
 
 def _is_index(column: Column, columns: list[Column], spec: Spec, statistics: Statistics) -> bool:
@@ -129,6 +146,8 @@ def _reason_to_leave_out(column: Column, spec: Spec, schema: Schema, training: S
     if spec.model.traits.learns_from_one_column:
         is_source = column.type == "sequence" or column.line_height
         return None if is_source else f"is of no use to {spec.model.type}, which learns from one column"
+    if spec.forecast and column.type not in _TYPES_OF_FORECASTS:
+        return f"is of type {column.type}, and a forecast learns from numbers and categories"
     if column.name in schema.groups and (spec.data.group_column or not schema.time):
         return "groups the split, so no test row has a value that was trained on"
     if column.name in schema.entity and schema.label_horizon and schema.label_horizon.amount:

@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 
 from isal import igzip
 
+from prefect_tensorflow.features.plan import FeaturePlan
 from prefect_tensorflow.preprocessing.splits import SplitRule
 from prefect_tensorflow.preprocessing.timeline import Part, TimeRange
 from prefect_tensorflow.reading.inference.inferred import InferredSchema, Panel
@@ -85,6 +86,15 @@ class SourceFile(Record):
         return StatisticsMerger(parts).total()
 
 
+class SeriesSummary(Record):
+    """What a run tells of a forecast's series without loading them."""
+
+    features: FeaturePlan
+    """The columns of the covariates, and those that were left out."""
+    times: dict[SplitName, TimeRange]
+    """Those of the rows that the `HoldOut` gives to each split."""
+
+
 class Dataset(Record):
     """The result of `preprocess`: the schema, each split's shards, and their statistics."""
 
@@ -128,6 +138,7 @@ class Dataset(Record):
     """What its rows show of entities over time, whether or not the split follows that."""
     series: StoredSeries | None = None
     """For a forecast: its rows as series. Their `HoldOut` then takes the place of the shards' splits."""
+    series_summary: SeriesSummary | None = None
 
     @classmethod
     def stored_in(cls, entry: str, workspace: Workspace) -> Self | None:

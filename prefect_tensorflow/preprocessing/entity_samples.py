@@ -65,7 +65,7 @@ class Watchlist(Record):
 def possible_times(spec: Spec, inferred: InferredSchema, schema: Schema) -> list[Column]:
     """The columns that may be the rows' time. There are none unless a finding could change the split, or fault it."""
     data = spec.data
-    if spec.model.traits.learns_from_one_column or data.split.by in ("rows", "group"):
+    if spec.forecast or spec.model.traits.learns_from_one_column or data.split.by in ("rows", "group"):
         return []
     if data.time_column:
         return [] if data.cutoffs else [schema[data.time_column]]

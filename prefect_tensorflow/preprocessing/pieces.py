@@ -205,7 +205,8 @@ def process(piece: Piece, config: PieceConfig, workspace: Workspace) -> None:
         for rows in file.batches(Derivation.of(config.schema), piece.span, joiner):
             reject_unusable(rows, config.schema)
             reject_undated(rows, piece.role, config.split)
-            has_label = labelled(rows, config.schema)
+            # A row of a series without a target is a missing value, or has the known columns of the future.
+            has_label = labelled(rows, config.schema) | config.schema.is_of_series
             unlabelled += int((~has_label & ~rows.rejected).sum())
             rejections += sorted(rows.rejections)[: MAX_LISTED_REJECTIONS + 1 - len(rejections)]
             kept = np.flatnonzero(has_label & ~rows.rejected)
@@ -247,7 +248,9 @@ def labelled(rows: ConvertedRows, schema: Schema) -> np.ndarray:
 
 
 def reject_unusable(rows: ConvertedRows, schema: Schema) -> None:
-    """Rejects the rows with a target that cannot be learned, or a bad weight."""
+    """Rejects the rows with a target that cannot be learned or a bad weight, and those of series without a time."""
+    if schema.is_of_series and schema.time:
+        rows.reject(rows.cells[schema.time].missing(), schema.time, "is missing, so the row has no period")
     usable = np.flatnonzero(~rows.rejected)
     for task in schema.tasks:
         problems = objective_named(task.name).row_problems(schema, lambda name: rows.cells[name].to_arrow(), usable)

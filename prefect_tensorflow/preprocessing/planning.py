@@ -52,19 +52,25 @@ def infer_schema(
         columns = _identifying_columns(spec, schema, sampler, ids)
         inferred = inferred.replace(identifying=columns, has_few_distinct_rows=_has_few_distinct_rows(sampler, columns))
     inferred = with_possible_ids(spec, inferred, schema, sampler)
-    if schema.time and (key := _period_key(schema.time, schema)) not in inferred.periods:
+    if schema.time and _lacks_period(schema, inferred):
         period = _period(sampler, schema[schema.time], Derivation.of(schema).before_joins)
-        inferred = inferred.replace(periods={**inferred.periods, key: period})
+        inferred = inferred.replace(periods={**inferred.periods, _period_key(schema.time, schema): period})
     return inferred
 
 
 def _is_complete(spec: Spec, inferred: InferredSchema) -> bool:
     """Whether the schema's derived columns, its separators, its possible ids and its period have been inferred."""
     schema = resolution.resolve_schema(spec, inferred)
-    has_period = schema.time is None or _period_key(schema.time, schema) in inferred.periods
     has_derived = all(column.lineage in inferred.derived for column in schema.columns if column.formula)
     lacks_more = resolution.sets_to_infer(schema, inferred) or lacks_possible_ids(spec, inferred, schema)
-    return has_period and has_derived and not lacks_more
+    return has_derived and not lacks_more and not _lacks_period(schema, inferred)
+
+
+def _lacks_period(schema: Schema, inferred: InferredSchema) -> bool:
+    """Whether the rows may be split by time, and the length of the periods to store them by is not known yet."""
+    if not schema.time or schema.is_of_series:
+        return False
+    return _period_key(schema.time, schema) not in inferred.periods
 
 
 def _seen_by_model(spec: Spec, schema: Schema) -> list[Column]:
@@ -122,6 +128,8 @@ def _period(sampler: Sampler, column: Column, derivation: Derivation) -> float:
 
 def resolve_split(spec: Spec, inferred: InferredSchema, schema: Schema) -> SplitRule:
     """The rule that assigns rows to splits: by time, by the hash of an entity or a key, or by that of many columns."""
+    if schema.is_of_series:  # Their latest periods are held out once the calendar is known.
+        return SplitRule(by="hash", columns=[], validation=0, test=0)
     split, by = spec.data.split, split_by(spec, schema)
     shares = {"validation": spec.data.share("validation"), "test": spec.data.share("test")}
     if by == "time":

@@ -25,6 +25,9 @@ def moment(time: float, schema: Schema) -> float | datetime:
 
 def moments_by_split(dataset: Dataset) -> dict[str, tuple[float | datetime, float | datetime]]:
     """The first and the last time of each split that has any, in the form that may leave `root`."""
+    if summary := dataset.series_summary:
+        schema = dataset.schema
+        return {split: (moment(first, schema), moment(last, schema)) for split, (first, last) in summary.times.items()}
     ranges = {split: _shown_range(dataset.shards[split], dataset) for split in SPLITS}
     return {split: moments for split, moments in ranges.items() if moments}
 

@@ -138,7 +138,8 @@ def _needed_paths(run: RunContext, paths: list[str]) -> set[str]:
 
 def _latest_work(workspace: Workspace, entries: list[str]) -> list[str]:
     """Returns the entries and the logs that the latest run used, or that it would resume from."""
-    kinds = (*STEPS, "refit", "refit_check", "backtests", "backtest", "report", "checkpoints", "trials", "experiment")
+    further = ("series", "refit", "refit_check", "backtests", "backtest", "report", "experiment")
+    kinds = (*STEPS, *further, "checkpoints", "trials")
     latest = {kind: found.entry for kind in kinds if (found := LatestEntry.read(workspace / latest_path(kind)))}
     # A training resumes from any of its checkpoints, and a search from all its trials.
     folders = {kind: posixpath.dirname(latest[kind]) for kind in ("checkpoints", "trials") if kind in latest}

@@ -102,6 +102,8 @@ class Column(Record):
     """The first of the hundred years that a year of two digits can mean."""
     has_local_times: bool = False
     """Whether the training data's times have no offset, so that one with an offset needs a `timezone` to be read."""
+    names_periods: bool = False
+    """For the time of a forecast: whether a month, a quarter or a week, such as 2024Q1, stands for its first day."""
     timezone: str | None = None
     """The zone to whose clocks a time with an offset is moved, if that is not UTC."""
     folder: str | None = None
@@ -210,6 +212,11 @@ class Schema(Record):
     @property
     def task(self) -> str:
         return name_of_tasks(self.objectives)
+
+    @property
+    def is_of_series(self) -> bool:
+        """Whether the rows are periods of series. They are then not split, and one without a target is kept."""
+        return self.objectives == ["forecast"]
 
     @property
     def source(self) -> Column:

@@ -9,7 +9,7 @@ from prefect_tensorflow.storage.records import Record
 
 Role = Literal["static", "known", "past"]
 
-_LEAST_CONTEXT, _MOST_CONTEXT = 120, 2200
+_LEAST_CONTEXT, MOST_CONTEXT = 120, 2200
 
 
 class Covariate(Record):
@@ -72,4 +72,4 @@ def context_for(horizon: int, seasons: list[int], longest: int) -> int:
     """Returns how many periods a model is to look at, if the `longest` series has so many."""
     shortest_season, longest_season = min(seasons, default=1), max(seasons, default=1)
     wanted = max(_LEAST_CONTEXT, 4 * horizon, 4 * shortest_season, 2 * longest_season + 2 * shortest_season)
-    return max(min(wanted, longest, _MOST_CONTEXT), longest_season + 1, 4)
+    return max(min(wanted, longest, MOST_CONTEXT), longest_season + 1, 4)

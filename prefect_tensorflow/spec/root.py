@@ -16,6 +16,7 @@ from prefect_tensorflow.spec.definitions import REPLACED, Definitions
 from prefect_tensorflow.spec.evaluation import Checks, Evaluate, Export
 from prefect_tensorflow.spec.features import Feature, Pretrained, SequenceFeature
 from prefect_tensorflow.spec.forecast import Forecast
+from prefect_tensorflow.spec.forecast_checks import check_forecast
 from prefect_tensorflow.spec.models import AutoModel, DnnModel, Model
 from prefect_tensorflow.spec.monotone_checks import check_monotone
 from prefect_tensorflow.spec.predictions import Predictions
@@ -193,8 +194,8 @@ class Spec(Section):
 
     @property
     def derived_features(self) -> list[str]:
-        """The derived columns that are features, unless their values leave them out."""
-        if self.model.traits.learns_from_one_column:
+        """The derived columns that the exported model computes, unless their values leave them out of the features."""
+        if self.model.traits.learns_from_one_column or self.forecast:
             return []
         definitions = self.definitions
         others = {*self.targets, *definitions.giveaways(self.targets), self.train.weight_column, *self.ignore}
@@ -229,6 +230,15 @@ class Spec(Section):
         if version != 1:
             raise ValueError(f"this release reads version 1, not {version}. Upgrade prefect-tensorflow.")
         return version
+
+    @model_validator(mode="after")
+    def _check_forecast(self) -> Self:
+        try:
+            if self.forecast:
+                check_forecast(self)
+        except InvalidSpecError as error:
+            raise ValueError(str(error)) from None
+        return self
 
     @model_validator(mode="after")
     def _check_source(self) -> Self:

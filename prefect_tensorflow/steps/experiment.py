@@ -105,8 +105,10 @@ def heavy_half(spec: Spec) -> ChildFunction:
 def _require_supported(spec: Spec, folds: int) -> None:
     if not (isinstance(folds, int) and 2 <= folds <= MOST_FOLDS):
         raise InvalidSpecError(f"folds: give a whole number from 2 to {MOST_FOLDS}, not {quoted(folds)}.")
+    advice = "Use `prefect-tf run --until evaluate`, which publishes nothing either."
+    if spec.forecast:
+        raise InvalidSpecError(f"forecast: experiments are for tables, and a forecast is judged on backtests. {advice}")
     if spec.model.traits.learns_from_one_column:
-        advice = "Use `prefect-tf run --until evaluate`, which publishes nothing either."
         raise InvalidSpecError(
             f"model: experiments are for tables, and {spec.model.type} learns from one column. {advice}"
         )

@@ -32,6 +32,7 @@ from prefect_tensorflow.spec.data import SPLITS, Data, SplitName
 from prefect_tensorflow.spec.reading import ColumnType
 from prefect_tensorflow.spec.related_features import without_sources
 from prefect_tensorflow.steps.runs import Run, StoredStep
+from prefect_tensorflow.steps.series import with_series
 from prefect_tensorflow.steps.sources import find_tables, take_snapshot
 from prefect_tensorflow.storage import sources
 from prefect_tensorflow.storage.entries import Entry, Inputs
@@ -73,6 +74,7 @@ class PreprocessInputs(Inputs):
     """How many of a column's commonest values are counted."""
     sequences: dict[str, object]
     """The settings that decide the records of sequence columns."""
+    is_forecast: bool = False
 
 
 def preprocess(
@@ -102,6 +104,8 @@ def preprocess(
     run.outputs.preprocess = dataset
     _check_bad_rows(dataset, spec, workspace, has_stored_schema=stored_schema is not None)
     _check_filter(dataset)
+    if spec.forecast:
+        dataset = run.outputs.preprocess = with_series(run, dataset)
     return dataset
 
 
@@ -137,6 +141,7 @@ class _Preprocessing(StoredStep[Dataset]):
             reader_source=self.reader_source,
             counted_values=counting_capacity(spec),
             sequences=_sequence_inputs(spec, self.vocabularies),
+            is_forecast=spec.forecast is not None,
             revisions={
                 PieceInputs.part: PieceInputs.revision,
                 **reader_revisions(),
@@ -179,7 +184,8 @@ class _Preprocessing(StoredStep[Dataset]):
         known = {*stored.inferred.names, *(column.name for column in schema.columns), *spec.ignore}
         if not known.issuperset(resolution.named_file_columns(spec)):
             return False
-        in_use = [name for name, place in resolution.named_columns(spec).items() if place in ("features", "evaluate")]
+        places = resolution.named_columns(spec)
+        in_use = [name for name, place in places.items() if place in ("features", "evaluate", "forecast.known")]
         return all(name in schema and not schema[name].is_unused for name in in_use)
 
 
@@ -294,6 +300,10 @@ def _advice_on_bad_rows(file: SourceFile, dataset: Dataset, spec: Spec) -> str:
     name, counts = max(file.parse_failures.items(), key=lambda item: item[1].bad, default=("", None))
     types = {column.name: column.type for column in dataset.schema.file_columns}
     if counts and counts.bad * 2 > file.rows.rejected and types[name] in ("number", "timestamp"):
+        if spec.forecast and name == spec.data.time:
+            return f"Correct the {source}, or give the date_format of {quoted(name)} in data.fields."
+        if spec.forecast and name in spec.targets:
+            return f"Correct the {source}, or list such values in data.missing."
         if name in spec.definitions.file_columns:
             retype = f"data.fields: [{{column: {quoted(name)}, type: category}}]"
         elif name in spec.targets:

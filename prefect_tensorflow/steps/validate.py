@@ -100,7 +100,7 @@ class _Validation(StoredStep[ValidationResult]):
     def produce(self, entry: Entry) -> None:
         """Runs all checks and commits their result to the entry, with a report if one of them stops the run."""
         run, dataset, current = self.run, self.dataset, self.current
-        spec, workspace = run.spec, run.workspace
+        spec, schema, workspace = run.spec, dataset.schema, run.workspace
         checker = DataChecker(spec, dataset)
         checker.check_columns(self.has_stored_schema, current)
         tables = TableChecks(checker, current, workspace)
@@ -112,7 +112,8 @@ class _Validation(StoredStep[ValidationResult]):
             statistics = dataset.load_statistics(workspace)
             objective, warnings = require_usable(spec, dataset, statistics, inspect_plugins(run).metrics)
             classes = objective.classes
-            plan = plan_features(spec, dataset.schema, statistics["train"], dataset.rows.read)
+            summary = dataset.series_summary
+            plan = summary.features if summary else plan_features(spec, schema, statistics["train"], dataset.rows.read)
         except InvalidInputError:
             # A file without its columns can leave nothing to train on, and that error would hide the cause.
             if not checker.has_stopped:
@@ -121,19 +122,15 @@ class _Validation(StoredStep[ValidationResult]):
         else:
             for warning in warnings:
                 checker.warn("sizes_and_labels", warning)
-            if current and new_files(dataset, current):
-                with checker.checking_new_rows():
-                    check_new_rows(run, checker, plan, current)
-            check_leakage(run, checker, plan, current)
-            _check_test_files(run, checker, plan)
-            check_directions(run, checker, objective, plan)
+            if not dataset.series:
+                _check_table(run, checker, objective, plan, current)
         validation = ValidationResult(
             entry=entry.path,
             plan=plan,
             classes=classes,
             findings=checker.findings,
             drifts=checker.drifts,
-            moving_columns=_moving_columns(run, dataset, plan),
+            moving_columns=[] if dataset.series else _moving_columns(run, dataset, plan),
             baseline=current.number if current else None,
             baseline_candidate=current.candidate if current else None,
         )
@@ -217,6 +214,18 @@ def _moving_columns(run: Run, dataset: Dataset, plan: FeaturePlan) -> list[str]:
         by_file = [by_split[split] for split in SPLITS if by_split[split].rows]
     limit = run.spec.checks.max_drift
     return [name for name in plan.columns if drift.moves_with_files([of_file[name] for of_file in by_file], limit)]
+
+
+def _check_table(
+    run: Run, checker: DataChecker, objective: JointObjective, plan: FeaturePlan, current: Version | None
+) -> None:
+    """Runs the checks of rows that stand for themselves, which those of series do not."""
+    if current and new_files(checker.dataset, current):
+        with checker.checking_new_rows():
+            check_new_rows(run, checker, plan, current)
+    check_leakage(run, checker, plan, current)
+    _check_test_files(run, checker, plan)
+    check_directions(run, checker, objective, plan)
 
 
 def check_leakage(run: Run, checker: DataChecker, plan: FeaturePlan, current: Version | None) -> None:

@@ -21,6 +21,8 @@ def require_usable(
     spec: Spec, dataset: Dataset, statistics: StatisticsByPart, custom_metrics: list[str]
 ) -> tuple[JointObjective, list[str]]:
     """Raises if no model can be trained. Returns its objective, and warnings about the data."""
+    if dataset.series:  # Their periods were held out with room for each split.
+        return require_learnable(spec, dataset, statistics, custom_metrics)
     require_room(spec.data, dataset)
     require_time_for_backtests(spec, dataset)
     about_sizes = _check_sizes(spec, dataset)
@@ -41,7 +43,8 @@ def require_learnable(
     objective.check_monotone(spec)
     warnings += _monotone_with_free_sources(spec)
     if spec.evaluate.baseline:
-        objective.check_rule(spec.evaluate.baseline, schema, statistics["test"] if dataset.rows.test else training)
+        judged = statistics["test"] if dataset.shards["test"] else training
+        objective.check_rule(spec.evaluate.baseline, schema, judged)
     _check_gates(spec, dataset, [*objective.metrics(spec.evaluate), *custom_metrics])
     return objective, [*warnings, *_mixed_columns(spec, dataset, training), *_unknown_tokens(spec, dataset, training)]
 

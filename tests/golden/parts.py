@@ -22,6 +22,7 @@ from prefect_tensorflow.steps.experiment import AnswersInputs, ExperimentInputs
 from prefect_tensorflow.steps.experiment_rows import HeldOutInputs
 from prefect_tensorflow.steps.preprocess import PreprocessInputs
 from prefect_tensorflow.steps.refit import RefitCheckInputs
+from prefect_tensorflow.steps.series import SeriesInputs
 from prefect_tensorflow.steps.train import CandidateInputs, RefitInputs, WeightsInputs
 from prefect_tensorflow.steps.validate import ValidateInputs
 from prefect_tensorflow.tuning.search import SearchInputs
@@ -30,7 +31,7 @@ INPUTS = (PreprocessInputs, PieceInputs, ValidateInputs, WeightsInputs, Candidat
 INPUTS += (RefitInputs, RefitCheckInputs, BacktestsInputs, AnswersInputs, ExperimentInputs, HeldOutInputs)
 FAMILIES = typing.get_args(typing.get_args(Model)[0])
 OWNERS = {
-    **{inputs.part: inputs for inputs in (*INPUTS, TableInputs, CutoffInputs, KeysInputs, JoinInputs)},
+    **{inputs.part: inputs for inputs in (*INPUTS, TableInputs, CutoffInputs, KeysInputs, JoinInputs, SeriesInputs)},
     **{f"reader {reader.format}": reader for reader in ALL_READERS},
     **{f"parser {name}": parser for name, parser in PARSERS.items()},
     **{f"encoder {name}": feature for name, feature in FEATURE_CLASSES.items()},

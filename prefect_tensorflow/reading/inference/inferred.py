@@ -106,7 +106,7 @@ class InferredSchema(Document):
 
     def panel_for(self, spec: Spec) -> Panel | None:
         """The finding that fills in the roles which the spec leaves open, if there is one."""
-        return self.panels.get(_panel_key(spec)) if self.panels else None
+        return self.panels.get(_panel_key(spec)) if self.panels and not spec.forecast else None
 
     def with_panel(self, spec: Spec, panel: Panel) -> Self:
         return self.replace(panels={**self.panels, _panel_key(spec): panel})

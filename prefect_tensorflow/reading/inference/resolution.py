@@ -32,6 +32,7 @@ def named_columns(spec: Spec) -> dict[str, str]:
         "checks.may_drift": spec.checks.may_drift,
         "evaluate": spec.evaluate.columns,
         "features": [feature.column for feature in spec.features],
+        "forecast.known": spec.forecast.known if spec.forecast else [],
         "the join of a related table": join_columns(spec.data),
         "data.split.column": [spec.data.split.column],
         "data.entity": spec.data.entity_columns if spec.data.entity else [],
@@ -188,6 +189,8 @@ def _as_replaced(column: Column, needed: set[str]) -> Column:
 def _resolve_column(inferred: Column, spec: Spec, has_spaces: bool) -> Column:
     """An inferred column with the type and settings that the spec gives it."""
     column = with_declarations(inferred, spec.data)
+    if spec.forecast and column.name == spec.data.time:
+        column = _as_time_of_series(column)
     is_target, field = column.name in spec.targets, _stored_field(column.name, spec)
     is_written_list = column.type in ("set", "vector") and not column.repeated
     holds_labels = is_target and (column.spellings or column.labels or is_written_list)
@@ -221,6 +224,11 @@ def _resolve_column(inferred: Column, spec: Spec, has_spaces: bool) -> Column:
         date_order=column.date_order if kind == "timestamp" else None,
     )
     return _with_composed_texts(column.replace(default=_typed_default(column)), spec)
+
+
+def _as_time_of_series(column: Column) -> Column:
+    """The time of a forecast. Texts are dates there, also those that a table takes for categories, such as 2024Q1."""
+    return column.replace(type="timestamp", names_periods=True) if column.type in ("timestamp", "category") else column
 
 
 def _with_composed_texts(column: Column, spec: Spec) -> Column:

@@ -1,6 +1,7 @@
 """The usual spellings of dates and times, and what they prove about the order of day and month."""
 
 import contextlib
+import re
 from collections import Counter
 from datetime import datetime, timedelta
 from typing import NamedTuple
@@ -21,7 +22,7 @@ ABSENT = np.iinfo(np.int64).min
 """Stands for a time that is missing or does not exist, and for the offset of a time that has none."""
 
 _MONTH_NAMES = "january february march april may june july august september october november december"
-_MONTHS = {name[:length]: str(n) for n, name in enumerate(_MONTH_NAMES.split(), 1) for length in (3, 4, len(name))}
+MONTHS = {name[:length]: str(n) for n, name in enumerate(_MONTH_NAMES.split(), 1) for length in (3, 4, len(name))}
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +)?"
 _DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?"
 _YEAR = r"(?P<year>\d{4}|\d\d)"
@@ -93,6 +94,8 @@ def by_format(texts: pa.Array, date_format: str, first_year: int) -> Times:
     """Reads texts by a `strptime` format. This is Python's, because Arrow's reads 30 February as 1 March."""
     has_short_years = "%y" in date_format.replace("%%", "")
     epoch, unit = datetime(1970, 1, 1), timedelta(microseconds=1)
+    if "%V" in date_format and not re.search("%[aAuw]", date_format):  # Python reads no ISO week without a weekday.
+        return by_format(pc.binary_join_element_wise(texts, "1", " "), f"{date_format} %u", first_year)
 
     def read(text: str | None) -> tuple[int, int]:
         try:
@@ -190,7 +193,7 @@ def _to_times(parts: pa.StructArray, first_year: int) -> Times:
 
     names = ("year", "day", "hour", "minute", "second", "offset_hour", "offset_minute")
     year, day, hour, minute, second, offset_hour, offset_minute = (number(parts.field(name)) for name in names)
-    named = arrays.looked_up(parts.field("month"), _MONTHS)
+    named = arrays.looked_up(parts.field("month"), MONTHS)
     month = number(pc.replace_substring_regex(pc.coalesce(named, parts.field("month")), r"\D+", ""))
     fraction = number(pc.utf8_rpad(pc.utf8_slice_codeunits(parts.field("fraction"), 0, 6), 6, "0"))
     has_two_digits = pc.binary_length(parts.field("year")).to_numpy() == 2

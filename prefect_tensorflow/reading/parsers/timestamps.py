@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prefect_tensorflow.reading.parsers import date_texts
+from prefect_tensorflow.reading.parsers import date_texts, period_texts
 from prefect_tensorflow.reading.parsers.date_texts import ABSENT, Micros, Times, as_micros
 from prefect_tensorflow.reading.parsers.parsed import Notation, Parsed, null_missing_markers
 from prefect_tensorflow.reading.parsers.strings import as_text
@@ -60,7 +60,10 @@ def as_written(values: pa.Array, column: Column, notation: Notation) -> tuple[Ti
     texts = null_missing_markers(as_text(values).values, column.missing)
     if column.date_format:
         return date_texts.by_format(texts, column.date_format, column.first_year), mask(texts.is_valid())
-    return date_texts.by_spelling(texts, column, notation.is_by_value), mask(texts.is_valid())
+    times, given = date_texts.by_spelling(texts, column, notation.is_by_value), mask(texts.is_valid())
+    if column.names_periods and (unread := given & (times.clocks == ABSENT)).any():
+        times = times.replaced(unread, Times.without_offsets(period_texts.starts_of(texts)))
+    return times, given
 
 
 def in_calendar(moments: Micros) -> Mask:

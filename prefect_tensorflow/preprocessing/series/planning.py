@@ -1,0 +1,66 @@
+"""Settles all that the spec leaves open about the series of a forecast."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from prefect_tensorflow.features.plan import FeaturePlan
+from prefect_tensorflow.preprocessing.series.covariates import choose_covariates
+from prefect_tensorflow.preprocessing.series.notes import notes_on_series
+from prefect_tensorflow.schema.columns import Derivation, Schema
+from prefect_tensorflow.series.inference.frequencies import infer_frequency
+from prefect_tensorflow.series.inference.gaps import infer_gaps
+from prefect_tensorflow.series.inference.hold_out import choose_hold_out, lengths_of
+from prefect_tensorflow.series.inference.seasons import infer_seasons
+from prefect_tensorflow.series.plan import SeriesPlan, context_for
+from prefect_tensorflow.series.table import SeriesRows, SeriesTable
+from prefect_tensorflow.series.windows import HoldOut
+from prefect_tensorflow.spec import Spec
+
+
+class PlannedSeries(NamedTuple):
+    """Series on their calendar, with all that was settled about them."""
+
+    table: SeriesTable
+    plan: SeriesPlan
+    hold_out: HoldOut
+    features: FeaturePlan
+    """The columns of the plan's covariates, and those that were left out."""
+    notes: list[str]
+
+
+def plan_series(spec: Spec, schema: Schema, features: FeaturePlan, rows: SeriesRows) -> PlannedSeries:
+    """Puts rows that have some targets on a calendar, and plans their forecaster. Raises if they can have none."""
+    assert spec.forecast
+    assert schema.time
+    settings, time, target = spec.forecast, schema[schema.time], schema[schema.targets[0]]
+    table = SeriesTable.of(rows, infer_frequency(rows, time, settings.frequency), settings.gaps or "missing")
+    rule = infer_gaps(table)
+    if not settings.gaps and rule.gaps != table.gaps:
+        table = replace(table, gaps=rule.gaps)
+    hold_out = choose_hold_out(table, settings.horizon, spec.evaluate.backtests)
+    lengths = lengths_of(table, hold_out.end, settings.horizon)
+    given = [settings.season] if isinstance(settings.season, int) else settings.season
+    seasons = sorted(set(given) - {1}) if given else infer_seasons(table, int(np.median(lengths)))
+    is_learned = table.periods <= hold_out.training_ends(table)[table.series]
+    covariates, features = choose_covariates(spec, schema, features, table, is_learned)
+    names = [*schema.entity, time.name, target.name, *features.columns, *(schema.where.sources if schema.where else ())]
+    derivation = Derivation.of(schema).giving(names)
+    plan = SeriesPlan(
+        entity=[schema[name] for name in schema.entity],
+        time=time,
+        target=target,
+        frequency=table.frequency,
+        seasons=seasons,
+        gaps=table.gaps,
+        horizon=settings.horizon,
+        quantiles=settings.quantiles,
+        context=context_for(settings.horizon, seasons, int(lengths.max())),
+        is_never_negative=not (table.targets < 0).any(),
+        covariates=covariates,
+        inputs=derivation.inputs,
+        derived=derivation.derived,
+        where=schema.where,
+    )
+    return PlannedSeries(table, plan, hold_out, features, list(notes_on_series(spec, table, plan, hold_out, rule)))

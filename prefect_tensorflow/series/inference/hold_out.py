@@ -1,0 +1,87 @@
+"""Chooses the periods that are held out for validation and the test."""
+
+import math
+
+import numpy as np
+import pyarrow.compute as pc
+
+from prefect_tensorflow.errors import InvalidDataError
+from prefect_tensorflow.series.inference.samples import with_targets
+from prefect_tensorflow.series.table import SeriesTable
+from prefect_tensorflow.series.windows import HoldOut
+from prefect_tensorflow.spec.durations import time_in_words
+
+_LEAST_PERIODS = 8
+_LEAST_HORIZONS, _MOST_HORIZONS, _WANTED_WINDOWS = 3, 12, 200
+_TEST_SHARE, _VALIDATION_SHARE = 0.2, 0.15
+_SHARE_NEAR_THE_END = 0.2
+_SHARE_OF_STRAGGLERS, _THIN, _COMPARED_PERIODS = 0.02, 0.1, 10
+_STRAY_ROWS, _STRAY_SHARE = 2, 0.001
+
+
+def choose_hold_out(table: SeriesTable, horizon: int, backtests: int = 0) -> HoldOut:
+    """Returns the periods to hold out: `backtests` horizons for the test, or as many as give enough windows.
+
+    They are the same for all series, unless most of those end long before the latest period. Raises if the history is
+    too short.
+    """
+    end = latest_period(table)
+    lasts = table.last[with_targets(table)]
+    ends_together = table.gaps == "zero" or np.mean(lasts >= end - horizon) >= _SHARE_NEAR_THE_END
+    common_end = end if ends_together else None
+    lengths = lengths_of(table, common_end, horizon)
+    length = int(np.median(lengths))
+    if length < _LEAST_PERIODS:
+        raise InvalidDataError(
+            f"A typical series has {length} of the {_LEAST_PERIODS} periods that are needed to learn and test a "
+            "forecast. Add history, or check that data.entity names only what tells the series apart."
+        )
+    horizons = int(np.clip(math.ceil(_WANTED_WINDOWS / len(lengths)), _LEAST_HORIZONS, _MOST_HORIZONS))
+    test = _within(backtests or horizons, horizon, int(_TEST_SHARE * length))
+    validation = _within(horizons, horizon, int(_VALIDATION_SHARE * length))
+    return HoldOut(end=common_end, validation=max(validation, 1), test=max(test, min(horizon, length // 3)))
+
+
+def lengths_of(table: SeriesTable, end: int | None, horizon: int) -> np.ndarray:
+    """Returns how many periods each series has up to the common end or its own. Those that ended early are left out."""
+    series = with_targets(table)
+    first, last = table.first[series], table.last[series]
+    if end is None:
+        return last - first + 1
+    if table.gaps == "zero":
+        return (end - first + 1)[first <= end]
+    return (np.minimum(last, end) - first + 1)[(first <= end) & (last >= end - horizon)]
+
+
+def latest_period(table: SeriesTable) -> int:
+    """Returns the latest period with a target, apart from those that only a few stragglers reach.
+
+    Raises if a few rows lie further beyond the others than all of those span, as with a mistyped year.
+    """
+    found = pc.value_counts(table.periods[~np.isnan(table.targets)]).sort(by="values")
+    periods, counts = (found.field(name).to_numpy() for name in ("values", "counts"))
+    _refuse_strays(table, periods, counts)
+    lasts = np.sort(table.last[with_targets(table)])
+    stragglers = math.ceil(_SHARE_OF_STRAGGLERS * len(lasts)) if len(lasts) > 1 / _THIN else 0
+    reached = int(np.searchsorted(periods, lasts[-1 - stragglers]))
+    usual = np.median(counts[max(reached + 1 - _COMPARED_PERIODS, 0) : reached + 1])
+    return int(periods[reached:][counts[reached:] > _THIN * usual].max(initial=periods[reached]))
+
+
+def _within(horizons: int, horizon: int, limit: int) -> int:
+    """Returns the periods of so many horizons, or of as many whole ones as fit in the limit, or else the limit."""
+    return min(horizons, limit // horizon) * horizon or limit
+
+
+def _refuse_strays(table: SeriesTable, periods: np.ndarray, counts: np.ndarray) -> None:
+    """`periods` are those with targets, in order, and `counts` says how many each has."""
+    later_rows, span = counts.sum() - np.cumsum(counts)[:-1], periods[:-1] - periods[0] + 1
+    are_few = (later_rows <= max(_STRAY_ROWS, _STRAY_SHARE * counts.sum())) & (10 * later_rows < counts.sum())
+    if not len(before_leap := np.flatnonzero(are_few & (np.diff(periods) > span))):
+        return
+    usual, stray = (int(np.argmax(table.periods == period)) for period in periods[before_leap[0] :][:2])
+    first, second = (time_in_words(table.times[row], table.frequency.is_of_dates) for row in (stray, usual))
+    raise InvalidDataError(
+        f"There is a row of {table.name_of(int(table.series[stray]))} for {first}, and nearly all others end by "
+        f"{second}. Correct its time, or leave it out with data.where."
+    )
