@@ -61,10 +61,11 @@ class LoadedModel:
         """The columns that `predict` needs. Without the time, a row is scored as of now."""
         self._positive_label = version.spec.positive_label if version else None
         self._predictor: Predictor | SeriesPredictor
+        training = files[STATISTICS].load(workspace, Statistics)
         if card.forecast:
-            self._predictor = SeriesPredictor(Forecaster(card, files, workspace, on_cpu=True), self._settings, version)
+            forecaster = Forecaster(card, files, workspace, on_cpu=True)
+            self._predictor = SeriesPredictor(forecaster, training, self._settings, version)
         else:
-            training = files[STATISTICS].load(workspace, Statistics)
             scorer = Scorer(card, files, workspace, on_cpu=True)
             self._predictor = Predictor(scorer, training, self._settings, Extras(), tables)
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from prefect_tensorflow.export.forecasting import Forecaster
 from prefect_tensorflow.reading.query.login import Login
 from prefect_tensorflow.registry.versions import Version
 from prefect_tensorflow.results import ForecastExtent
@@ -40,13 +39,14 @@ def forecast_files(
 
     With a `login`, the rows of the spec's query are read too. If this raises, `output` is left as it is.
     """
-    card = version.card
-    assert card.forecast
+    predictor = SeriesPredictor.of(version, workspace, settings)
+    plan, limit = predictor.plan, spec.data.max_bad_fraction
     with _rows_of_query(spec, login) as queried:
-        found = read_series([*files, *queried], card, settings, workspace, spec.data.max_bad_fraction)
-    origins = Origins.of(found.table, card.forecast, as_of.time if as_of else None)
-    predictor = SeriesPredictor(Forecaster(card, version.files, workspace), settings, version)
-    columns, counts = ForecastRows(card.forecast, found.table), {"rows": 0, "rejected": 0}
+        found = read_series([*files, *queried], version.card, predictor.settings, workspace, limit)
+    origins = Origins.of(found.table, plan, as_of.time if as_of else None)
+    columns, counts = ForecastRows(plan, found.table), {"rows": 0, "rejected": 0}
+    unusual = predictor.unusual(origins)
+    notes = [*found.notes, *origins.notes, *unusual.notes(predictor.training)]
 
     def counted() -> Iterator[pa.RecordBatch]:
         for _, batch in predictor.batches(origins, columns):
@@ -55,8 +55,7 @@ def forecast_files(
             yield batch
 
     write_output(counted(), columns.schema, workspace.locate(output), overwrite)
-    extent = _extent(origins, card.forecast)
-    return {**counts, "forecast": extent.model_dump(), "notes": [*found.notes, *origins.notes]}
+    return {**counts, "forecast": _extent(origins, plan).model_dump(), "unknown": unusual.unknown_rows, "notes": notes}
 
 
 @contextlib.contextmanager

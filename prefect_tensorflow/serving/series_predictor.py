@@ -1,15 +1,20 @@
 """A published forecaster that takes the series of an input. Files, Python and HTTP all pass through it."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
 
 from prefect_tensorflow.errors import InvalidDataError
 from prefect_tensorflow.export.forecasting import Forecaster
+from prefect_tensorflow.registry.card import STATISTICS
 from prefect_tensorflow.registry.versions import Version
-from prefect_tensorflow.schema.arrays import Indices
+from prefect_tensorflow.schema.arrays import Indices, is_text, null_if_empty
+from prefect_tensorflow.schema.cells import Cells
+from prefect_tensorflow.schema.spellings import as_learned
+from prefect_tensorflow.schema.statistics import Statistics
+from prefect_tensorflow.series.windows import places_within
 from prefect_tensorflow.serving.as_of import AsOf
 from prefect_tensorflow.serving.forecast_rows import ForecastRows
 from prefect_tensorflow.serving.given_types import given_values, times_like
@@ -17,7 +22,9 @@ from prefect_tensorflow.serving.origins import Origins
 from prefect_tensorflow.serving.predictor import Scored
 from prefect_tensorflow.serving.read_settings import InputSettings
 from prefect_tensorflow.serving.series_input import SeriesInput, read_series_in_memory
+from prefect_tensorflow.serving.unknown_values import Unusual, UsualValues
 from prefect_tensorflow.spec.data import Data
+from prefect_tensorflow.storage.workspace import Workspace
 
 _EXAMPLES_OF_TIMES = 100
 
@@ -28,14 +35,38 @@ class SeriesPredictor:
     It does not change after it is made, so threads may share it.
     """
 
-    def __init__(self, forecaster: Forecaster, settings: InputSettings, version: Version | None) -> None:
+    def __init__(
+        self, forecaster: Forecaster, training: Statistics, settings: InputSettings, version: Version | None
+    ) -> None:
         """Rows from memory may be as bad as those that the `version` learned from. A copied folder has none."""
-        self.card, self.plan, self.settings = forecaster.card, forecaster.plan, settings
+        self.card, self.plan, self.training = forecaster.card, forecaster.plan, training
         self._forecaster = forecaster
         self._max_bad_fraction = version.spec.max_bad_fraction if version else Data().max_bad_fraction
-        columns = ForecastRows(self.plan)
-        self.schema, self.carried = columns.schema, columns.carried
-        self.sent_columns, self.wanted = settings.sent_columns, settings.wanted
+        covariates = {covariate.column.name: covariate.column for covariate in self.plan.covariates}
+        columns = [as_learned(c, training[c.name]) if c.stored_name in covariates else c for c in settings.columns]
+        self.settings = settings.replace(columns=columns)
+        self.sent_columns, self.wanted = self.settings.sent_columns, self.settings.wanted
+        rows = ForecastRows(self.plan)
+        self.schema, self.carried = rows.schema, rows.carried
+        # The time and the target are expected to leave their training range.
+        features = self.card.plan.replace(features=[f for f in self.card.plan.features if f.column in covariates])
+        self._usual = UsualValues(self.card.replace(columns=list(covariates.values()), plan=features), training)
+
+    @classmethod
+    def of(cls, version: Version, workspace: Workspace, settings: InputSettings) -> Self:
+        training = version.files[STATISTICS].load(workspace, Statistics)
+        return cls(Forecaster(version.card, version.files, workspace), training, settings, version)
+
+    def unusual(self, origins: Origins) -> Unusual:
+        """What is unusual in the covariates of each series' last row of history, and of its future."""
+        table, windows = origins.table, origins.windows
+        first_rows = table.rows_up_to(windows.series, windows.origins)
+        counts = table.rows_up_to(windows.series, windows.ends) + 1 - first_rows
+        rows = np.repeat(first_rows, counts) + places_within(counts)
+        cells = {name: Cells.of(values.take(rows)) for name, values in table.columns.items()}
+        for name in (name for name, of_column in cells.items() if is_text(of_column.values.type)):
+            cells[name] = Cells(null_if_empty(cells[name].values), cells[name].codes)
+        return self._usual.compare(cells, np.arange(len(rows)))
 
     def batches(self, origins: Origins, columns: ForecastRows) -> Iterator[tuple[Indices, pa.RecordBatch]]:
         """Yields the forecast's rows with the series of each, in order. Those of new series come last."""
@@ -67,7 +98,9 @@ class SeriesPredictor:
         origins = Origins.of(found.table, self.plan, time)
         series, batches = zip(*self.batches(origins, ForecastRows(self.plan, found.table)), strict=True)
         table = self._with_given_types(pa.Table.from_batches(batches), np.concatenate(series), data, found)
-        return Scored(table, notes=[*found.notes, *origins.notes])
+        unusual = self.unusual(origins)
+        notes = [*found.notes, *origins.notes, *unusual.notes(self.training, for_sender=True)]
+        return Scored(table, unusual.unknown_rows, notes)
 
     def _with_given_types(
         self, forecast: pa.Table, series: Indices, data: Sequence[Any] | pa.Table, found: SeriesInput

@@ -3,14 +3,17 @@
 import numpy as np
 
 from prefect_tensorflow.export.forecasting import Forecasts
+from prefect_tensorflow.features.plan import FeaturePlan
 from prefect_tensorflow.registry.card import ModelCard
 from prefect_tensorflow.schema.columns import Column
+from prefect_tensorflow.schema.statistics import ColumnStatistics, Statistics
 from prefect_tensorflow.series.frequency import Frequency
 from prefect_tensorflow.series.plan import Covariate, SeriesPlan
 from prefect_tensorflow.serving.read_settings import InputSettings
 from prefect_tensorflow.serving.series_predictor import SeriesPredictor
 from prefect_tensorflow.spec.durations import Duration
 
+NO_FEATURES = FeaturePlan.model_construct(features=[])
 PRICE = Covariate(column=Column(name="price", type="number"), role="known")
 HOLIDAY = Covariate(column=Column(name="holiday", type="category"), role="known", may_be_empty=True)
 
@@ -31,7 +34,7 @@ def card_with(step="1", entity="shop", time=None, **changes):
         context=8,
     ).replace(**changes)
     plan = plan if plan.inputs else plan.replace(inputs=plan.columns)
-    return ModelCard.model_construct(forecast=plan, columns=plan.columns, decimal_marks={})
+    return ModelCard.model_construct(forecast=plan, columns=plan.columns, decimal_marks={}, key=None, plan=NO_FEATURES)
 
 
 class RepeatingForecaster:
@@ -48,7 +51,8 @@ class RepeatingForecaster:
 
 def predictor_with(**settings):
     card = card_with(**settings)
-    return SeriesPredictor(RepeatingForecaster(card), InputSettings.of_model(card, None), None)
+    training = Statistics.model_construct(columns={column.name: ColumnStatistics() for column in card.columns})
+    return SeriesPredictor(RepeatingForecaster(card), training, InputSettings.of_model(card, None), None)
 
 
 def rows_of(shop, days, units=5, **others):

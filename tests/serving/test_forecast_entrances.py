@@ -151,6 +151,13 @@ def test_one_value_is_enough_and_a_future_may_begin_after_a_gap(model):
     np.testing.assert_allclose(forecast["prediction"], 100 * forecast["shop"], rtol=0.5)
 
 
+def test_a_known_value_far_outside_the_training_range_gets_a_note_and_a_large_target_none(spec, tmp_path):
+    history = sales([500])
+    history.loc[DAYS, "price"] = 200
+    (note,) = predict(new_run(spec), history, str(tmp_path / "out.csv")).notes
+    assert note.startswith('Column "price": 1 row has a value far outside the range')
+
+
 @pytest.mark.parametrize("name", ["out.csv", "out.jsonl.gz", "out.parquet"])
 def test_an_earlier_forecast_is_replaced_also_if_it_has_errors(spec, tmp_path, name):
     history = pd.concat([sales([1]), sales([9]).tail(HORIZON)])

@@ -16,7 +16,6 @@ import pyarrow as pa
 from PIL import Image
 
 from prefect_tensorflow.errors import InvalidDataError
-from prefect_tensorflow.export.forecasting import Forecaster
 from prefect_tensorflow.features.privacy import holds_ids, shareable
 from prefect_tensorflow.registry import versions
 from prefect_tensorflow.registry.versions import Version
@@ -224,8 +223,7 @@ class CurrentModel:
         return served
 
     def _load_forecaster(self, version: Version) -> ServedForecaster:
-        forecaster = Forecaster(version.card, version.files, self._workspace)
-        predictor = SeriesPredictor(forecaster, InputSettings.of_model(version.card, version), version)
+        predictor = SeriesPredictor.of(version, self._workspace, InputSettings.of_model(version.card, version))
         served = ServedForecaster(version, predictor)
         # A first call takes long, and shows whether the model runs. Invented rows may not suit its expressions.
         with contextlib.suppress(InvalidDataError):
