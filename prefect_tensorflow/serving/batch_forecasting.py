@@ -41,7 +41,7 @@ def forecast_files(
     """
     predictor = SeriesPredictor.of(version, workspace, settings)
     plan, limit = predictor.plan, spec.data.max_bad_fraction
-    with _rows_of_query(spec, login) as queried:
+    with rows_of_query(spec, login) as queried:
         found = read_series([*files, *queried], version.card, predictor.settings, workspace, limit)
     origins = Origins.of(found.table, plan, as_of.time if as_of else None)
     columns, counts = ForecastRows(plan, found.table), {"rows": 0, "rejected": 0}
@@ -59,7 +59,7 @@ def forecast_files(
 
 
 @contextlib.contextmanager
-def _rows_of_query(spec: Spec, login: Login | None) -> Iterator[list[Source]]:
+def rows_of_query(spec: Spec, login: Login | None) -> Iterator[list[Source]]:
     """Yields the query's result as a temporary file, so that nothing is stored under the root."""
     if not (login and spec.data.query):
         yield []
