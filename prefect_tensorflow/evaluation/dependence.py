@@ -104,4 +104,4 @@ def added_by_periods(over_periods: float, over_cells: float) -> float:
     clustering of Cameron, Gelbach and Miller, except that periods never make an interval narrower.
     """
     excess = over_periods**2 - over_cells**2
-    return math.sqrt(excess) if excess > 0 else 0.0
+    return 0.0 if math.isnan(excess) else math.sqrt(max(excess, 0))

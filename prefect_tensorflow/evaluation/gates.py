@@ -4,9 +4,11 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from statistics import NormalDist, median
+from statistics import NormalDist
 
 from prefect_tensorflow.errors import quoted
+from prefect_tensorflow.evaluation import forecast_gates
+from prefect_tensorflow.evaluation.period_gate import in_each_period
 from prefect_tensorflow.evaluation.results import Evidence, GateResult, Scores, TargetEvidence
 from prefect_tensorflow.objectives.metrics import format_metric, metric_title
 from prefect_tensorflow.registry.versions import Shortfall
@@ -23,11 +25,6 @@ _RISK = 0.01
 false alarms in twenty retrainings are rare."""
 _RISK_AGAINST_A_RECORD = 0.005
 """The same against a recorded score. That score was lucky more often than not, since it got its model published."""
-_MARGINS_OF_A_USUAL_LEAD = 2.5
-"""A period is judged if the others' lead is this many margins of its interval. Chance seldom hides so much."""
-_MARGIN_PER_MEDIAN_DEVIATION = NormalDist().inv_cdf(0.975) / NormalDist().inv_cdf(0.75)
-_LARGE_PERIOD = 0.2
-"""A period with this share of the rows is judged by itself, as the latest always is."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +73,7 @@ class Gates:
     def results(self) -> list[GateResult]:
         results = [GateResult.of(False, objection.rstrip(".")) for objection in self.evidence.objections]
         if self.compares:
-            results += map(_skipped, self.evidence.gaps)
+            results += map(GateResult.skipped, self.evidence.gaps)
         for gate in self.settings.gates:
             results += self._limits(gate)
             results += self._max_regression(gate)
@@ -85,15 +82,18 @@ class Gates:
             return [*results, *self._without_the_default_gate()]
         for target in self.evidence.targets:
             comparisons = list(self._against_the_current_model(target)) if self.compares else []
-            against_a_guess = self._against_a_guess(target)
             results += comparisons
+            if target.is_forecast:
+                results += forecast_gates.against_seasonal_naive(self.evidence.naive, ERROR_TOLERANCE)
+                continue
+            against_a_guess = self._against_a_guess(target)
             # A guess is the weaker baseline, so it is mentioned only where it adds something.
             is_a_guess = target.lead is not None and target.lead.is_a_guess
             outcomes = {result.outcome for result in comparisons if result.outcome != "skipped"}
             if is_a_guess or against_a_guess.outcome not in outcomes:
                 results.append(against_a_guess)
             if self.compares:
-                results += self._in_each_period(target)
+                results += in_each_period(self.evidence, target)
         return results
 
     def any_loss(self) -> str | None:
@@ -150,7 +150,7 @@ class Gates:
         if gate.max_regression is None or not self.compares:
             return
         if evidence.baseline is None:
-            yield _skipped(f"max_regression of {gate.metric} does not apply to a first model")
+            yield GateResult.skipped(f"max_regression of {gate.metric} does not apply to a first model")
             return
         targets = [target for target in evidence.targets if gate.metric in target.metrics]
         obstacle = targets[0].obstacle if targets else None
@@ -165,7 +165,7 @@ class Gates:
                 problem = f"max_regression of {self._title(gated)} cannot be applied, as {cause}"
                 # A published model has no override, so a slice that it has no record of would fail it for good.
                 is_excused = has_leaked or (gate.slice and evidence.is_of_baseline)
-                yield _skipped(problem) if is_excused else GateResult.of(False, problem)
+                yield GateResult.skipped(problem) if is_excused else GateResult.of(False, problem)
         for words, scores in evidence.other_rows.items():
             if scores.has_change(gate.metric) and not gate.slice:
                 gated = _GatedMetric(gate.metric, scores, words)
@@ -187,7 +187,9 @@ class Gates:
         elif change.is_clear:
             yield GateResult.of(True, f"The model beats {rule.name}: {figures}")
         else:
-            yield _skipped(f"The test rows are too few to tell whether the model beats {rule.name}: {figures}")
+            yield GateResult.skipped(
+                f"The test rows are too few to tell whether the model beats {rule.name}: {figures}"
+            )
 
     # The default gate
 
@@ -197,15 +199,15 @@ class Gates:
         with_a_gate.update([self.evidence.rule.metric] if self.evidence.rule else [])
         for target in self.evidence.targets:
             if with_a_gate.isdisjoint(target.metrics):
-                yield _skipped(f"No gate judges the model{_of_target(target)}, as evaluate.default_gate is false")
+                yield GateResult.skipped(f"No gate judges the model{target.of_name}, as evaluate.default_gate is false")
 
     def _against_a_guess(self, target: TargetEvidence) -> GateResult:
         """The model must beat a trivial guess, and must not lose half of the current model's lead over it."""
-        lead, model = target.lead, f"model{_of_target(target)}"
+        lead, model = target.lead, f"model{target.of_name}"
         if lead is None:
             untested = f"No test row shows that the {model} beats a guess"
             is_step_back = self.compares and target.current_was_tested
-            return GateResult.of(False, untested) if is_step_back else _skipped(untested)
+            return GateResult.of(False, untested) if is_step_back else GateResult.skipped(untested)
         if lead.is_a_guess:
             return GateResult.of(False, f"The {model} is no better than a guess: {lead.in_words}")
         half = (target.current_lead or 0) / 2 if self.compares else 0
@@ -215,37 +217,18 @@ class Gates:
             return GateResult.of(False, f"{problem} over a guess: {lead.in_words}")
         if not lead.is_clear:
             doubt = f"The {lead.rows:,} test rows are too few to tell whether the {model} beats a guess"
-            return _skipped(f"{doubt}: {lead.in_words}")
+            return GateResult.skipped(f"{doubt}: {lead.in_words}")
         return GateResult.of(True, f"The {model} beats a guess: {lead.in_words}")
-
-    def _in_each_period(self, target: TargetEvidence) -> Iterator[GateResult]:
-        """The latest period and each large one must be ranked better than by a guess, if the others clearly are.
-
-        Wrong labels in one period hardly move the score on all rows, and yet a refit would learn them.
-        """
-        auc = next((metric for metric in target.metrics if metric.rpartition("/")[2] == "auc"), "")
-        periods = [period for period in self.evidence.periods if period.metrics.get(auc) is not None]
-        for period in periods if len(periods) > 1 else []:
-            own = period.scores.candidate[auc]
-            is_judged = period is periods[-1] or own.rows >= _LARGE_PERIOD * self.evidence.scores.rows_of(auc)
-            if not (is_judged and own.margins and own.low is not None and own.low <= 0.5):
-                continue
-            others = [other.metrics[auc] or 0 for other in periods if other is not period]
-            usual = median(others)
-            # Sound periods can differ by more than their rows explain, as those of storms and of calm weather do.
-            spread = _MARGIN_PER_MEDIAN_DEVIATION * median(abs(value - usual) for value in others)
-            if usual - 0.5 > _MARGINS_OF_A_USUAL_LEAD * max(*own.margins, spread):
-                problem = f"The model{_of_target(target)} is no better than a guess on the rows of {period.name}"
-                figures = f"auc is {format_metric(own.value)} there, and {format_metric(usual)} in the other periods"
-                yield GateResult.of(False, f"{problem}: {figures}. See that their labels are right and complete")
 
     def _against_the_current_model(self, target: TargetEvidence) -> Iterator[GateResult]:
         """The main metric must not be clearly worse, and no guarded metric may collapse."""
-        limited, of_target = self._limited_metrics, _of_target(target)
+        limited, of_target = self._limited_metrics, target.of_name
         if target.obstacle and target.main_metric(self.evidence.scores):
-            yield _skipped(f"{target.obstacle.capitalize()}, so both models were scored on the new labels{of_target}")
+            yield GateResult.skipped(
+                f"{target.obstacle.capitalize()}, so both models were scored on the new labels{of_target}"
+            )
         elif target.obstacle:
-            yield _skipped(f"The model{of_target} has nothing to be compared with, as {target.obstacle}")
+            yield GateResult.skipped(f"The model{of_target} has nothing to be compared with, as {target.obstacle}")
         for words, scores in {"": self.evidence.scores, **self.evidence.other_rows}.items():
             if not (main := target.main_metric(scores)) or self._is_left_to_the_spec(target, scores):
                 continue
@@ -272,6 +255,10 @@ class Gates:
         """The metrics for which the spec has a `max_regression` on all rows."""
         return {gate.metric for gate in self.settings.gates if gate.max_regression is not None and not gate.slice}
 
+    @property
+    def _is_of_forecasts(self) -> bool:
+        return any(target.is_forecast for target in self.evidence.targets)
+
     def _is_left_to_the_spec(self, target: TargetEvidence, scores: Scores) -> bool:
         """Whether the main metric itself has collapsed, and the spec has a limit that says if that is acceptable."""
         main = target.main_metric(scores)
@@ -291,8 +278,12 @@ class Gates:
             return GateResult.of(True, f"{change}, which is within the {allowed:.3g} that is allowed")
         risk = (_RISK if gated.is_paired else _RISK_AGAINST_A_RECORD) / len(self.evidence.targets)
         widening = NormalDist().inv_cdf(risk) / NormalDist().inv_cdf(0.025)  # From a 95% interval to one at this risk.
-        if allows_chance and (loss.chance is None or loss.amount <= loss.chance * widening):
-            return _skipped(f"{change}, and the test rows are too few to tell that from chance")
+        if loss.chance is not None:
+            may_be_chance = loss.amount <= loss.chance * widening
+        else:
+            may_be_chance = not (self._is_of_forecasts and forecast_gates.is_far_worse(loss.amount, loss.before))
+        if allows_chance and may_be_chance:
+            return GateResult.skipped(f"{change}, and the test rows are too few to tell that from chance")
         return GateResult.of(False, f"{change}, which is more than the {allowed:.3g} that is allowed")
 
     def _loss(self, gated: _GatedMetric) -> _Loss:
@@ -302,8 +293,10 @@ class Gates:
         if not (earlier and gated.is_paired and math.isclose(earlier.value, loss.before, rel_tol=1e-5)):
             return loss
         chance = None if loss.chance is None or earlier.chance is None else math.hypot(loss.chance, earlier.chance)
-        amount = loss.amount + abs(earlier.best - earlier.value)
-        return _Loss(earlier.best, loss.now, amount, chance, earlier.version)
+        ideal = gated.scores.change[gated.metric].ideal
+        origin = earlier.best if ideal is None else ideal
+        behind = abs(earlier.value - origin) - abs(earlier.best - origin)
+        return _Loss(earlier.best, loss.now, loss.amount + behind, chance, earlier.version)
 
     def _title(self, gated: _GatedMetric) -> str:
         return f"{metric_title(gated.metric, self.evidence.positive_labels)} {gated.rows_in_words}".strip()
@@ -331,19 +324,12 @@ def _loss_since_current(gated: _GatedMetric) -> _Loss:
     before, change = gated.scores.current[gated.metric].value, gated.scores.change[gated.metric]
     assert before is not None
     assert change.value is not None
-    return _Loss(before, before + change.value, change.worsening, change.chance)
+    own = gated.scores.compared.get(gated.metric, gated.scores.candidate[gated.metric]).value
+    now = before + change.value if change.ideal is None or own is None else own
+    return _Loss(before, now, change.worsening, change.chance)
 
 
 def _tolerance(metric: str, scores: Scores) -> float:
     if scores.candidate[metric].lower_is_better:
         return ERROR_TOLERANCE * (scores.current[metric].value or 0)
     return SCORE_TOLERANCE
-
-
-def _of_target(target: TargetEvidence) -> str:
-    """The words that name one of several targets."""
-    return f" of {quoted(target.name)}" if target.name else ""
-
-
-def _skipped(message: str) -> GateResult:
-    return GateResult(outcome="skipped", message=message)

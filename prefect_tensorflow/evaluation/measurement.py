@@ -96,7 +96,7 @@ class Measurer:
     def own_scores(self, rows: JudgedRows) -> Scores:
         """Only the model's own scores on all the rows."""
         comparisons = [*(self._compare(rows, prefix) for prefix in self._parts), *self._compare_custom_metrics(rows)]
-        return _presentable(self._scores(comparisons, np.arange(len(rows)), None))
+        return presentable(self._scores(comparisons, np.arange(len(rows)), None))
 
     def against_the_rule(self, rows: JudgedRows) -> RuleComparison | None:
         """The model beside the rule in `evaluate.baseline`, if there is one, on the rows that have its answer."""
@@ -117,7 +117,7 @@ class Measurer:
         return RuleComparison(
             column=rule.column,
             metric=prefix + next(iter(directions)),
-            scores=_presentable(scores.replace(**{side: prefixed(prefix, getattr(scores, side)) for side in SIDES})),
+            scores=presentable(scores.replace(**{side: prefixed(prefix, getattr(scores, side)) for side in SIDES})),
             unanswered=int(has_value(truth).sum()) - len(answered),
             reading=reading,
         )
@@ -132,7 +132,7 @@ class Measurer:
                 new_names = {old: new for new, old in counterpart.old_names.items()}
                 labelled = rows.relabelled(theirs.name, own.name, new_names) if own and theirs else rows
                 comparisons.append(self._compare(labelled, prefix))
-        return _presentable(self._scores(comparisons, np.arange(len(rows)), None))
+        return presentable(self._scores(comparisons, np.arange(len(rows)), None))
 
     # Results
 
@@ -243,7 +243,7 @@ class Measurer:
         is_id = privacy.holds_ids(rows.schema[name], self._spec)
         slices = slices_of(rows.schema[name], rows.scored.columns[name], is_gated, is_id, earlier)
         return {
-            value: _presentable(self._scores(comparisons, members, recorded.get(value)), LEAST_ROWS_OF_A_SLICE)
+            value: presentable(self._scores(comparisons, members, recorded.get(value)), LEAST_ROWS_OF_A_SLICE)
             for value, members in slices.items()
         }
 
@@ -261,7 +261,7 @@ class Measurer:
 
     def _evidence(self, scores: Scores, comparisons: dict[str, Comparison]) -> Evidence:
         evidence = evidence_of(self._objective, self._settings, scores, comparisons, self._baseline)
-        return evidence.replace(scores=_presentable(scores))
+        return evidence.replace(scores=presentable(scores))
 
 
 def _by_period(comparisons: list[Comparison], rows: JudgedRows) -> list[Period]:
@@ -274,7 +274,7 @@ def _by_period(comparisons: list[Comparison], rows: JudgedRows) -> list[Period]:
         if len(members := np.flatnonzero(places == place)) >= privacy.MIN_ROWS:
             scores = Scores.merged([comparison.scores(members, {}) for comparison in alone], len(members))
             start, end = rows.span_of(members)
-            periods.append(Period(start=start, end=end, scores=_presentable(scores, LEAST_ROWS_OF_A_SLICE)))
+            periods.append(Period(start=start, end=end, scores=presentable(scores, LEAST_ROWS_OF_A_SLICE)))
     return periods
 
 
@@ -286,10 +286,10 @@ def _without_outliers(comparisons: list[Comparison]) -> dict[str, Scores]:
         if comparison.current and (outliers := len(comparison.labelled_rows) - len(usual)):
             words = "without the outlier" if outliers == 1 else f"without the {outliers:,} outliers"
             by_words[words].append(comparison.scores(usual, {}))
-    return {words: _presentable(Scores.merged(parts, parts[0].rows)) for words, parts in by_words.items()}
+    return {words: presentable(Scores.merged(parts, parts[0].rows)) for words, parts in by_words.items()}
 
 
-def _presentable(scores: Scores, least_rows: int = 0) -> Scores:
+def presentable(scores: Scores, least_rows: int = 0) -> Scores:
     """The scores as people are shown them.
 
     An interval is clipped to its metric's range. It is left out if it rests on fewer than `least_rows`, or if it has
@@ -329,7 +329,7 @@ class _WithExtraMetrics(Results):
         return [metrics | self._extra(weights) for metrics, weights in zip(built_in, resamples, strict=True)]
 
     def _extra(self, weights: Floats) -> Metrics:
-        custom = {metric.name: _if_finite(metric.compute(self.truth, self.outputs, weights)) for metric in self.custom}
+        custom = {metric.name: if_finite(metric.compute(self.truth, self.outputs, weights)) for metric in self.custom}
         return self.constant | custom
 
     def losses(self) -> Floats:
@@ -349,5 +349,5 @@ class _WithExtraMetrics(Results):
         return type(self)(self.results.take(rows), self.constant, self.custom, self.truth[rows], outputs)
 
 
-def _if_finite(value: float | None) -> float | None:
+def if_finite(value: float | None) -> float | None:
     return float(value) if value is not None and math.isfinite(value) else None

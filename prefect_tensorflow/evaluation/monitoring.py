@@ -18,7 +18,7 @@ from prefect_tensorflow.export.scoring import ScoredRows
 from prefect_tensorflow.objectives.base import Benchmarks
 from prefect_tensorflow.registry.history import EVALUATIONS
 from prefect_tensorflow.registry.versions import Version
-from prefect_tensorflow.results import EvaluationResult
+from prefect_tensorflow.results import EvaluationResult, RowCounts
 from prefect_tensorflow.schema.statistics import Statistics
 from prefect_tensorflow.serving.explanations import Extras
 from prefect_tensorflow.serving.predictor import Predictor
@@ -66,37 +66,63 @@ def evaluate_files(
     names = (c.stored_name for c in compared if c.type not in ("timestamp", "image"))
     distances = {name: drift.of_column(name, predictor.training, now) for name in names}
     drifts = dict(sorted(distances.items(), key=lambda item: -item[1]))
-    verdict = _verdict(spec, version, measured.evidence, drifts)
-    estimates = measured.evidence.scores.candidate
-    result = EvaluationResult(
+    verdict, evidence = verdict_on(version, spec, measured.evidence, drifts), measured.evidence
+    notes = [*settings.notes, *labelled.notes, *_notes(version, files, labelled, now)]
+    result = result_of(version, evidence, verdict, [s.name for s in files], labelled.counts, notes, workspace, run_id)
+    sections = [
+        *scores.version_sections(measured, version),
+        data.drift_section(spec, version, drifts, predictor.training, now),
+    ]
+    write_report(result, verdict, sections, spec, version, workspace)
+    return result.model_copy(update={"drift": drifts})
+
+
+def result_of(
+    version: Version,
+    evidence: Evidence,
+    verdict: Verdict,
+    files: list[str],
+    rows: RowCounts,
+    notes: list[str],
+    workspace: Workspace,
+    run_id: str,
+) -> EvaluationResult:
+    """The result of judging a version on these files, without their drift."""
+    return EvaluationResult(
         status="passed" if verdict.passed else "rejected",
         reason=verdict.reason,
         version=version.number,
-        files=[source.name for source in files],
-        rows=labelled.counts,
-        metrics=measured.evidence.metrics,
-        intervals={name: (e.low, e.high) for name, e in estimates.items() if e.low is not None and e.high is not None},
+        files=files,
+        rows=rows,
+        metrics=evidence.metrics,
+        intervals={name: own.interval for name, own in evidence.scores.candidate.items() if own.interval},
         published_metrics=version.metrics,
         slices={
             column: {value: {name: e.value for name, e in s.candidate.items()} for value, s in by_value.items()}
-            for column, by_value in measured.evidence.slices.items()
+            for column, by_value in evidence.slices.items()
         },
-        drift=drifts,
-        notes=[*settings.notes, *labelled.notes, *_notes(version, files, labelled, now)],
+        drift={},
+        notes=notes,
         report=(workspace / EVALUATIONS / run_id / document.PAGE).url,
-        positive_labels=measured.evidence.positive_labels,
+        positive_labels=evidence.positive_labels,
     )
+
+
+def write_report(
+    result: EvaluationResult,
+    verdict: Verdict,
+    sections: list[document.ReportSection],
+    spec: Spec,
+    version: Version,
+    workspace: Workspace,
+) -> None:
+    """Writes the report that the result names, with these sections between the verdict and the files."""
     body = document.Report(
         title=f"{spec.name}, version {version.number}",
         subtitle=f"Published {version.published:%Y-%m-%d} · judged {datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
-        sections=[
-            *scores.version_sections(measured, version),
-            data.drift_section(spec, version, drifts, predictor.training, now),
-            tables.labelled_files_section(result.files, result.rows),
-        ],
+        sections=[*sections, tables.labelled_files_section(result.files, result.rows)],
     )
-    document.write_files(opening.of_evaluation(body, verdict, result.notes), workspace / EVALUATIONS / run_id)
-    return result
+    document.write_files(opening.of_evaluation(body, verdict, result.notes), workspace.locate(result.report).parent)
 
 
 def _later_cutoffs(spec: Spec, version: Version, related: TablesOnDisk) -> list[Source]:
@@ -112,7 +138,7 @@ def _later_cutoffs(spec: Spec, version: Version, related: TablesOnDisk) -> list[
     return later[::-1]
 
 
-def _verdict(spec: Spec, version: Version, evidence: Evidence, drifts: dict[str, float]) -> Verdict:
+def verdict_on(version: Version, spec: Spec, evidence: Evidence, drifts: dict[str, float]) -> Verdict:
     """The verdict that a candidate with these scores would get against the version as it was published."""
     if absent := [gate.metric for gate in spec.evaluate.gates if gate.metric not in evidence.metrics]:
         raise InvalidSpecError(

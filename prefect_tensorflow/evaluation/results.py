@@ -29,6 +29,8 @@ class Estimate(Record):
     """With `low`, the 95% interval. There is none if the rows are too few to give one."""
     rows: int = 0
     """How many rows it was measured on."""
+    ideal: float | None = None
+    """The best value of a metric that can be too high as well as too low. A change is that of the distance from it."""
 
     @property
     def interval(self) -> tuple[float, float] | None:
@@ -164,10 +166,11 @@ class RuleComparison(Record):
 
 
 class Backtest(Period):
-    """The scores of a model that was trained on less history, on the rows that follow that."""
+    """The scores of a model that was trained on less history, or of a forecast from one origin, on what follows."""
 
     training_rows: int
     rule: RuleComparison | None = None
+    naive: Scores | None = None
 
 
 class Lead(Record):
@@ -212,6 +215,13 @@ class TargetEvidence(Record):
     """Whether the current model's split leaked, so that the candidate cannot be asked to show that it is no worse."""
     obstacle: str | None = None
     """Why the current model cannot be compared with, if there is one."""
+    is_forecast: bool = False
+    """Whether `Evidence.naive` takes the place of its `lead`."""
+
+    @property
+    def of_name(self) -> str:
+        """The words that name one of several targets, as in "the model of …"."""
+        return f" of {quoted(self.name)}" if self.name else ""
 
     def main_metric(self, scores: Scores) -> str | None:
         """The first of its metrics in which these scores compare the two models."""
@@ -227,6 +237,8 @@ class Evidence(Record):
     periods: list[Period] = []
     """The model's scores over time, if the rows have times."""
     rule: RuleComparison | None = None
+    naive: Scores | None = None
+    """For a forecast: the model beside seasonal naive, whose scores stand in `current`."""
     dependence: str = ""
     """The sentences that say over what chance was measured, if that is not rows."""
     other_rows: dict[str, Scores] = {}
@@ -306,6 +318,10 @@ class GateResult(Record):
     @classmethod
     def of(cls, passed: bool, message: str) -> Self:
         return cls(outcome="passed" if passed else "failed", message=message)
+
+    @classmethod
+    def skipped(cls, message: str) -> Self:
+        return cls(outcome="skipped", message=message)
 
 
 class Verdict(Record):

@@ -61,12 +61,17 @@ def slices_of(
     slices: Slices = {}
     for code in own:
         is_named = names[code] == MISSING or (not is_id and may_show(names[code], sizes[code]))
-        name = names[code] if is_named else f"(unnamed value {hash_of(names[code])[:8]})"
+        name = names[code] if is_named else unnamed(names[code])
         slices[name] = np.flatnonzero(codes == code)
     slices = dict(sorted(slices.items(), key=lambda item: _natural_order(item[0])))
     if others := len(names) - len(own):
         slices[f"({others:,} other value{'s' if others > 1 else ''})"] = np.flatnonzero(~np.isin(codes, own))
     return slices
+
+
+def unnamed(value: str) -> str:
+    """The name of the slice of an id, or of another value that may not be shown."""
+    return f"(unnamed value {hash_of(value)[:8]})"
 
 
 def _edges_for(numbers: Floats) -> list[float]:

@@ -18,6 +18,7 @@ def evaluation_flow(
         spec: The spec that the model was trained with. Its slices, metrics and `min` and `max` gates apply.
         input: A file, folder or glob, or a list of them, with the model's columns and the target. With
             `data.cutoffs`, leave it out to use the cutoffs that have become complete since the model was trained.
+            For a forecast, the files have actual values, and are by default the spec's own as they are now.
         version: The version to judge. By default the current one.
         overrides: Settings for this run alone, each as after `--set`, such as `data.decimal=,`.
     """

@@ -46,7 +46,7 @@ class BacktestTraining(Training):
 
 def backtests(run: Run, dataset: Dataset, candidate: Candidate, place: Placement = here) -> Backtests:
     """Returns the backtests that the spec asks for, whose models are trained unless they are stored."""
-    wanted, trainings = run.spec.evaluate.backtests, backtest_trainings(run, dataset, candidate, place)
+    wanted, trainings = _wanted(run, dataset), backtest_trainings(run, dataset, candidate, place)
     outcomes = run.reuse_or_run(_AllTrainings(run, trainings)).outcomes if trainings else []
     found = Backtests([], [])
     if len(trainings) < wanted:
@@ -65,7 +65,7 @@ def backtest_trainings(
     run: Run, dataset: Dataset, candidate: Candidate, place: Placement = here
 ) -> list[BacktestTraining]:
     """Returns as many of the spec's backtests as the history allows, oldest first."""
-    if not run.spec.evaluate.backtests:
+    if not _wanted(run, dataset):
         return []
     require_time_for_backtests(run.spec, dataset)
     earlier = views.backtests(dataset, run.spec.evaluate.backtests)
@@ -74,6 +74,11 @@ def backtest_trainings(
         BacktestTraining(run, view, spec, f"backtest {number} of {len(earlier)}", place)
         for number, view in enumerate(earlier, 1)
     ]
+
+
+def _wanted(run: Run, dataset: Dataset) -> int:
+    """Returns how many further models the spec asks for. A forecaster's backtests are origins of its one test."""
+    return 0 if dataset.series else run.spec.evaluate.backtests
 
 
 @dataclass

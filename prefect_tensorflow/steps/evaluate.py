@@ -30,6 +30,7 @@ from prefect_tensorflow.storage.workspace import Workspace
 from prefect_tensorflow.validation.results import ValidationResult
 
 HEAVY_HALF = ChildFunction("prefect_tensorflow.evaluation.assessment:assess")
+_ASSESS_FORECASTS = ChildFunction("prefect_tensorflow.evaluation.forecasts.assessment:assess")
 
 _REPORT_KIND = "report"
 
@@ -126,7 +127,7 @@ class _Measurement(StoredStep[Assessment]):
 
     def produce(self, entry: Entry) -> None:
         self.run.call(
-            HEAVY_HALF,
+            _ASSESS_FORECASTS if self.dataset.series else HEAVY_HALF,
             spec=self.run.spec,
             dataset=self.dataset,
             entry=entry,

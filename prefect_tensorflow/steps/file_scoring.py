@@ -175,6 +175,7 @@ def _refuse_training_file(output: Location, version: Version) -> None:
 
 
 _EVALUATE_FILES = ChildFunction("prefect_tensorflow.evaluation.monitoring:evaluate_files")
+_EVALUATE_FORECASTS = ChildFunction("prefect_tensorflow.evaluation.forecasts.monitoring:evaluate_forecasts")
 
 
 def evaluate_version(
@@ -182,10 +183,32 @@ def evaluate_version(
 ) -> EvaluationResult:
     """Returns the scores of a version, by default the current one, on the files that the patterns name.
 
-    Without patterns, it is judged on the cutoffs that have become complete since it was trained.
+    Without patterns, it is judged on the cutoffs that have become complete since it was trained, and a forecaster on
+    the spec's files or query as they are now.
     """
+    version = versions.kept(run.workspace, number)
+    judge = _evaluate_forecasts if version.card.forecast else _evaluate_files
+    result = EvaluationResult.model_validate(judge(run, version, patterns, secrets_of))
+    EvaluationRecord.add(run, result)
+    for note in result.notes:
+        log.warning("%s", note)
+    return result
+
+
+def _evaluate_forecasts(run: Run, version: Version, patterns: list[str] | None, secrets_of: SecretsOf) -> Any:
+    workspace, data, login = run.workspace, run.spec.data, None
+    if patterns is not None:
+        files = sources.find(patterns, workspace.options, outside=workspace.folder)
+    elif data.query:
+        files, login = [], Login.of(data.query, secrets_of(data).get(data.query.block or ""))
+    else:
+        files = _training_files(data, workspace)
+    arguments = {"version": version, "settings": InputSettings.of(run.spec, version), "files": files, "login": login}
+    return run.call(_EVALUATE_FORECASTS, spec=run.spec, workspace=workspace, run_id=run.id, **arguments)
+
+
+def _evaluate_files(run: Run, version: Version, patterns: list[str] | None, secrets_of: SecretsOf) -> Any:
     workspace = run.workspace
-    version = versions.kept(workspace, number)
     if patterns is None and not version.card.subject.cutoffs:
         raise _no_input("the labelled files", version)
     needed = [*(plan.table for plan in plans_of(version, workspace)), *version.card.subject.tables]
@@ -198,15 +221,10 @@ def evaluate_version(
         "benchmarks": version.card.objective.read_benchmarks(run.spec.evaluate, workspace.options),
     }
     try:
-        outcome = run.call(_EVALUATE_FILES, spec=run.spec, workspace=workspace, run_id=run.id, **arguments)
+        return run.call(_EVALUATE_FILES, spec=run.spec, workspace=workspace, run_id=run.id, **arguments)
     finally:
         if needed:
             (workspace / PREDICTING / run.id).remove()
-    result = EvaluationResult.model_validate(outcome)
-    EvaluationRecord.add(run, result)
-    for note in result.notes:
-        log.warning("%s", note)
-    return result
 
 
 def _no_input(what: str, version: Version) -> InvalidSpecError:

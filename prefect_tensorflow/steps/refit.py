@@ -22,6 +22,7 @@ from prefect_tensorflow.storage.entries import Entry, Inputs
 from prefect_tensorflow.training.choices import Judged
 
 _CHECK = ChildFunction("prefect_tensorflow.evaluation.refit_check:check_refit")
+_CHECK_FORECASTS = ChildFunction("prefect_tensorflow.evaluation.forecasts.assessment:check_refit")
 
 
 class RefitCheckInputs(Inputs):
@@ -84,7 +85,7 @@ class _Check(StoredStep[RefitCheck]):
         run, judged = self.training.run, self.training.judged
         assert judged
         run.call(
-            _CHECK,
+            _CHECK_FORECASTS if judged.dataset.series else _CHECK,
             spec=run.spec,
             dataset=judged.dataset,
             all_rows=self.training.dataset,

@@ -1,0 +1,42 @@
+"""What the default gate asks of a forecast in place of beating a guess."""
+
+from collections.abc import Iterator
+
+from prefect_tensorflow.evaluation.results import GateResult, Scores
+from prefect_tensorflow.objectives.metrics import format_metric
+
+
+def deciding_metric(scores: Scores) -> str:
+    """The metric by which a forecast is compared with one without quantiles. Series that never change have no MASE."""
+    return "mase" if scores.has_change("mase") else "mae"
+
+
+def is_far_worse(loss: float, error: float) -> bool:
+    """Whether an error has more than doubled, which is not put down to chance even if few windows show it."""
+    return loss > error
+
+
+def against_seasonal_naive(scores: Scores | None, tolerance: float) -> Iterator[GateResult]:
+    """The model must not be clearly worse than seasonal naive, and passes only with a clear lead.
+
+    In between it is undecided, since nothing beats seasonal naive on a random walk. An error that is higher by the
+    share `tolerance` counts as equal.
+    """
+    if scores is None:
+        return
+    if not scores.has_change(metric := deciding_metric(scores)):
+        yield GateResult.skipped("No value of the test periods shows whether the model beats seasonal naive")
+        return
+    own, naive, change = scores.candidate[metric].value, scores.current[metric].value or 0, scores.change[metric]
+    figures, loss = f"{metric} is {format_metric(own)} against {format_metric(naive)}", change.worsening
+    if not own and not naive:
+        yield GateResult.of(True, "The model makes no error on these series, and nor does seasonal naive")
+    elif loss < 0 and change.is_clear:
+        yield GateResult.of(True, f"The model beats seasonal naive: {figures}")
+    elif abs(loss) <= tolerance * naive:
+        yield GateResult.skipped(f"The model is as good as seasonal naive, and no better: {figures}")
+    elif loss > 0 and (change.is_clear or is_far_worse(loss, naive)):
+        yield GateResult.of(False, f"The model is worse than seasonal naive: {figures}")
+    else:
+        doubt = "It is undecided whether the model beats seasonal naive, as chance can explain the difference"
+        yield GateResult.skipped(f"{doubt}: {figures}")
