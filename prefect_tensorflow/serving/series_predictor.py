@@ -40,7 +40,7 @@ class SeriesPredictor:
     ) -> None:
         """Rows from memory may be as bad as those that the `version` learned from. A copied folder has none."""
         self.card, self.plan, self.training = forecaster.card, forecaster.plan, training
-        self._forecaster = forecaster
+        self.forecaster = forecaster
         self._max_bad_fraction = version.spec.max_bad_fraction if version else Data().max_bad_fraction
         covariates = {covariate.column.name: covariate.column for covariate in self.plan.covariates}
         columns = [as_learned(c, training[c.name]) if c.stored_name in covariates else c for c in settings.columns]
@@ -71,7 +71,7 @@ class SeriesPredictor:
     def batches(self, origins: Origins, columns: ForecastRows) -> Iterator[tuple[Indices, pa.RecordBatch]]:
         """Yields the forecast's rows with the series of each, in order. Those of new series come last."""
         table, horizon = origins.table, self.plan.horizon
-        for positions, forecasts in self._forecaster.batches(table, origins.windows):
+        for positions, forecasts in self.forecaster.batches(table, origins.windows):
             windows = origins.windows.take(positions)
             series, times = np.repeat(windows.series, horizon), table.times_of(windows.series, windows.steps(horizon))
             numbers = np.dstack(forecasts).reshape(len(series), -1)
