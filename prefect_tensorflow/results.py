@@ -123,6 +123,8 @@ class Backtest(BaseModel, frozen=True):
     metrics: dict[str, float | None]
     intervals: dict[str, tuple[float, float]]
     """The 95% interval of each metric that has one."""
+    seasonal_naive: dict[str, float | None] = {}
+    """For a forecast, whose backtests are the origins of its test: the metrics of seasonal naive."""
 
 
 class Refit(BaseModel, frozen=True):

@@ -9,7 +9,7 @@ from prefect_tensorflow.experiments.results import ExperimentSummary
 from prefect_tensorflow.experiments.summary import folds_in_words
 from prefect_tensorflow.objectives.metrics import format_metric, metric_title
 from prefect_tensorflow.preprocessing.split_notes import in_words
-from prefect_tensorflow.results import EvaluationResult, PredictionResult, RowCounts, RunResult
+from prefect_tensorflow.results import Backtest, EvaluationResult, PredictionResult, RowCounts, RunResult
 from prefect_tensorflow.spec.evaluation import TOP_METRICS
 
 _MAX_LINES = 10
@@ -199,11 +199,20 @@ def _features(result: RunResult) -> list[str]:
 def _backtests(result: RunResult) -> list[str]:
     """Returns for each backtest the times of its test rows, and its first line of metrics."""
     lines = [
-        f"{in_words(backtest.start, backtest.end)}: {metrics}"
+        f"{in_words(backtest.start, backtest.end)}: {_beside_naive(backtest) or metrics}"
         for backtest in result.backtests
         for metrics in metric_lines(backtest.metrics, result.positive_labels)[:1]
     ]
     return _first_of(lines)
+
+
+def _beside_naive(backtest: Backtest) -> str:
+    """Returns a forecast's first metric that is defined, with that of seasonal naive. It is empty for a table."""
+    name = next((name for name, value in backtest.seasonal_naive.items() if value is not None), None)
+    if name is None:
+        return ""
+    own, naive = (format_metric(metrics[name]) for metrics in (backtest.metrics, backtest.seasonal_naive))
+    return f"{name} {own}, and seasonal naive {naive}"
 
 
 def _refit_lines(result: RunResult) -> list[str]:

@@ -120,6 +120,7 @@ def _summary_of(backtest: results.Backtest) -> Backtest:
         test_rows=backtest.scores.rows,
         metrics=backtest.metrics,
         intervals={name: estimate.interval for name, estimate in estimates.items() if estimate.interval},
+        seasonal_naive={name: own.value for name, own in backtest.naive.current.items()} if backtest.naive else {},
     )
 
 
