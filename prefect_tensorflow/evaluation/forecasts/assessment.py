@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import tensorflow as tf
 
 from prefect_tensorflow.evaluation.forecast_gates import deciding_metric
@@ -10,7 +9,7 @@ from prefect_tensorflow.evaluation.forecasts.current_model import CurrentModel
 from prefect_tensorflow.evaluation.forecasts.judged_windows import JudgedWindows
 from prefect_tensorflow.evaluation.forecasts.measurement import ForecastMeasurer
 from prefect_tensorflow.evaluation.forecasts.sections import ForecastBoard
-from prefect_tensorflow.evaluation.report import model, tables
+from prefect_tensorflow.evaluation.report import model
 from prefect_tensorflow.evaluation.report.data import RunData
 from prefect_tensorflow.evaluation.results import Assessment, Evidence, RefitCheck, Scores
 from prefect_tensorflow.execution import plugins
@@ -21,8 +20,6 @@ from prefect_tensorflow.plugins import EvaluationHook
 from prefect_tensorflow.preprocessing.dataset import Dataset
 from prefect_tensorflow.registry.card import Candidate
 from prefect_tensorflow.registry.versions import StepEntries, Version
-from prefect_tensorflow.schema.arrays import Indices
-from prefect_tensorflow.series.table import SeriesTable
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.storage.entries import Entry
 from prefect_tensorflow.storage.workspace import Workspace
@@ -46,15 +43,13 @@ def assess(
     It takes the arguments of the heavy half for tables, though a forecaster has no `benchmarks` and no further models.
     """
     workspace = entry.workspace
-    assert dataset.series
     forecaster, objections = _probed(candidate, workspace)
     judged = _test_windows(dataset, workspace)
     rival = CurrentModel.on(judged, current, workspace) if current else None
-    learned = _values_up_to(judged.table, dataset.series.hold_out.training_ends(judged.table))
     with plugins.explaining_errors():
         measurer = ForecastMeasurer(judged, judged.results_of(forecaster), spec, rival)
         sliced = [dataset.schema[name] for name in spec.evaluate.sliced_columns]
-        evidence, origins = measurer.evidence(sliced), measurer.backtests(learned)
+        evidence, origins = measurer.evidence(sliced), measurer.backtests(dataset.rows.train)
         hooks = [plugins.load(hook, EvaluationHook, "evaluate.hooks") for hook in spec.evaluate.hooks]
         answers = [hook.after_evaluation(evidence.metrics, forecaster.scorer.model) for hook in hooks]
     objections += [*evidence.objections, *(str(reason) for reason in answers if reason)]
@@ -77,7 +72,6 @@ def assess(
     body = RunData(spec, dataset, workspace, validation, current, author).body(
         *board.sections(),
         *model.model_sections(candidate, {}),
-        *([tables.trials_section(candidate.tuning)] if candidate.tuning else []),
     )
     attempt = entry.attempt()
     attempt.commit(assessment.replace(report_body=attempt.write("report-body.json", body)))
@@ -98,17 +92,16 @@ def check_refit(
     The refitted model has learned the test windows. That can only flatter it, so a loss on them is real.
     """
     workspace = entry.workspace
-    assert dataset.series
     forecaster, objections = _probed(refitted, workspace)
-    windows, hold_out = _test_windows(dataset, workspace), dataset.series.hold_out
+    windows = _test_windows(dataset, workspace)
     before = windows.results_of(Forecaster(judged.card, judged.files, workspace))
     rival = CurrentModel(judged.number, "the judged model", before)
     with plugins.explaining_errors():
         evidence = ForecastMeasurer(windows, windows.results_of(forecaster), spec, rival).against_the_current_model()
     check = RefitCheck(
         model=refitted,
-        rows=_values_up_to(windows.table, hold_out.ends(windows.table)),
-        judged_rows=_values_up_to(windows.table, hold_out.training_ends(windows.table)),
+        rows=all_rows.rows.train,
+        judged_rows=dataset.rows.train,
         has_unseen_test_rows=False,
         evidence=evidence.replace(objections=[*objections, *evidence.objections]),
         agreements=[],
@@ -129,11 +122,6 @@ def _test_windows(dataset: Dataset, workspace: Workspace) -> JudgedWindows:
     assert dataset.series
     table, plan = dataset.series.load(workspace), dataset.series.plan
     return JudgedWindows.of(table, plan, dataset.series.hold_out.test_windows(table, plan.horizon))
-
-
-def _values_up_to(table: SeriesTable, ends: Indices) -> int:
-    """How many rows have a target, and lie at or before their series' end."""
-    return int(np.count_nonzero((table.periods <= ends[table.series]) & ~np.isnan(table.targets)))
 
 
 def _skill(evidence: Evidence) -> float | None:

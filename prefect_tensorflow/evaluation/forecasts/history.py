@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from prefect_tensorflow.errors import InvalidDataError, InvalidSpecError
 from prefect_tensorflow.registry.versions import Version
 from prefect_tensorflow.schema.arrays import Indices
+from prefect_tensorflow.series.inference.hold_out import latest_period
 from prefect_tensorflow.series.table import NEVER, SeriesRows, SeriesTable
 from prefect_tensorflow.series.windows import HoldOut, Windows, rolling_windows
 from prefect_tensorflow.spec.durations import time_in_words
@@ -45,7 +46,9 @@ class Continuation:
                 f"The input lacks {absent:,} of the {stored.table.count:,} series of {name}, which are not scored."
             )
         if end is not None:
-            origins, ends = np.full(table.count, end), np.full(table.count, table.last.max())
+            # Where gaps are zeros, a few rows from beyond the others would make up zeros for all other series.
+            latest = latest_period(table) if table.gaps == "zero" and table.last.max() > end else table.last.max()
+            origins, ends = np.full(table.count, end), np.full(table.count, latest)
             when = f"on {_in_words(end, table)}"
             if stored and table.gaps == "zero":
                 _refuse_hole(given, stored.table, end, name)

@@ -12,7 +12,6 @@ from prefect_tensorflow.evaluation.forecasts.sections import ForecastBoard
 from prefect_tensorflow.evaluation.monitoring import result_of, verdict_on, write_report
 from prefect_tensorflow.evaluation.results import Assessment, Estimate, Evidence, Scores
 from prefect_tensorflow.execution import plugins
-from prefect_tensorflow.export.forecasting import Forecaster
 from prefect_tensorflow.reading.query.login import Login
 from prefect_tensorflow.registry.versions import Version
 from prefect_tensorflow.results import EvaluationResult, RowCounts
@@ -20,6 +19,7 @@ from prefect_tensorflow.schema.columns import Column, Derivation
 from prefect_tensorflow.serving.batch_forecasting import rows_of_query
 from prefect_tensorflow.serving.read_settings import InputSettings
 from prefect_tensorflow.serving.series_input import SeriesInput, read_series
+from prefect_tensorflow.serving.series_predictor import SeriesPredictor
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.storage.entries import MANIFEST, Manifest
 from prefect_tensorflow.storage.sources import Source
@@ -40,19 +40,18 @@ def evaluate_forecasts(
 
     With a `login`, the rows of the spec's query are read too.
     """
-    card, plan = version.card, version.card.forecast
-    assert plan
-    columns = _judged_columns(spec, version, workspace)
+    predictor, columns = SeriesPredictor.of(version, workspace, settings), _judged_columns(spec, version, workspace)
+    plan, limit = predictor.plan, spec.data.max_bad_fraction
+    extra = [column for column in columns.values() if column not in plan.columns]
     with rows_of_query(spec, login) as queried:
-        extra = [column for column in columns.values() if column.name not in (own.name for own in plan.columns)]
-        found = read_series([*files, *queried], card, settings, workspace, spec.data.max_bad_fraction, extra)
+        found = read_series([*files, *queried], version.card, predictor.settings, workspace, limit, extra)
     later = Continuation.of(found.table, version, workspace)
     judged = JudgedWindows.of(later.table, plan, later.windows(plan.horizon))
     if not len(judged):
         raise InvalidDataError(" ".join([later.nothing_to_score, *judged.notes]))
     sliced = [columns[name] for name in spec.evaluate.sliced_columns]
     with plugins.explaining_errors():
-        measurer = ForecastMeasurer(judged, judged.results_of(Forecaster(card, version.files, workspace)), spec)
+        measurer = ForecastMeasurer(judged, judged.results_of(predictor.forecaster), spec)
         evidence = _against_its_test(measurer.evidence(sliced), measurer, version, workspace)
         origins = measurer.backtests(training_rows=0)
     verdict = verdict_on(version, spec, evidence, drifts={})

@@ -14,7 +14,7 @@ from matplotlib.ticker import PercentFormatter
 
 from prefect_tensorflow.evaluation.changes import changes_since
 from prefect_tensorflow.evaluation.report import document as doc
-from prefect_tensorflow.evaluation.report import opening, tables
+from prefect_tensorflow.evaluation.report import opening, series, tables
 from prefect_tensorflow.features import privacy
 from prefect_tensorflow.features.plan import with_family
 from prefect_tensorflow.objectives import charts
@@ -58,6 +58,7 @@ class RunData:
             subtitle=" · ".join([*tasks, f"{spec.model.type} model", *written]),
             sections=[
                 *about_model,
+                *([series.plan_section(self.dataset.series)] if self.dataset.series else []),
                 _columns_section(spec, self.dataset, self.workspace, self.validation, self.current),
                 tables.files_section(self.dataset),
                 *tables.bad_rows_sections(self.dataset, self.workspace),
@@ -96,11 +97,13 @@ def _columns_section(
         if drifts:
             row.append(_drift_cell(distances[column.name], spec) if column.name in drifts else "")
         rows.append(row)
-    header = ["Column", "Type", "Use", "Missing in training", *(["Largest drift of new rows"] if drifts else [])]
+    # A forecast's statistics are those of all its rows, whatever is held out.
+    missing, counted = ("Missing", "all rows") if dataset.series else ("Missing in training", "the training rows")
+    header = ["Column", "Type", "Use", missing, *(["Largest drift of new rows"] if drifts else [])]
 
-    chartable = [c for c in columns if uses[c.name] in ("feature", "target") and _can_be_charted(spec, c)]
+    chartable = [c for c in columns if uses[c.name].startswith(("feature", "target")) and _can_be_charted(spec, c)]
     charted, before = chartable[:_CHARTED_COLUMNS], Statistics()
-    legend = "The charts show the training rows."
+    legend = f"The charts show {counted}."
     if current and drifts:
         legend = f"Blue is the new rows that drifted furthest, and grey the training rows of version {current.number}."
         with contextlib.suppress(DamagedFileError):
@@ -145,14 +148,17 @@ def _largest_drifts(validation: ValidationResult | None, current: Version | None
 def _uses(spec: Spec, dataset: Dataset, validation: ValidationResult | None) -> dict[str, str]:
     """What the run does with each column."""
     schema = dataset.schema
-    features, left_out = (validation.plan.columns, validation.plan.left_out) if validation else ([], {})
+    plan = dataset.series_summary.features if dataset.series_summary else validation.plan if validation else None
+    features, left_out = (plan.columns, plan.left_out) if plan else ([], {})
     # Without a plan, as when a file lacks columns, every column may yet become a feature.
-    uses = {c.name: "feature" if c.name in features or not features else "not a feature" for c in schema.columns}
+    is_open = not features and not dataset.series
+    uses = {c.name: "feature" if c.name in features or is_open else "not a feature" for c in schema.columns}
     uses |= dict.fromkeys(spec.ignore, "ignored")
     uses |= {column.name: "replaced" for column in schema.columns if column.is_replaced}
     uses |= {name: "baseline" for name in spec.evaluate.columns if name not in features}
     uses |= {name: "slice" for name in spec.evaluate.sliced_columns if name not in features}
     uses |= {name: use for name, use in ((schema.key, "key"), (schema.weight, "weight")) if name}
+    uses |= series.roles_of(dataset.series.plan) if dataset.series else {}
     uses |= dict.fromkeys(schema.targets, "target")
     return uses | {name: f"left out: it {why}" for name, why in left_out.items()}
 
