@@ -141,6 +141,21 @@ class Refit(BaseModel, frozen=True):
     in_words: str
 
 
+class Series(BaseModel, frozen=True):
+    """The series of a forecast, with all that the spec set or the run inferred about them."""
+
+    count: int
+    frequency: str
+    """As `forecast.frequency` takes it."""
+    period: str
+    """The frequency in words, with the weekdays or the day of the month that periods have."""
+    seasons: list[int]
+    gaps: Literal["zero", "missing"]
+    horizon: int
+    roles: dict[str, Literal["static", "known", "past"]]
+    """How each further column is used."""
+
+
 class RunResult(BaseModel):
     """How a training run ended. `prefect-tf run --json` prints it."""
 
@@ -151,6 +166,8 @@ class RunResult(BaseModel):
     rows: RowCounts = RowCounts()
     matches: dict[str, float] = {}
     """For each related table, the share of the rows that have found a fact in it, or an event before their time."""
+    series: Series | None = None
+    """Only for a forecast."""
     times: dict[str, tuple[float | datetime, float | datetime]] = {}
     """For each split, the first and the last time of its rows. They are numbers if the time column holds numbers."""
     metrics: dict[str, float | None] = {}

@@ -37,6 +37,7 @@ def build_parser() -> argparse.ArgumentParser:
         action="append",
         help="the column to predict; repeat it for several; none with --set model=word2vec",
     )
+    init.add_argument("--horizon", type=int, metavar="N", help="forecast the target so many periods ahead")
 
     predict = _add_command(commands, "predict", "score files with the current model, or forecast their series")
     _add_input(predict, "with data.cutoffs, leave it out for every active entity; with forecast, for the spec's data")

@@ -16,10 +16,10 @@ from prefect_tensorflow.objectives.joint import example_gate
 from prefect_tensorflow.objectives.labels import made_of_others
 from prefect_tensorflow.preprocessing import panels
 from prefect_tensorflow.reading import inspection
-from prefect_tensorflow.reading.inference.inferred import Panel
+from prefect_tensorflow.reading.inference.inferred import InferredSchema, Panel
 from prefect_tensorflow.reading.inference.resolution import resolve_schema
 from prefect_tensorflow.schema.columns import Schema
-from prefect_tensorflow.spec import Spec
+from prefect_tensorflow.spec import Spec, loading
 from prefect_tensorflow.spec.paths import without_query
 from prefect_tensorflow.storage.records import without_defaults
 
@@ -34,6 +34,12 @@ _ADVICE = """\
 
 # The features as they are inferred. List one to change it.
 # features:"""
+_ADVICE_ON_FORECASTS = """\
+  # quantiles: [0.1, 0.5, 0.9]
+  # A run infers and states the next three.
+  # frequency: 1d
+  # season: 7
+  # gaps: zero  # or missing: what a period without a row has"""
 
 
 def init(arguments: argparse.Namespace) -> Outcome:
@@ -41,6 +47,8 @@ def init(arguments: argparse.Namespace) -> Outcome:
     spec = spec_for_file(arguments, arguments.target)
     found, survey = inspection.inspect(spec.resolved().data, _SAMPLED_ROWS)
     spec = _with_suitable_model(spec, {column.name: column.type for column in survey.columns})
+    if spec.forecast or arguments.horizon is not None:
+        return {}, _of_forecast(spec, survey, arguments)
     panel = panels.survey(spec.resolved(), survey)
     has_found_horizon = panel and panel.horizon and not spec.data.label_horizon
     if panel:
@@ -48,10 +56,7 @@ def init(arguments: argparse.Namespace) -> Outcome:
     schema = resolve_schema(spec, survey)
     data = without_defaults(spec.data)
     lines = [
-        "# Relative paths start at this file's folder. Train with: prefect-tf run THIS_FILE",
-        f"name: {_as_yaml(_model_name(arguments.file))}",
-        "data:",
-        *(f"  {key}: {_as_yaml(value)}" for key, value in data.items()),
+        *_opening(spec, arguments.file),
         *(f"  # {hint}" for hint in _data_hints(schema) if hint.partition(":")[0] not in data),
     ]
     if has_found_horizon:
@@ -70,6 +75,41 @@ def init(arguments: argparse.Namespace) -> Outcome:
         if column.name not in not_features and not (column.is_unused or column.is_replaced):
             lines.append(f"#   - {{column: {_as_yaml(column.name)}, type: {column.type}}}")
     return {}, "\n".join(lines)
+
+
+def _opening(spec: Spec, file: str) -> list[str]:
+    """The first lines of a spec, up to the last setting under `data`."""
+    return [
+        "# Relative paths start at this file's folder. Train with: prefect-tf run THIS_FILE",
+        f"name: {_as_yaml(_model_name(file))}",
+        "data:",
+        *(f"  {key}: {_as_yaml(value)}" for key, value in without_defaults(spec.data).items()),
+    ]
+
+
+def _of_forecast(spec: Spec, survey: InferredSchema, arguments: argparse.Namespace) -> str:
+    """The spec of a forecast, with the time and the entity that the rows show unless the command names them."""
+    settings = loading.settings_of(spec)
+    if not spec.data.entity and (panel := panels.survey(spec.resolved().model_copy(update={"forecast": None}), survey)):
+        entity = panel.entity[0] if len(panel.entity) == 1 else panel.entity
+        settings["data"] |= {"entity": entity, "time": spec.data.time or panel.time}
+    elif not spec.data.time:
+        settings["data"]["time"] = next((column.name for column in survey.columns if column.type == "timestamp"), None)
+    if arguments.horizon is not None:
+        settings["forecast"] = {**(settings.get("forecast") or {}), "horizon": arguments.horizon}
+    spec = Spec.parse(settings, origin="--set")
+    assert spec.forecast
+    schema = resolve_schema(spec, survey)
+    roles = {*schema.entity, schema.time, *schema.targets}
+    others = [c.name for c in schema.columns if c.name not in roles and c.type in ("number", "category")]
+    lines = _opening(spec, arguments.file)
+    if not schema.entity:
+        lines.append("  # entity: [store, item]  # the columns that tell the series apart, if there are several")
+    lines += [f"target: {_as_yaml(spec.target)}", "forecast:"]
+    lines += [f"  {key}: {_as_yaml(value)}" for key, value in without_defaults(spec.forecast).items()]
+    if others and not spec.forecast.known:
+        lines.append(f"  # known: {_as_yaml(others)}  # keep only those whose future values are known")
+    return "\n".join([*lines, _ADVICE_ON_FORECASTS])
 
 
 def _with_suitable_model(spec: Spec, column_types: Mapping[str, str | None]) -> Spec:

@@ -9,12 +9,13 @@ from prefect_tensorflow.experiments.results import ExperimentSummary
 from prefect_tensorflow.experiments.summary import folds_in_words
 from prefect_tensorflow.objectives.metrics import format_metric, metric_title
 from prefect_tensorflow.preprocessing.split_notes import in_words
-from prefect_tensorflow.results import Backtest, EvaluationResult, PredictionResult, RowCounts, RunResult
+from prefect_tensorflow.results import Backtest, EvaluationResult, PredictionResult, RowCounts, RunResult, Series
 from prefect_tensorflow.spec.evaluation import TOP_METRICS
 
 _MAX_LINES = 10
 _SHOWN_IMPORTANCES = 5
 _TONES: dict[str, doc.Tone] = {"published": "good", "rejected": "bad", "failed": "bad", "invalid": "bad"}
+_ROLES = {"known": "known in advance", "past": "from the past only", "static": "constant for a series"}
 _HEADLINES = {
     "published": "Published version {version}.",
     "unchanged": "Unchanged: version {version} stays current.",
@@ -60,7 +61,8 @@ def of_training(result: RunResult) -> Overview:
         changes[0] = f"Since version {result.baseline}: {changes[0]}"
     facts = {
         "Task": _line(result.task),
-        "Features": _features(result),
+        "Series": _series(result.series) if result.series else [],
+        "Features": _covariates(result.series) if result.series else _features(result),
         "Matches": _line(", ".join(f"{quoted(name)} {share_in_words(n)}" for name, n in result.matches.items())),
         "Rows": _rows(result.rows),
         "Times": _line("; ".join(f"{split} {in_words(*times)}" for split, times in result.times.items())),
@@ -194,6 +196,16 @@ def _features(result: RunResult) -> list[str]:
         *(f"{kind}: {listed(names)}" for kind, names in own.items() if names),
         *(f"from {quoted(table)}: {listed(names, 2) or 'none'}" for table, names in result.related_features.items()),
     ]
+
+
+def _series(series: Series) -> list[str]:
+    return [f"{series.count:,}, forecast {series.horizon:,} ahead in periods of {series.period}"]
+
+
+def _covariates(series: Series) -> list[str]:
+    """Returns the columns that a forecaster learns from besides the target, by their roles."""
+    by_role = {title: [name for name in series.roles if series.roles[name] == role] for role, title in _ROLES.items()}
+    return [f"{title}: {listed(names)}" for title, names in by_role.items() if names]
 
 
 def _backtests(result: RunResult) -> list[str]:

@@ -10,7 +10,9 @@ from prefect_tensorflow.preprocessing.split_notes import moments_by_split
 from prefect_tensorflow.registry.card import Candidate
 from prefect_tensorflow.registry.recorded_spec import RecordedSpec
 from prefect_tensorflow.registry.versions import Version
-from prefect_tensorflow.results import Backtest, FileCounts, RunResult, Status
+from prefect_tensorflow.results import Backtest, FileCounts, RunResult, Series, Status
+from prefect_tensorflow.series.inference.frequencies import frequency_in_words
+from prefect_tensorflow.series.stored import StoredSeries
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.spec.evaluation import Evaluate
 from prefect_tensorflow.steps.runs import Run
@@ -59,7 +61,11 @@ def notes_on_features(spec: Spec, plan: FeaturePlan) -> list[str]:
         advice = "List it under ignore."
     else:
         advice = "List it under features to use it, or under ignore."
-    return [f"{quoted(name)} is left out: it {why}. {advice}" for name, why in plan.left_out.items()]
+    notes = {name: f"{quoted(name)} is left out: it {why}." for name, why in plan.left_out.items()}
+    if spec.forecast:  # Listing a column cannot make a forecast use it, and one that is listed cannot be ignored.
+        listed_columns = {*spec.forecast.known, *(feature.column for feature in spec.features)}
+        return [note if name in listed_columns else f"{note} List it under ignore." for name, note in notes.items()]
+    return [f"{note} {advice}" for note in notes.values()]
 
 
 def _add_dataset(result: RunResult, run: Run, dataset: Dataset) -> None:
@@ -67,6 +73,7 @@ def _add_dataset(result: RunResult, run: Run, dataset: Dataset) -> None:
     result.files = FileCounts(processed=processed, reused=len(dataset.files) - processed)
     result.rows, result.times = dataset.rows, moments_by_split(dataset)
     result.matches = dataset.matches
+    result.series = _series_of(dataset.series) if dataset.series else None
     result.warnings += dataset.warnings
     result.task = dataset.schema.task
     result.rejects = _url(dataset.rejects, run)
@@ -75,6 +82,19 @@ def _add_dataset(result: RunResult, run: Run, dataset: Dataset) -> None:
         result.baseline = baseline.number
         result.baseline_model = baseline.folder(run.workspace).url
         result.changes = changes_since(baseline, run.spec, dataset)
+
+
+def _series_of(stored: StoredSeries) -> Series:
+    plan = stored.plan
+    return Series(
+        count=stored.count,
+        frequency=plan.frequency.step,
+        period=frequency_in_words(plan.frequency),
+        seasons=plan.seasons,
+        gaps=plan.gaps,
+        horizon=plan.horizon,
+        roles={covariate.column.name: covariate.role for covariate in plan.covariates},
+    )
 
 
 def _add_validation(result: RunResult, run: Run, dataset: Dataset, validation: ValidationResult) -> None:

@@ -20,9 +20,11 @@ from prefect_tensorflow.schema.columns import Column
 from prefect_tensorflow.spec.data import SPLITS
 from prefect_tensorflow.spec.evaluation import Checks
 from prefect_tensorflow.spec.features import Feature
+from prefect_tensorflow.spec.forecast import Forecast
 from prefect_tensorflow.spec.predictions import Predictions
 from prefect_tensorflow.steps.new_rows import check_new_rows
 from prefect_tensorflow.steps.runs import Run, StoredStep, objective_revisions
+from prefect_tensorflow.steps.series_checks import check_series, is_like_current
 from prefect_tensorflow.storage.entries import MANIFEST, Entry, Inputs
 from prefect_tensorflow.validation import advice, directions, drift, hindsight, leakage
 from prefect_tensorflow.validation.checks import DataChecker
@@ -49,6 +51,7 @@ class ValidateInputs(Inputs):
     """The digest of each file, by its name."""
     tables: dict[str, str] = {}
     """The digest of each related table, whose latest events may be in no feature yet."""
+    forecast: Forecast | None = None
     checks: Checks
     features: list[Feature]
     ignore: list[str]
@@ -122,7 +125,9 @@ class _Validation(StoredStep[ValidationResult]):
         else:
             for warning in warnings:
                 checker.warn("sizes_and_labels", warning)
-            if not dataset.series:
+            if dataset.series:
+                check_series(run, checker, dataset.series, current)
+            else:
                 _check_table(run, checker, objective, plan, current)
         validation = ValidationResult(
             entry=entry.path,
@@ -157,6 +162,8 @@ class _Validation(StoredStep[ValidationResult]):
             return True
         if current is None or stored.stops or new_files(self.dataset, current):
             return False
+        if series := self.dataset.series:
+            return is_like_current(series.plan, current)
         pairs = itertools.product(stored.plan.columns, schema.targets)
         return all(_is_used(current, schema[feature], schema[target]) for feature, target in pairs)
 
@@ -167,6 +174,7 @@ def _inputs(run: Run, dataset: Dataset) -> ValidateInputs:
         data=dataset.identity,
         files={file.name: file.digest for file in dataset.files},
         tables={name: table.digest for name, table in tables_of(dataset, run.workspace).items()},
+        forecast=spec.forecast,
         checks=spec.checks,
         features=spec.features_without_paths,
         ignore=sorted(spec.ignore),

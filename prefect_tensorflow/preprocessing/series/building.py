@@ -54,7 +54,6 @@ def build_series(spec: Spec, dataset: Dataset, entry: Entry) -> None:
         entry=entry.path,
         identity=fingerprint_of([dataset.identity, plan, hold_out, list(kept)]),
         form=fingerprint_of([dataset.form, plan]),
-        split=dataset.split.replace(by="time", columns=[plan.time]),
         files=_with_counts(dataset.files, table, places),
         notes=[*notes, *dataset.notes],
         series=StoredSeries.write(attempt, replace(table, columns=kept), plan, hold_out),

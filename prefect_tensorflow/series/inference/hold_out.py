@@ -14,7 +14,7 @@ from prefect_tensorflow.spec.durations import time_in_words
 _LEAST_PERIODS = 8
 _LEAST_HORIZONS, _MOST_HORIZONS, _WANTED_WINDOWS = 3, 12, 200
 _TEST_SHARE, _VALIDATION_SHARE = 0.2, 0.15
-_SHARE_NEAR_THE_END = 0.2
+_RUNNING_SHARE, _PUNCTUAL_SHARE = 0.2, 2 / 3
 _SHARE_OF_STRAGGLERS, _THIN, _COMPARED_PERIODS = 0.02, 0.1, 10
 _STRAY_ROWS, _STRAY_SHARE = 2, 0.001
 
@@ -22,13 +22,10 @@ _STRAY_ROWS, _STRAY_SHARE = 2, 0.001
 def choose_hold_out(table: SeriesTable, horizon: int, backtests: int = 0) -> HoldOut:
     """Returns the periods to hold out: `backtests` horizons for the test, or as many as give enough windows.
 
-    They are the same for all series, unless most of those end long before the latest period. Raises if the history is
-    too short.
+    They are the same for all series, unless those end at different times. Raises if the history is too short.
     """
     end = latest_period(table)
-    lasts = table.last[with_targets(table)]
-    ends_together = table.gaps == "zero" or np.mean(lasts >= end - horizon) >= _SHARE_NEAR_THE_END
-    common_end = end if ends_together else None
+    common_end = end if table.gaps == "zero" or _end_together(table, end, horizon) else None
     lengths = lengths_of(table, common_end, horizon)
     length = int(np.median(lengths))
     if length < _LEAST_PERIODS:
@@ -66,6 +63,13 @@ def latest_period(table: SeriesTable) -> int:
     reached = int(np.searchsorted(periods, lasts[-1 - stragglers]))
     usual = np.median(counts[max(reached + 1 - _COMPARED_PERIODS, 0) : reached + 1])
     return int(periods[reached:][counts[reached:] > _THIN * usual].max(initial=periods[reached]))
+
+
+def _end_together(table: SeriesTable, end: int, horizon: int) -> bool:
+    """Whether enough series still run within a horizon of the end, and most of those reach it."""
+    lasts = table.last[with_targets(table)]
+    running = lasts[lasts >= end - horizon]
+    return len(running) >= _RUNNING_SHARE * len(lasts) and bool(np.mean(running >= end) >= _PUNCTUAL_SHARE)
 
 
 def _within(horizons: int, horizon: int, limit: int) -> int:
