@@ -28,7 +28,11 @@ _REASONS = {
 }
 _APPLYING = {
     "model": {"type", "effort"},
-    "train": {"seed", "refit", "device", "deterministic"},
+    "train": {
+        *("seed", "refit", "max_steps", "max_seconds", "batch_size", "optimizer", "average_weights", "hooks"),
+        *("device", "deterministic", "xla", "mixed_precision", "steps_per_execution"),
+        *("checkpoint_every_steps", "checkpoint_every_seconds"),
+    },
 }
 """For these sections, the only keys that apply."""
 
@@ -61,7 +65,7 @@ def _ignored_settings(spec: Any) -> Iterator[str]:
     for section, applying in _APPLYING.items():
         for name in _changed(getattr(spec, section)):
             if name not in applying:
-                yield f"{section}.{name}: {_ONLY_TABLES}, whose training follows model.effort. Leave it out."
+                yield f"{section}.{name}: {_ONLY_TABLES}. Leave it out."
 
 
 def _unfit_columns(spec: Any) -> Iterator[str]:
