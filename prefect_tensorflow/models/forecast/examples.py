@@ -27,7 +27,8 @@ class Examples(NamedTuple):
     truths: np.ndarray
     """[windows, steps], scaled as the features are, and NaN where there is nothing to learn."""
 
-    def __len__(self) -> int:
+    @property
+    def windows(self) -> int:
         return len(self.truths)
 
     def take(self, windows: np.ndarray | slice) -> Self:

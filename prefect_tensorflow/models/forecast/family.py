@@ -32,7 +32,9 @@ _STEPS_OF_A_WINDOW = 8
 _MOST_BACKTESTED_STEPS = 60_000
 _WINDOWS_FOR_METHODS, _INDEPENDENT_WINDOWS_FOR_METHODS = 5000, 2000
 _USUAL_LEVELS = (0.1, 0.9)
-_PASSES = 12
+_USUAL_WINDOWS, _USUAL_BATCHES = 50_000, 1000
+"""The network takes so many steps on so many windows, and the square root of any share of those."""
+_USUAL_PERIODS, _USUAL_TREE_WINDOWS, _USUAL_ROUNDS = 12_000_000, 25_000, 150
 _SIZES: dict[Effort, float] = {"low": 0.25, "medium": 1, "high": 4}
 
 
@@ -43,13 +45,12 @@ class _Budget:
     windows: int
     tree_windows: int
     rounds: int
-    batches: int
 
     @classmethod
     def of(cls, effort: Effort, plan: SeriesPlan) -> Self:
         size = _SIZES[effort]
-        windows = min(50_000, 10_000_000 // plan.context)
-        return cls(*(round(size**power * usual) for usual, power in ((windows, 1), (20_000, 1), (150, 0.5), (2000, 1))))
+        windows = min(_USUAL_WINDOWS, _USUAL_PERIODS // plan.context)
+        return cls(round(size * windows), round(size * _USUAL_TREE_WINDOWS), round(size**0.5 * _USUAL_ROUNDS))
 
 
 class Forecasting(Family):
@@ -71,7 +72,9 @@ class Forecasting(Family):
         examples = maker.examples(
             windows, some_steps(windows, plan.horizon, min(_STEPS_OF_A_WINDOW, plan.horizon), random)
         )
-        examples = examples.take(random.permutation(len(examples))) if len(examples) else _placeholder(maker, table)
+        examples = (
+            examples.take(random.permutation(examples.windows)) if examples.windows else _placeholder(maker, table)
+        )
         members = _fit_members(examples, plan, budget, problem, devices)
 
         def backtest(windows: Windows) -> _Backtest:
@@ -121,14 +124,14 @@ def _fit_members(examples: Examples, plan: SeriesPlan, budget: _Budget, problem:
     """Mixes the statistical methods, and then trains the network and the trees side by side."""
     methods, sample = examples.features.methods, slice(_WINDOWS_FOR_METHODS)
     # These methods learn nothing from other windows, so every training window is a backtest for them.
-    independent = min(_INDEPENDENT_WINDOWS_FOR_METHODS, len(examples) / math.sqrt(plan.horizon))
+    independent = min(_INDEPENDENT_WINDOWS_FOR_METHODS, examples.windows / math.sqrt(plan.horizon))
     shares = weighing.shares_of(methods[sample], examples.truths[sample], independent)
     base, levels = methods @ shares, np.array(sorted({*plan.quantiles, *_USUAL_LEVELS} - {0.5}), np.float32)
     spreads = weighing.usual_spreads(examples.truths - base, examples.features.steps, levels, plan.horizon)
     start, train = Start(shares, levels, spreads), problem.spec.train
 
-    batch_size = train.batch_size or int(np.clip(len(examples) // 50, 32, 128))
-    batches = train.max_steps or min(budget.batches, math.ceil(_PASSES * len(examples) / batch_size))
+    batch_size = train.batch_size or int(np.clip(examples.windows // 50, 32, 128))
+    batches = train.max_steps or math.ceil(_USUAL_BATCHES * math.sqrt(examples.windows / _USUAL_WINDOWS))
     of_network = train.model_copy(update={"max_steps": batches, "batch_size": batch_size})
     shared = train.model_dump(include={"seed", "checkpoint_every_steps", "checkpoint_every_seconds", "max_seconds"})
     for_trees = slice(budget.tree_windows)
@@ -148,7 +151,7 @@ def _tree_settings(rows: int, budget: _Budget) -> tuple[TreeSettings, int]:
     depth = int(np.clip(math.log2(rows / 400 + 1), 2, 7))
     rounds = math.ceil(budget.rounds * min(max(rows / 20_000, 0.02), 1) ** 0.5)
     return TreeSettings(
-        learning_rate=0.08, max_depth=depth, min_child_weight=40, row_share=0.7, column_share=0.3
+        learning_rate=0.08, max_depth=depth, min_child_weight=80, row_share=0.7, column_share=0.25
     ), rounds
 
 

@@ -12,7 +12,6 @@ from prefect_tensorflow.series.plan import SeriesPlan
 from prefect_tensorflow.spec.durations import DAY
 from prefect_tensorflow.sql.calendar import date_from_days, days_from_date
 
-_RECENT_PERIODS = 48
 _LAGS, _LAGS_OF_PAST_COLUMNS, _CYCLES = 4, 6, 3
 _YEAR = 365.2425
 
@@ -32,8 +31,6 @@ class Features(NamedTuple):
     """[windows, features]"""
     of_steps: Any
     """[windows, steps, features]"""
-    recent: Any
-    """[windows, periods]: the latest values and their changes over a season, which only the network reads."""
     steps: Any
     """[windows, steps], counted from 1."""
 
@@ -57,7 +54,6 @@ def features_of(contexts: Contexts, steps: tf.Tensor, plan: SeriesPlan) -> tuple
         tf.cast(contexts.static, tf.float32),
     ]
     of_steps = [*_of_steps(values, found, steps, plan), *_calendar(contexts.times, steps, plan)]
-    recent = [each[:, -_RECENT_PERIODS:] for each in (values, masked.changes(values, season))]
     features = Features(
         centre=centre,
         scale=scale,
@@ -65,7 +61,6 @@ def features_of(contexts: Contexts, steps: tf.Tensor, plan: SeriesPlan) -> tuple
         methods=tf.stack(list(found.forecasts.values()), axis=2),
         of_window=tf.concat(of_window, axis=1),
         of_steps=tf.concat([tf.stack(of_steps, axis=2), *_of_known_columns(known, steps, plan)], axis=2),
-        recent=tf.concat(recent, axis=1),
         steps=steps,
     )
     return features, list(found.forecasts)

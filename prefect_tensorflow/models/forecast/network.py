@@ -20,6 +20,8 @@ from prefect_tensorflow.training.problem import Problem
 from prefect_tensorflow.training.trainer import Trainer, build_network
 
 _WINDOW_UNITS, _STEP_UNITS, _DROPOUT = 128, 64, 0.1
+_WINDOW_DROPOUT = 0.2
+"""Windows overlap, and a network that can tell which one it has would learn its future by heart."""
 _LEAST_SHARE = 0.02
 """Added to each statistical method's share at the start, so that training can still raise it."""
 _MOST_SPREAD, _LARGEST_ERROR = 4.0, 50.0
@@ -59,6 +61,7 @@ class _Layers(keras.Model):
         self.skew = keras.layers.Dense(1, kernel_initializer="zeros", dtype="float32")
 
     def call(self, window: tf.Tensor, steps: tf.Tensor, noise: Noise | None = None) -> tuple[tf.Tensor, tf.Tensor]:
+        window, steps = dropout(window, _WINDOW_DROPOUT, noise), dropout(steps, _DROPOUT, noise)
         for layer in self.of_window:
             window = dropout(layer(window), _DROPOUT, noise)
         # As one matrix, whose products are far quicker than those of a batch of small ones.
@@ -77,7 +80,7 @@ def _answers(layers: _Layers, features: Features, start: Start, noise: Noise | N
 
     methods, shape = features.methods, tf.shape(features.steps)
     base = tf.reduce_sum(methods * start.shares, axis=2, keepdims=True)
-    window, steps = squashed(features.of_window, features.recent), squashed(base, methods - base, features.of_steps)
+    window, steps = squashed(features.of_window), squashed(base, methods - base, features.of_steps)
     outputs, skew = (
         tf.reshape(each, [shape[0], shape[1], each.shape[1]]) for each in layers(window, steps, noise=noise)
     )
@@ -128,7 +131,7 @@ class Network:
 def fit_network(examples: Examples, start: Start, settings: Train, problem: Problem, devices: Devices) -> Network:
     """Takes as many steps as `settings` has, or goes on from a checkpoint."""
     definition = _Definition(examples, start)
-    schedule = Schedule.of(settings, len(examples), False, definition)
+    schedule = Schedule.of(settings, examples.windows, False, definition)
     example = {"windows": tf.zeros([1], tf.int32)}
     trainer = Trainer(definition, settings, schedule, devices, example)
     checkpoints, progress = Checkpoints(problem.workspace, problem.fingerprint), Progress()

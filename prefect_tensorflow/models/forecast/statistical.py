@@ -15,8 +15,10 @@ _GAINS, _TREND_SHARES = np.array(
 ).T
 """The smoothers that are tried: the share of an error that moves the level, and the share of that for the trend."""
 _DAMPING = 0.96
-_MEMORY_OF_CYCLES = 0.85
-"""The weight of a season's cycle, as a share of that of the next."""
+_COST_OF_A_TREND = 3.0
+"""The evidence that a smoother with a trend must have over one without."""
+_LONG_MEMORY, _SHORT_MEMORY = 0.88, 0.5
+"""The weight of a season's cycle, as a share of that of the next: for a steady season, and for one that changes."""
 _CYCLES_OF_A_MEDIAN, _LEAST_PERIODS_OF_A_MEDIAN = 5, 12
 _PERIODS_OF_A_LEVEL, _RIDGE = 25, 1.0
 
@@ -39,22 +41,18 @@ def fit_windows(values: tf.Tensor, known: tf.Tensor, steps: tf.Tensor, seasons: 
 
     `known` is [windows, context + horizon, channels], and `steps` are the [windows, steps] that are wanted, from 1 on.
     """
-    periods, season, ahead = values.shape[1], min(seasons, default=1), tf.cast(steps, tf.float32)
+    season, ahead = min(seasons, default=1), tf.cast(steps, tf.float32)
     first = tf.argmax(masked.present(values), axis=1, output_type=tf.int32)[:, None]
     past_effects, effects = _effects_of_known_columns(values, known, steps, first, seasons)
     plain = values - past_effects
-    yearly_changes = masked.changes(plain, season)
-    drift = masked.filled(masked.mean(yearly_changes))
+    seasonal_changes = masked.changes(plain, season)
+    drift = masked.filled(masked.mean(seasonal_changes))
 
-    adjusted, parts, strengths = plain, [], []
-    for each in seasons:
-        pattern, strength = _seasonal_pattern(adjusted - drift / season * np.arange(periods), each, first)
-        adjusted -= tf.gather(pattern, (np.arange(periods) - periods) % each, axis=1)
-        parts.append(_at_steps(pattern, steps))
-        strengths.append(strength)
+    adjusted, parts, strengths = _without_seasons(plain, drift / season, first, steps, seasons, _LONG_MEMORY)
+    freshly_adjusted, fresh_parts, _ = _without_seasons(plain, drift / season, first, steps, seasons, _SHORT_MEMORY)
     added = sum(parts, effects)
 
-    smoothed, smoothed_changes = _smoothed(adjusted, yearly_changes)
+    smoothed, fresh, smoothed_changes = _smoothed(adjusted, freshly_adjusted, seasonal_changes)
     damped = _DAMPING * (1 - _DAMPING**ahead) / (1 - _DAMPING)
     slope, cycles_ahead = _slope(masked.latest(adjusted, _SMOOTHED_PERIODS)), tf.math.ceil(ahead / season)
     repeated = _repeated(plain, season, steps) + effects
@@ -62,11 +60,13 @@ def fit_windows(values: tf.Tensor, known: tf.Tensor, steps: tf.Tensor, seasons: 
     forecasts = {
         "seasonal naive": _repeated(values, season, steps),
         "exponential smoothing": smoothed.level + smoothed.trend * damped + added,
-        "theta": smoothed.flat_level + slope / 2 * (ahead - 1 + 1 / tf.maximum(smoothed.gain, 0.1)) + added,
+        "theta": _theta(smoothed, slope, ahead) + added,
         "drift": repeated + drift * cycles_ahead,
         "recent drift": repeated + smoothed_changes.flat_level * cycles_ahead,
         "median": masked.median(recent)[:, None] + effects,
     }
+    if seasons:
+        forecasts["theta with the latest seasons"] = _theta(fresh, slope, ahead) + sum(fresh_parts, effects)
     for each in seasons:
         cycles = tf.transpose(masked.by_cycle(plain, each, _CYCLES_OF_A_MEDIAN), [0, 2, 1])
         forecasts[f"median of season {each}"] = masked.filled(
@@ -76,7 +76,7 @@ def fit_windows(values: tf.Tensor, known: tf.Tensor, steps: tf.Tensor, seasons: 
         forecasts[f"growth of season {each}"] = (
             _repeated(plain, each, steps) + growth * tf.math.ceil(ahead / each) + effects
         )
-    traits = [drift, slope, *strengths, *smoothed, *smoothed_changes]
+    traits = [drift, slope, *strengths, *smoothed, *smoothed_changes, fresh.error]
     return Statistics(forecasts, [*parts, effects], traits, adjusted)
 
 
@@ -99,11 +99,24 @@ def _slope(values: tf.Tensor) -> tf.Tensor:
     return tf.math.divide_no_nan(masked.total(times * values), masked.total(times**2))
 
 
-def _seasonal_pattern(values: tf.Tensor, season: int, first: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def _without_seasons(
+    values: tf.Tensor, slope: tf.Tensor, first: tf.Tensor, steps: tf.Tensor, seasons: list[int], memory: float
+) -> tuple[tf.Tensor, list[tf.Tensor], list[tf.Tensor]]:
+    """Returns the values without their seasons, what each season adds to the steps, and the strength of each."""
+    periods, parts, strengths = np.arange(-values.shape[1], 0), [], []
+    for season in seasons:
+        pattern, strength = _seasonal_pattern(values - slope * periods, season, first, memory)
+        values -= tf.gather(pattern, periods % season, axis=1)
+        parts.append(_at_steps(pattern, steps))
+        strengths.append(strength)
+    return values, parts, strengths
+
+
+def _seasonal_pattern(values: tf.Tensor, season: int, first: tf.Tensor, memory: float) -> tuple[tf.Tensor, tf.Tensor]:
     """Returns one cycle of a season, and the share of it that is kept. The rest could be noise."""
     count = math.ceil(values.shape[1] / season)
     cycles = masked.by_cycle(values - masked.moving_average(values, season, first), season, count)
-    weights = cycles * 0 + (_MEMORY_OF_CYCLES ** np.arange(count)[::-1])[:, None]
+    weights = cycles * 0 + (memory ** np.arange(count)[::-1])[:, None]
     weights /= masked.total(weights)
     pattern = masked.total(cycles * weights)
     freedom = tf.reduce_sum(tf.maximum(masked.count(cycles) - 1, 0), axis=2)
@@ -171,9 +184,14 @@ def _smoothed(*all_values: tf.Tensor) -> list[_Smoothed]:
         lambda period, *_: period < values.shape[0], step, [0, zeros, zeros, zeros], parallel_iterations=1
     )
     errors /= tf.maximum(seen[-1] - 1, 1)
-    # Half the log likelihood of Laplace errors, which keeps several smoothers in play. A trend must earn its place.
-    evidence = -seen[-1] / 2 * tf.math.log(errors + 1e-3) - (_TREND_SHARES > 0).astype(np.float32)
+    # Half the log likelihood of Laplace errors, which keeps several smoothers in play.
+    evidence = -seen[-1] / 2 * tf.math.log(errors + 1e-3) - _COST_OF_A_TREND * (_TREND_SHARES > 0).astype(np.float32)
     weights, flat_weights = tf.nn.softmax(evidence), tf.nn.softmax(tf.where(_TREND_SHARES > 0, -np.inf, evidence))
     means = [weights * level, weights * trend, flat_weights * level, flat_weights * _GAINS]
     fields = [*(tf.reduce_sum(each, axis=1, keepdims=True) for each in means), tf.reduce_min(errors, 1, keepdims=True)]
     return [_Smoothed(*own) for own in zip(*(tf.split(field, len(all_values)) for field in fields), strict=True)]
+
+
+def _theta(smoothed: _Smoothed, slope: tf.Tensor, ahead: tf.Tensor) -> tf.Tensor:
+    """Returns the Theta method's forecast: a smoothed level, which lags behind, with half of the long-run slope."""
+    return smoothed.flat_level + slope / 2 * (ahead - 1 + 1 / tf.maximum(smoothed.gain, 0.1))
