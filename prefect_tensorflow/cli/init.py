@@ -1,6 +1,7 @@
 """`prefect-tf init`: prints a spec to start from. It imports no Prefect, Beam or TensorFlow."""
 
 import argparse
+import itertools
 import json
 import re
 from collections.abc import Iterator, Mapping
@@ -18,12 +19,12 @@ from prefect_tensorflow.preprocessing import panels
 from prefect_tensorflow.reading import inspection
 from prefect_tensorflow.reading.inference.inferred import InferredSchema, Panel
 from prefect_tensorflow.reading.inference.resolution import resolve_schema
-from prefect_tensorflow.schema.columns import Schema
+from prefect_tensorflow.schema.columns import Column, Schema
 from prefect_tensorflow.spec import Spec, loading
 from prefect_tensorflow.spec.paths import without_query
 from prefect_tensorflow.storage.records import without_defaults
 
-_SAMPLED_ROWS = 2000
+_SAMPLED_ROWS, _TRIED_COLUMNS = 2000, 12
 _ADVICE = """\
 # key: id                  # passed through to predictions, never a feature
 # ignore: []               # columns that are not known when predictions are made
@@ -48,7 +49,7 @@ def init(arguments: argparse.Namespace) -> Outcome:
     found, survey = inspection.inspect(spec.resolved().data, _SAMPLED_ROWS)
     spec = _with_suitable_model(spec, {column.name: column.type for column in survey.columns})
     if spec.forecast or arguments.horizon is not None:
-        return {}, _of_forecast(spec, survey, arguments)
+        return {}, _of_forecast(spec, survey, found.head, arguments)
     panel = panels.survey(spec.resolved(), survey)
     has_found_horizon = panel and panel.horizon and not spec.data.label_horizon
     if panel:
@@ -87,14 +88,14 @@ def _opening(spec: Spec, file: str) -> list[str]:
     ]
 
 
-def _of_forecast(spec: Spec, survey: InferredSchema, arguments: argparse.Namespace) -> str:
-    """The spec of a forecast, with the time and the entity that the rows show unless the command names them."""
+def _of_forecast(spec: Spec, survey: InferredSchema, rows: list[dict[str, Any]], arguments: argparse.Namespace) -> str:
+    """The spec of a forecast, with the time and the entity that the first `rows` show unless the command names them."""
     settings = loading.settings_of(spec)
-    if not spec.data.entity and (panel := panels.survey(spec.resolved().model_copy(update={"forecast": None}), survey)):
-        entity = panel.entity[0] if len(panel.entity) == 1 else panel.entity
-        settings["data"] |= {"entity": entity, "time": spec.data.time or panel.time}
-    elif not spec.data.time:
-        settings["data"]["time"] = next((column.name for column in survey.columns if column.type == "timestamp"), None)
+    time = spec.data.time or next((column.name for column in survey.columns if column.type == "timestamp"), None)
+    entity = spec.data.entity_columns or _likely_entity(
+        [c for c in survey.columns if c.name != spec.target], time, rows
+    )
+    settings["data"] |= {"entity": entity[0] if len(entity) == 1 else entity or None, "time": time}
     if arguments.horizon is not None:
         settings["forecast"] = {**(settings.get("forecast") or {}), "horizon": arguments.horizon}
     spec = Spec.parse(settings, origin="--set")
@@ -110,6 +111,20 @@ def _of_forecast(spec: Spec, survey: InferredSchema, arguments: argparse.Namespa
     if others and not spec.forecast.known:
         lines.append(f"  # known: {_as_yaml(others)}  # keep only those whose future values are known")
     return "\n".join([*lines, _ADVICE_ON_FORECASTS])
+
+
+def _likely_entity(columns: list[Column], time: str | None, rows: list[dict[str, Any]]) -> list[str]:
+    """The columns that give the fewest series in which no time comes twice. Categories go before numbers."""
+
+    def distinct(*names: str) -> int:
+        return len({tuple(row.get(name) for name in names) for row in rows})
+
+    types = {c.name: c.type for c in columns[:_TRIED_COLUMNS] if c.type in ("category", "number") and c.name != time}
+    if not time or distinct(time) == len(rows):  # The rows may all be of the first series.
+        return [name for name, kind in types.items() if kind == "category" and distinct(name) == 1][:1]
+    choices = (list(names) for size in (1, 2, 3) for names in itertools.combinations(types, size))
+    unique = (names for names in choices if distinct(time, *names) == len(rows))
+    return min(unique, key=lambda names: (distinct(*names), [types[n] for n in names].count("number")), default=[])
 
 
 def _with_suitable_model(spec: Spec, column_types: Mapping[str, str | None]) -> Spec:

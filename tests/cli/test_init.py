@@ -4,6 +4,7 @@ import re
 
 import pytest
 import yaml
+from series_data import sales
 from support import customers, write_csv
 
 from prefect_tensorflow import Spec
@@ -70,3 +71,14 @@ def test_init_takes_several_targets_and_offers_no_feature_that_gives_one_away(tm
 def test_init_names_the_network_that_images_get(photos, capsys):
     assert main(["init", str(photos / "photos"), "--target", "label"]) == 0
     assert "model: dnn" in capsys.readouterr().out.splitlines()
+
+
+@pytest.mark.parametrize(("series", "entity"), [(12, "store"), (1, None)])
+def test_init_prints_a_forecast_with_the_roles_that_the_rows_show(tmp_path, capsys, series, entity):
+    frame = sales(series, 60, columns=["price"])
+    frame.drop(columns=[] if entity else ["store"]).to_csv(tmp_path / "sales.csv", index=False)
+    assert main(["init", str(tmp_path / "sales.csv"), "--target", "units", "--horizon", "7"]) == 0
+    text = re.sub("# (known|quantiles|frequency|season|gaps):", r"\1:", capsys.readouterr().out)
+    spec = Spec.parse(yaml.safe_load(text))
+    assert (spec.data.entity, spec.data.time) == (entity, "date")
+    assert (spec.forecast.horizon, spec.forecast.known) == (7, ["price"])

@@ -56,15 +56,17 @@ class _Pairs(NamedTuple):
         """Returns how many periods each row lies after the one before."""
         return frequency.periods_of(self.times) - frequency.periods_of(self.before)
 
-    def errors(self, frequency: Frequency) -> Floats:
-        """Returns how far each row is from where the calendar of its series puts it."""
-        steps = frequency.periods_of(self.times) - frequency.periods_of(self.middles)
-        return np.abs(frequency.later(self.middles, steps) - self.times)
+    def errors(self, frequency: Frequency, others: Floats) -> Floats:
+        """Returns how far each row is from where the frequency puts it, counted from another row of its series."""
+        steps = frequency.periods_of(self.times) - frequency.periods_of(others)
+        return np.abs(frequency.later(others, steps) - self.times)
 
     def fit(self, frequency: Frequency) -> bool:
         """Whether nearly all rows have a period to themselves, and lie close to its time."""
         tolerance = _TOLERANCE_OF_MONTHS if frequency.months else _TOLERANCE * frequency.step.length
-        return bool(np.mean((self.steps(frequency) > 0) & (self.errors(frequency) <= tolerance)) >= _NEARLY_ALL)
+        # From the middle, since a step that is slightly wrong shows only as its errors add up.
+        is_close = self.errors(frequency, self.middles) <= tolerance
+        return bool(np.mean(is_close & (self.steps(frequency) > 0)) >= _NEARLY_ALL)
 
 
 def infer_frequency(rows: SeriesRows, time: Column, given: Duration | None = None) -> Frequency:
@@ -139,14 +141,14 @@ def _with_step(step: Duration, times: Floats) -> Iterator[Frequency]:
     # Times that are spread over their period, such as the hours of a day, are held together by its middle.
     have_phase = abs(np.exp(2j * np.pi * remainders / cycle).mean()) >= 0.5
     frequency = Frequency(step=step, offset=_commonest(remainders)[0] if have_phase else cycle / 2)
-    yield frequency
     if is_of_months:
         yield frequency.replace(at_month_end=True)
+    yield frequency
 
 
 def _closest(frequencies: list[Frequency], pairs: _Pairs) -> Frequency:
     """Returns the frequency from whose times the rows stray least. Of equal ones it is the first."""
-    return min(frequencies, key=lambda frequency: round(pairs.errors(frequency).mean() / frequency.step.length, 6))
+    return min(frequencies, key=lambda each: round(pairs.errors(each, pairs.before).mean() / each.step.length, 6))
 
 
 def _without_idle_weekdays(daily: Frequency, times: Floats) -> Frequency:
