@@ -14,12 +14,14 @@ import pyarrow as pa
 import pytest
 from endpoint import client_of
 from pyarrow import parquet
-from support import SMALL_TREES, built_once, command, new_run, published, run_steps, serving, wait_for
+from support import SMALL_TREES, built_once, command, derive, new_run, published, run_steps, serving, wait_for
 
 from prefect_tensorflow import load_model, prediction_flow
 from prefect_tensorflow.errors import InvalidDataError, InvalidSpecError
 from prefect_tensorflow.results import ForecastExtent
+from prefect_tensorflow.series.windows import Windows
 from prefect_tensorflow.serving.http import current_model, served_forecaster
+from prefect_tensorflow.serving.series_input import read_series_in_memory
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.steps.file_scoring import predict
 
@@ -158,6 +160,37 @@ def test_a_known_value_far_outside_the_training_range_gets_a_note_and_a_large_ta
     assert note.startswith('Column "price": 1 row has a value far outside the range')
 
 
+def test_empty_targets_before_the_origin_do_not_move_the_steps(model):
+    history, predictor = sales([1]), model._predictor
+    history.loc[DAYS - 2 :, "units"] = np.nan
+    steps = history[DAYS:].assign(price=[2.0, 3.0, 2.0])
+    rows = as_dicts(pd.concat([history[:DAYS], steps]))
+    table = read_series_in_memory(rows, predictor.card, predictor.settings, 0).table
+    windows = Windows(np.array([0]), table.last + 2, table.last + 2 + HORIZON)
+    expected = model.predict(pd.concat([history[: DAYS - 2], steps, sales([2])]))["prediction"][:HORIZON]
+    np.testing.assert_allclose(predictor.forecaster.forecast(table, windows).prediction[0], expected, 1e-6)
+
+
+@pytest.mark.long
+def test_the_input_is_filtered_and_derived_as_in_training(tmp_path):
+    raw = sales().rename(columns={"price": "cents"}).assign(cents=lambda frame: 100 * frame["cents"], kind="real")
+    raw["region"] = np.where(raw["shop"] % 2, "north", "south")
+    raw = pd.concat([raw, raw.assign(kind="trial", units=0)])
+    raw.to_csv(tmp_path / "sales.csv", index=False)
+    data = SETTINGS["data"] | {"where": "kind = 'real'", "derive": derive(price="cents / 100", units="2 * units")}
+    spec = Spec.parse(SETTINGS | {"data": data, "ignore": ["cents"]}).resolved(tmp_path)
+    result = run_steps(spec)
+    assert result.status == "published", result.reason
+    assert predict(new_run(spec), None, str(tmp_path / "out.csv")).rows == 24
+    written = pd.read_csv(tmp_path / "out.csv")
+    np.testing.assert_allclose(written["prediction"], 200 * written["shop"], rtol=0.3)
+    with client_of(spec) as client:
+        rows = as_dicts(raw.assign(region="east"))
+        answer = client.post("/predict", json={"rows": rows}).json()
+    assert len(answer["predictions"]) == 24
+    assert answer["unknown"] == {"region": 32}
+
+
 @pytest.mark.parametrize("name", ["out.csv", "out.jsonl.gz", "out.parquet"])
 def test_an_earlier_forecast_is_replaced_also_if_it_has_errors(spec, tmp_path, name):
     history = pd.concat([sales([1]), sales([9]).tail(HORIZON)])
@@ -222,12 +255,13 @@ def test_the_endpoint_describes_a_forecaster_and_refuses_bad_histories(spec, mod
         assert "has 3 rows, and the limit is 2" in client.post("/predict", json=example).json()["detail"]
 
 
+@pytest.mark.long
 def test_the_endpoint_follows_from_a_model_of_tables_to_a_forecaster(spec, tmp_path, monkeypatch):
     monkeypatch.setattr(current_model, "POLL_SECONDS", 0.05)
     of_tables = published(tmp_path / "tables", **SMALL_TREES)
     with client_of(of_tables) as client:
         assert "forecast" not in client.get("/model").json()
-        result = run_steps(write_spec(tmp_path / "tables"))
+        result = run_steps(write_spec(tmp_path / "tables").with_overrides(["data.schema_revision=2"]))
         assert result.version == 2, result.reason
         wait_for(lambda: client.get("/health").json()["version"] == 2)
         assert len(client.post("/predict", json={"rows": as_dicts(sales([1]))}).json()["predictions"]) == HORIZON
