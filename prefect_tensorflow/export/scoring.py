@@ -181,7 +181,8 @@ class Probe(Record):
         }
         for signature, outputs in by_signature.items():
             for name, expected in self.outputs.items():
-                if not np.allclose(outputs[name].ravel(), expected, 0, _PROBE_TOLERANCE * np.abs(expected).max()):
+                allowed = _PROBE_TOLERANCE * np.abs(expected).max(initial=0)
+                if not np.allclose(outputs[name].ravel(), expected, 0, allowed):
                     raise StepFailedError(f"The export's {signature} signature gives another {name} than training did.")
 
 
