@@ -72,6 +72,7 @@ class CustomMetric(ABC):
         Args:
             truth: The targets as [rows]: numbers, or labels as strings. With several targets, it is the first.
             outputs: `prediction` as [rows], and in a classification `probabilities` as [rows, classes] and `classes`.
+                A forecast has a row for each step of each window, with `mean` and `quantiles` as [rows, quantiles].
             weights: How much each row counts, as [rows]. Intervals are found by varying these.
         """
 

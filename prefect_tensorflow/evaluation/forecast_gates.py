@@ -1,9 +1,13 @@
 """What the default gate asks of a forecast in place of beating a guess."""
 
+import math
 from collections.abc import Iterator
 
-from prefect_tensorflow.evaluation.results import GateResult, Scores
+from prefect_tensorflow.evaluation.results import Evidence, GateResult, Scores
 from prefect_tensorflow.objectives.metrics import format_metric
+
+_RISK_OF_A_LEAD = 0.025
+"""How often an equally good model may be said to lead, as by one end of a 95% interval."""
 
 
 def deciding_metric(scores: Scores) -> str:
@@ -16,13 +20,13 @@ def is_far_worse(loss: float, error: float) -> bool:
     return loss > error
 
 
-def against_seasonal_naive(scores: Scores | None, tolerance: float) -> Iterator[GateResult]:
+def against_seasonal_naive(evidence: Evidence, tolerance: float) -> Iterator[GateResult]:
     """The model must not be clearly worse than seasonal naive, and passes only with a clear lead.
 
     In between it is undecided, since nothing beats seasonal naive on a random walk. An error that is higher by the
     share `tolerance` counts as equal.
     """
-    if scores is None:
+    if (scores := evidence.naive) is None:
         return
     if not scores.has_change(metric := deciding_metric(scores)):
         yield GateResult.skipped("No value of the test periods shows whether the model beats seasonal naive")
@@ -31,7 +35,7 @@ def against_seasonal_naive(scores: Scores | None, tolerance: float) -> Iterator[
     figures, loss = f"{metric} is {format_metric(own)} against {format_metric(naive)}", change.worsening
     if not own and not naive:
         yield GateResult.of(True, "The model makes no error on these series, and nor does seasonal naive")
-    elif loss < 0 and change.is_clear:
+    elif loss < 0 and (change.is_clear or _leads_too_often_for_chance(evidence.leads)):
         yield GateResult.of(True, f"The model beats seasonal naive: {figures}")
     elif abs(loss) <= tolerance * naive:
         yield GateResult.skipped(f"The model is as good as seasonal naive, and no better: {figures}")
@@ -40,3 +44,9 @@ def against_seasonal_naive(scores: Scores | None, tolerance: float) -> Iterator[
     else:
         doubt = "It is undecided whether the model beats seasonal naive, as chance can explain the difference"
         yield GateResult.skipped(f"{doubt}: {figures}")
+
+
+def _leads_too_often_for_chance(leads: list[bool]) -> bool:
+    """A sign test. One holiday that throws seasonal naive far off widens the interval of a lead, however steady."""
+    count = len(leads)
+    return sum(math.comb(count, wins) for wins in range(sum(leads), count + 1)) / 2**count <= _RISK_OF_A_LEAD

@@ -84,7 +84,7 @@ class Gates:
             comparisons = list(self._against_the_current_model(target)) if self.compares else []
             results += comparisons
             if target.is_forecast:
-                results += forecast_gates.against_seasonal_naive(self.evidence.naive, ERROR_TOLERANCE)
+                results += forecast_gates.against_seasonal_naive(self.evidence, ERROR_TOLERANCE)
                 continue
             against_a_guess = self._against_a_guess(target)
             # A guess is the weaker baseline, so it is mentioned only where it adds something.
@@ -278,10 +278,9 @@ class Gates:
             return GateResult.of(True, f"{change}, which is within the {allowed:.3g} that is allowed")
         risk = (_RISK if gated.is_paired else _RISK_AGAINST_A_RECORD) / len(self.evidence.targets)
         widening = NormalDist().inv_cdf(risk) / NormalDist().inv_cdf(0.025)  # From a 95% interval to one at this risk.
-        if loss.chance is not None:
-            may_be_chance = loss.amount <= loss.chance * widening
-        else:
-            may_be_chance = not (self._is_of_forecasts and forecast_gates.is_far_worse(loss.amount, loss.before))
+        may_be_chance = loss.chance is None or loss.amount <= loss.chance * widening
+        if self._is_of_forecasts and (gated.is_paired or loss.chance is None):
+            may_be_chance &= not forecast_gates.is_far_worse(loss.amount, loss.before)
         if allows_chance and may_be_chance:
             return GateResult.skipped(f"{change}, and the test rows are too few to tell that from chance")
         return GateResult.of(False, f"{change}, which is more than the {allowed:.3g} that is allowed")

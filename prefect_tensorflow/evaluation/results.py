@@ -239,6 +239,8 @@ class Evidence(Record):
     rule: RuleComparison | None = None
     naive: Scores | None = None
     """For a forecast: the model beside seasonal naive, whose scores stand in `current`."""
+    leads: list[bool] = []
+    """For a forecast: whether the model is ahead of seasonal naive in each backtest."""
     dependence: str = ""
     """The sentences that say over what chance was measured, if that is not rows."""
     other_rows: dict[str, Scores] = {}

@@ -53,6 +53,23 @@ def test_a_model_that_is_about_as_good_on_random_walks_is_seldom_rejected(series
     assert sum(bool(verdict.unjudged) for verdict in verdicts) >= 22
 
 
+def test_a_steady_lead_is_clear_although_one_holiday_makes_most_of_it():
+    values = noise(20, 120)
+    values[:, 100] -= 40
+    judged = windows_of(table_of(values), 10)
+    measurer = measurer_of(judged, flat(10, judged))
+    assert not measurer.against_naive(judged.is_scored).change["mase"].is_clear
+    assert verdict_on(judged, flat(10, judged)).reason.startswith("The model beats seasonal naive")
+
+
+def test_one_forecast_that_explodes_is_not_put_down_to_chance():
+    levels = np.full(NOISE.truth.shape, 10.0)
+    levels[7] = 1e6
+    failed = [gate.message for gate in verdict_on(NOISE, flat(levels), flat(10)).gates if gate.outcome == "failed"]
+    assert failed[0].startswith("mase rose from 0.7")
+    assert failed[-1].startswith("The model is worse than seasonal naive")
+
+
 def test_seasonal_naive_itself_is_published_and_said_to_be_no_better():
     verdict = verdict_on(NOISE, results_of(NOISE, NOISE.naive_forecasts))
     assert verdict.action == "publish"
@@ -71,10 +88,10 @@ def test_one_window_leaves_a_lead_undecided_and_still_rejects_twice_the_error():
     assert verdict_on(judged, worse, good).action == "reject"
 
 
-@pytest.mark.parametrize("season", [[0.0] * 7, [0.1] * 7, [0.1, 5, 3, 1e4, 0, 2, 7.7]])
+@pytest.mark.parametrize("season", [[0.0] * 7, [0.1] * 7, [0.1, 5, 3, 90, 0, 2, 7.7]])
 def test_series_that_repeat_exactly_pass_with_a_model_that_is_exact_but_for_rounding(season):
     judged = windows_of(table_of(np.tile(season, (8, 9))), 2)
-    exact, rounded = results_of(judged, judged.truth, 0), results_of(judged, judged.truth * (1 + 1e-7) + 1e-9, 0)
+    exact, rounded = results_of(judged, judged.truth, 0), results_of(judged, judged.truth + 1e-7 * max(season) + 1e-9, 0)
     verdict = verdict_on(judged, rounded, exact)
     assert verdict.action == "publish"
     assert verdict.unjudged == []

@@ -111,7 +111,7 @@ def _series_chart(judged: JudgedWindows, results: ForecastResults, windows: Indi
         axes.fill_between(x, low, high, color=FAINT, linewidth=0)
         if is_drawn.sum() == 1:
             axes.vlines(x, low, high, color=FAINT, linewidth=6)
-    axes.plot(x, actual, color=INK, linewidth=1, marker=marker, markersize=3)
+    axes.plot(x, actual, color=INK, linewidth=1, marker=marker, markersize=3, zorder=3)
     axes.plot(x, line_of(results.prediction), color=NEW, linewidth=1.5, marker=marker, markersize=3)
     axes.locator_params("y", nbins=5)
     if plan.frequency.is_of_dates:

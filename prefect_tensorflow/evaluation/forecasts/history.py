@@ -42,9 +42,8 @@ class Continuation:
         table, notes = with_history(given, stored.table) if stored else given, []
         end = stored.hold_out.end if stored else version.card.last_period
         if stored and (absent := np.count_nonzero(matching_series(stored.table, table) < 0)):
-            notes.append(
-                f"The input lacks {absent:,} of the {stored.table.count:,} series of {name}, which are not scored."
-            )
+            note = f"The input lacks {absent:,} of the {stored.table.count:,} series of {name}, which are not scored."
+            notes.append(f"{note} If they were zero, give a row with 0 for each." if table.gaps == "zero" else note)
         if end is not None:
             # Where gaps are zeros, a few rows from beyond the others would make up zeros for all other series.
             latest = latest_period(table) if table.gaps == "zero" and table.last.max() > end else table.last.max()

@@ -27,7 +27,7 @@ _MOST_VALUES = 6_000_000
 """The most numbers that the forecasts of all windows are to have, which a long horizon or many quantiles reach."""
 _MOST_ORIGINS = 100
 """Each origin takes a call of the model, however few the series are."""
-_RELATIVE_ROUNDING, _ABSOLUTE_ROUNDING = 1e-5, 1e-6
+_NEGLIGIBLE_SHARE, _NEGLIGIBLE_ERROR = 1e-3, 1e-6
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,9 @@ class JudgedWindows:
     truth: Floats
     """As [windows, horizon]. NaN for a step that has no true value, or whose row lacks a known value."""
     scales: Floats
+    sizes: Floats
     naive_forecasts: Floats
+    """With `scales` and `sizes`, the fields of `SeasonalNaive`."""
     notes: list[str]
     """What is left out."""
 
@@ -65,7 +67,7 @@ class JudgedWindows:
         kept = np.flatnonzero(~np.isnan(truth).all(axis=1))
         windows = windows.take(kept)
         naive = seasonal_naive(table, windows, plan.season, plan.horizon)
-        return cls(table, plan, windows, truth[kept], naive.scales, naive.forecasts, notes)
+        return cls(table, plan, windows, truth[kept], naive.scales, naive.sizes, naive.forecasts, notes)
 
     def __len__(self) -> int:
         return len(self.truth)
@@ -107,13 +109,13 @@ class JudgedWindows:
         """Pairs a model's forecasts with the truth. A step for which a number is not finite is not scored."""
         is_finite = np.isfinite(forecasts.prediction) & np.isfinite(forecasts.mean)
         is_finite &= np.isfinite(forecasts.quantiles).all(axis=2)
-        values = (np.nan_to_num(self._without_rounding(field), posinf=0, neginf=0) for field in forecasts)
+        values = (np.nan_to_num(self._without_tiny_errors(field), posinf=0, neginf=0) for field in forecasts)
         prediction, mean, quantiles = values
         truth = np.where(is_finite, self.truth, np.nan)
         return ForecastResults(truth, self.scales, prediction, mean, quantiles, tuple(levels))
 
     def results_of_points(self, points: Floats) -> ForecastResults:
-        return ForecastResults.of_points(self.truth, self.scales, self._without_rounding(points))
+        return ForecastResults.of_points(self.truth, self.scales, self._without_tiny_errors(points))
 
     def span_of(self, steps: Mask) -> tuple[float | datetime, float | datetime]:
         """The first and the last time of these steps."""
@@ -142,15 +144,16 @@ class JudgedWindows:
     def _rows(self) -> Indices:
         return self.table.rows_up_to(self.windows.series[:, None], self.windows.steps(self.plan.horizon))
 
-    def _without_rounding(self, forecasts: Floats) -> Floats:
-        """The forecasts, with the truth in place of those that differ from it by rounding in a series without change.
+    def _without_tiny_errors(self, forecasts: Floats) -> Floats:
+        """The forecasts, with the truth in place of those that all but hit it in a series without change.
 
-        Seasonal naive is exact on such a series, so a model's 32 bits alone would make it infinitely worse.
+        Seasonal naive is exact on such a series, so rounding alone would make one model many times worse than another.
         """
-        truth = self.truth.reshape(self.truth.shape + (1,) * (forecasts.ndim - 2))
-        is_steady = np.isnan(self.scales).reshape((-1,) + (1,) * (forecasts.ndim - 1))
-        is_exact = is_steady & np.isclose(forecasts, truth, _RELATIVE_ROUNDING, _ABSOLUTE_ROUNDING)
-        return np.where(is_exact, truth, forecasts)
+        tiny = _NEGLIGIBLE_SHARE * np.maximum(np.abs(self.truth), self.sizes[:, None]) + _NEGLIGIBLE_ERROR
+        truth, allowed = self.truth, np.where(np.isnan(self.scales)[:, None], tiny, 0)
+        if forecasts.ndim > truth.ndim:
+            truth, allowed = truth[..., None], allowed[..., None]
+        return np.where(np.abs(forecasts - truth) <= allowed, truth, forecasts)
 
 
 def _later_windows(windows: Windows, horizon: int) -> Indices:

@@ -58,6 +58,7 @@ class ForecastMeasurer:
             slices={column.name: self._slices(column) for column in sliced},
             rule=self._against_the_rule(),
             naive=naive,
+            leads=self._leads(deciding_metric(naive)),
             trivial={name: estimate.value for name, estimate in naive.current.items()},
             dependence=self._dependence_in_words(),
             baseline=current.number if current else None,
@@ -123,6 +124,13 @@ class ForecastMeasurer:
             return own
         names = self._metrics if theirs.levels == self.results.levels else _POINT_METRICS
         return self._bootstrap(names, steps, theirs).replace(rows=own.rows, candidate=own.candidate)
+
+    def _leads(self, metric: str) -> list[bool]:
+        """For each backtest that has the metric, whether the model is ahead of seasonal naive."""
+        backtests, naive = self.judged.backtests, self.judged.naive
+        weightings = (backtests == np.unique(backtests)[:, None]).astype(np.float64)
+        ours, theirs = ([each[metric] for each in side.resampled_metrics(weightings)] for side in (self.results, naive))
+        return [own < other for own, other in zip(ours, theirs, strict=True) if own is not None and other is not None]
 
     def _against_the_rule(self) -> RuleComparison | None:
         if (rule := self.spec.evaluate.baseline) is None:

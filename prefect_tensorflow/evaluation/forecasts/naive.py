@@ -23,15 +23,18 @@ class SeasonalNaive(NamedTuple):
 
     It is the change over one period for a series that has no two values a season apart.
     """
+    sizes: Floats
+    """The mean absolute value up to each origin."""
 
 
 def seasonal_naive(table: SeriesTable, windows: Windows, season: int, horizon: int) -> SeasonalNaive:
     """Returns seasonal naive for windows whose series each have a value at or before the origin."""
-    naive = SeasonalNaive(np.empty((len(windows.series), horizon)), np.empty(len(windows.series)))
-    lengths = windows.origins + 1 - table.first[windows.series]
+    count, lengths = len(windows.series), windows.origins + 1 - table.first[windows.series]
+    naive = SeasonalNaive(np.empty((count, horizon)), np.empty(count), np.empty(count))
     for part in slices_within(lengths, _PERIODS_AT_ONCE):
         histories = _Histories(table, windows.take(part))
-        naive.forecasts[part], naive.scales[part] = histories.repeated(season, horizon), histories.scales(season)
+        naive.forecasts[part] = histories.repeated(season, horizon)
+        naive.scales[part], naive.sizes[part] = histories.scales(season), histories.sizes
     return naive
 
 
@@ -47,6 +50,7 @@ class _Histories:
         self._values = table.values(owners, (table.first[owners] + self._ages)[:, None])[:, 0]
         self._starts = (np.cumsum(lengths) - lengths)[of_window]
         self._origins = self._starts + ages
+        self.sizes = self._mean(np.abs(self._values))
 
     def repeated(self, season: int, horizon: int) -> Floats:
         places = self._origins[:, None] + np.arange(horizon) % season + 1 - season
@@ -58,7 +62,7 @@ class _Histories:
         changes = self._mean_change(season)
         if np.isnan(changes).any():
             changes = np.where(np.isnan(changes), self._mean_change(1), changes)
-        return np.where(changes > _ROUNDING * self._mean(np.abs(self._values)), changes, np.nan)
+        return np.where(changes > _ROUNDING * self.sizes, changes, np.nan)
 
     def _latest(self, lag: int) -> Indices:
         """For each place, the last one with a value that lies a whole number of lags back, or -1."""
