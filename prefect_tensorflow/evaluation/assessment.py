@@ -10,12 +10,13 @@ import tensorflow as tf
 from prefect_tensorflow.evaluation import importance
 from prefect_tensorflow.evaluation.baseline import Baseline
 from prefect_tensorflow.evaluation.changes import RowChoice, recorded_settings
+from prefect_tensorflow.evaluation.estimates import Scores
 from prefect_tensorflow.evaluation.judged_rows import JudgedRows, unseen_test_rows
 from prefect_tensorflow.evaluation.measurement import Measurer
 from prefect_tensorflow.evaluation.report import model, tables
 from prefect_tensorflow.evaluation.report.data import RunData
 from prefect_tensorflow.evaluation.report.scores import candidate_sections
-from prefect_tensorflow.evaluation.results import Assessment, Backtest, Evidence, Scores
+from prefect_tensorflow.evaluation.results import Assessment, Backtest, Evidence
 from prefect_tensorflow.execution import plugins
 from prefect_tensorflow.export.scoring import Probe, Scorer
 from prefect_tensorflow.features import records

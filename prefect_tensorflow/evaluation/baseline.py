@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 
 from prefect_tensorflow.errors import listed
-from prefect_tensorflow.evaluation.results import Estimate, Scores
+from prefect_tensorflow.evaluation.estimates import Estimate, Scores
 from prefect_tensorflow.export.scoring import Scorer, to_arrow
 from prefect_tensorflow.features import records
 from prefect_tensorflow.objectives.base import Objective

@@ -9,8 +9,9 @@ import numpy as np
 from prefect_tensorflow.errors import listed
 from prefect_tensorflow.evaluation.baseline import Baseline
 from prefect_tensorflow.evaluation.dependence import Dependence
+from prefect_tensorflow.evaluation.estimates import SIDES, AnswerCounts, Estimate, Scores
 from prefect_tensorflow.evaluation.intervals import bootstrap_scores, skill_with_error
-from prefect_tensorflow.evaluation.results import SIDES, AnswerCounts, Estimate, Evidence, Lead, Scores, TargetEvidence
+from prefect_tensorflow.evaluation.results import Evidence, Lead, TargetEvidence
 from prefect_tensorflow.objectives.joint import JointObjective, prefixed
 from prefect_tensorflow.objectives.metrics import Directions, Metrics, Results, format_metric
 from prefect_tensorflow.schema.arrays import Floats, Indices, Mask

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterator
 
-from prefect_tensorflow.evaluation.results import Evidence, GateResult, Scores
+from prefect_tensorflow.evaluation.estimates import Scores
+from prefect_tensorflow.evaluation.results import Evidence, GateResult
 from prefect_tensorflow.objectives.metrics import format_metric
 
 _RISK_OF_A_LEAD = 0.025

@@ -8,8 +8,9 @@ from statistics import NormalDist
 
 from prefect_tensorflow.errors import quoted
 from prefect_tensorflow.evaluation import forecast_gates
+from prefect_tensorflow.evaluation.estimates import Scores
 from prefect_tensorflow.evaluation.period_gate import in_each_period
-from prefect_tensorflow.evaluation.results import Evidence, GateResult, Scores, TargetEvidence
+from prefect_tensorflow.evaluation.results import Evidence, GateResult, TargetEvidence
 from prefect_tensorflow.objectives.metrics import format_metric, metric_title
 from prefect_tensorflow.registry.versions import Shortfall
 from prefect_tensorflow.spec.evaluation import Evaluate, Gate

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import special
 
 from prefect_tensorflow.evaluation.dependence import LEAST_GROUPS, Dependence, added_by_periods
-from prefect_tensorflow.evaluation.results import Estimate, Scores
+from prefect_tensorflow.evaluation.estimates import Estimate, Scores
 from prefect_tensorflow.objectives.metrics import Directions, Metrics, Results, skill_of
 from prefect_tensorflow.schema.arrays import Floats, Indices
 

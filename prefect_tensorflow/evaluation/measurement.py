@@ -12,9 +12,10 @@ import numpy as np
 from prefect_tensorflow.evaluation.baseline import Baseline, Counterpart
 from prefect_tensorflow.evaluation.comparison import LEAST_ROWS_OF_A_SLICE, USEFUL_SKILL, Comparison, evidence_of
 from prefect_tensorflow.evaluation.dependence import MOST_PERIODS, periods_of
+from prefect_tensorflow.evaluation.estimates import SIDES, Estimate, Scores
 from prefect_tensorflow.evaluation.intervals import bootstrap_scores
 from prefect_tensorflow.evaluation.judged_rows import JudgedRows
-from prefect_tensorflow.evaluation.results import SIDES, Estimate, Evidence, Period, RuleComparison, Scores
+from prefect_tensorflow.evaluation.results import Evidence, Period, RuleComparison
 from prefect_tensorflow.evaluation.slicing import slices_of
 from prefect_tensorflow.execution import plugins
 from prefect_tensorflow.export.scoring import Scorer

@@ -8,9 +8,10 @@ from scipy import stats
 
 from prefect_tensorflow.errors import InvalidSpecError
 from prefect_tensorflow.evaluation.baseline import Baseline
+from prefect_tensorflow.evaluation.estimates import Scores
 from prefect_tensorflow.evaluation.judged_rows import JudgedRows
 from prefect_tensorflow.evaluation.measurement import Measurer
-from prefect_tensorflow.evaluation.results import Evidence, RefitCheck, Scores
+from prefect_tensorflow.evaluation.results import Evidence, RefitCheck
 from prefect_tensorflow.execution import plugins
 from prefect_tensorflow.export.scoring import Probe, Scorer
 from prefect_tensorflow.objectives.base import Benchmarks, Objective, Outputs

@@ -5,7 +5,8 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel
 
-from prefect_tensorflow.evaluation.results import Estimate, Evidence
+from prefect_tensorflow.evaluation.estimates import Estimate
+from prefect_tensorflow.evaluation.results import Evidence
 from prefect_tensorflow.preprocessing.dataset import Dataset
 from prefect_tensorflow.registry.history import HistoryRecord
 from prefect_tensorflow.schema.statistics import Statistics

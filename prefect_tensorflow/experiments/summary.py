@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from prefect_tensorflow.errors import listed
 from prefect_tensorflow.evaluation.changes import setting_changes
-from prefect_tensorflow.evaluation.results import Scores
+from prefect_tensorflow.evaluation.estimates import Scores
 from prefect_tensorflow.execution.differences import file_changes
 from prefect_tensorflow.experiments.results import Change, ExperimentRecord, ExperimentSummary, Measured, Setup
 from prefect_tensorflow.objectives.metrics import format_metric, metric_title

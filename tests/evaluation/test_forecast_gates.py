@@ -5,9 +5,9 @@ import pytest
 from judged_series import measurer_of, noise, plan_of, results_of, table_of, windows_of
 
 from prefect_tensorflow.evaluation.decision import Circumstances, decide
+from prefect_tensorflow.evaluation.estimates import Estimate
 from prefect_tensorflow.evaluation.forecasts.changes import over_time
 from prefect_tensorflow.evaluation.forecasts.current_model import obstacle_to_comparing
-from prefect_tensorflow.evaluation.results import Estimate
 from prefect_tensorflow.schema.columns import Column
 from prefect_tensorflow.series.frequency import Frequency
 from prefect_tensorflow.series.plan import Covariate
@@ -91,7 +91,10 @@ def test_one_window_leaves_a_lead_undecided_and_still_rejects_twice_the_error():
 @pytest.mark.parametrize("season", [[0.0] * 7, [0.1] * 7, [0.1, 5, 3, 90, 0, 2, 7.7]])
 def test_series_that_repeat_exactly_pass_with_a_model_that_is_exact_but_for_rounding(season):
     judged = windows_of(table_of(np.tile(season, (8, 9))), 2)
-    exact, rounded = results_of(judged, judged.truth, 0), results_of(judged, judged.truth + 1e-7 * max(season) + 1e-9, 0)
+    exact, rounded = (
+        results_of(judged, judged.truth, 0),
+        results_of(judged, judged.truth + 1e-7 * max(season) + 1e-9, 0),
+    )
     verdict = verdict_on(judged, rounded, exact)
     assert verdict.action == "publish"
     assert verdict.unjudged == []

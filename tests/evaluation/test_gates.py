@@ -10,8 +10,9 @@ from scores import binary
 from prefect_tensorflow.evaluation.comparison import Comparison
 from prefect_tensorflow.evaluation.decision import Circumstances, decide
 from prefect_tensorflow.evaluation.dependence import Dependence
+from prefect_tensorflow.evaluation.estimates import Scores
 from prefect_tensorflow.evaluation.intervals import bootstrap_scores
-from prefect_tensorflow.evaluation.results import Evidence, Period, Scores, TargetEvidence
+from prefect_tensorflow.evaluation.results import Evidence, Period, TargetEvidence
 from prefect_tensorflow.objectives.classification.objective import Classification
 from prefect_tensorflow.objectives.metrics import skill_of
 from prefect_tensorflow.objectives.regression import RegressionResults

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
+from prefect_tensorflow.evaluation.estimates import Scores
 from prefect_tensorflow.evaluation.forecast_gates import deciding_metric
 from prefect_tensorflow.evaluation.forecasts.current_model import CurrentModel
 from prefect_tensorflow.evaluation.forecasts.judged_windows import JudgedWindows
@@ -11,7 +12,7 @@ from prefect_tensorflow.evaluation.forecasts.measurement import ForecastMeasurer
 from prefect_tensorflow.evaluation.forecasts.sections import ForecastBoard
 from prefect_tensorflow.evaluation.report import model
 from prefect_tensorflow.evaluation.report.data import RunData
-from prefect_tensorflow.evaluation.results import Assessment, Evidence, RefitCheck, Scores
+from prefect_tensorflow.evaluation.results import Assessment, Evidence, RefitCheck
 from prefect_tensorflow.execution import plugins
 from prefect_tensorflow.export.forecasting import Forecaster
 from prefect_tensorflow.export.scoring import Probe

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from prefect_tensorflow.evaluation.dependence import LEAST_GROUPS, MOST_PERIODS, periods_of
-from prefect_tensorflow.evaluation.results import Estimate, Scores
+from prefect_tensorflow.evaluation.estimates import Estimate, Scores
 from prefect_tensorflow.objectives.forecast import ForecastResults
 from prefect_tensorflow.objectives.metrics import Metrics
 from prefect_tensorflow.schema.arrays import Indices

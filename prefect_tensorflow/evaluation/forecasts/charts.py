@@ -29,9 +29,8 @@ def error_by_step(own: ForecastResults, naive: ForecastResults, metric: str, jud
     for results, label, color in ((naive, "Seasonal naive", OLD), (own, judged, NEW)):
         errors = results.errors / (results.scales[:, None] if metric == "mase" else 1)
         _plot_steps(axes, _means(errors, own.is_scored & ~np.isnan(errors)), label, color)
-    axes.margins(y=0.2)
-    axes.set_ylim(bottom=0)
-    axes.legend(loc="lower right")
+    axes.set_ylim(0, 1.2 * axes.get_ylim()[1])
+    axes.legend(loc="upper center", ncols=2, borderaxespad=0)
     return as_chart(axes, "Error by step", "Step 1 is the period after the origin.")
 
 
@@ -65,7 +64,7 @@ def series_charts(judged: JudgedWindows, results: ForecastResults, metric: str) 
         for place in chosen[kind]:
             windows = np.flatnonzero(of_window == place)
             last = np.nanargmax(errors[windows]) if kind == "Worst" and len(series) > 1 else len(windows) - 1
-            note = f"Its {metric} is {format_metric(None if np.isnan(losses[place]) else losses[place])}."
+            note = f"Over all its windows, {metric} is {format_metric(None if np.isnan(losses[place]) else losses[place])}."
             charts.append(_series_chart(judged, results, windows, int(last), note))
         if charts:
             yield kind if len(series) > 1 else "", charts

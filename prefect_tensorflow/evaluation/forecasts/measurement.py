@@ -8,20 +8,14 @@ from typing import Self
 import numpy as np
 
 from prefect_tensorflow.evaluation.comparison import LEAST_ROWS_OF_A_SLICE
+from prefect_tensorflow.evaluation.estimates import SIDES, Scores
 from prefect_tensorflow.evaluation.forecast_gates import deciding_metric
 from prefect_tensorflow.evaluation.forecasts.changes import around_ideals, over_stretches
 from prefect_tensorflow.evaluation.forecasts.current_model import CurrentModel
 from prefect_tensorflow.evaluation.forecasts.judged_windows import JudgedWindows
 from prefect_tensorflow.evaluation.intervals import bootstrap_scores
 from prefect_tensorflow.evaluation.measurement import if_finite, presentable
-from prefect_tensorflow.evaluation.results import (
-    SIDES,
-    Backtest,
-    Evidence,
-    RuleComparison,
-    Scores,
-    TargetEvidence,
-)
+from prefect_tensorflow.evaluation.results import Backtest, Evidence, RuleComparison, TargetEvidence
 from prefect_tensorflow.evaluation.slicing import slices_of
 from prefect_tensorflow.execution import plugins
 from prefect_tensorflow.features import privacy

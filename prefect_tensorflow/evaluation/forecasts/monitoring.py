@@ -4,13 +4,14 @@ import numpy as np
 import tensorflow as tf
 
 from prefect_tensorflow.errors import InvalidDataError, InvalidSpecError, quoted
+from prefect_tensorflow.evaluation.estimates import Estimate, Scores
 from prefect_tensorflow.evaluation.forecasts.changes import around_ideals, over_time
 from prefect_tensorflow.evaluation.forecasts.history import Continuation
 from prefect_tensorflow.evaluation.forecasts.judged_windows import JudgedWindows
 from prefect_tensorflow.evaluation.forecasts.measurement import ForecastMeasurer
 from prefect_tensorflow.evaluation.forecasts.sections import ForecastBoard
 from prefect_tensorflow.evaluation.monitoring import result_of, verdict_on, write_report
-from prefect_tensorflow.evaluation.results import Assessment, Estimate, Evidence, Scores
+from prefect_tensorflow.evaluation.results import Assessment, Evidence
 from prefect_tensorflow.execution import plugins
 from prefect_tensorflow.reading.query.login import Login
 from prefect_tensorflow.registry.versions import Version

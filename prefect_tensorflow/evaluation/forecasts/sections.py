@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from prefect_tensorflow.evaluation.estimates import Scores
 from prefect_tensorflow.evaluation.forecast_gates import deciding_metric
 from prefect_tensorflow.evaluation.forecasts import charts
 from prefect_tensorflow.evaluation.forecasts.measurement import ForecastMeasurer
 from prefect_tensorflow.evaluation.report import document as doc
 from prefect_tensorflow.evaluation.report.cells import change_cell, estimate_cell
-from prefect_tensorflow.evaluation.results import Backtest, Evidence, Scores
+from prefect_tensorflow.evaluation.results import Backtest, Evidence
 from prefect_tensorflow.evaluation.slicing import unnamed
 from prefect_tensorflow.features import privacy
 from prefect_tensorflow.objectives.metrics import format_metric

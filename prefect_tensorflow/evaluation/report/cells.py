@@ -1,7 +1,7 @@
 """The cells in which a report's tables show estimates."""
 
+from prefect_tensorflow.evaluation.estimates import Estimate
 from prefect_tensorflow.evaluation.report import document as doc
-from prefect_tensorflow.evaluation.results import Estimate
 from prefect_tensorflow.objectives.metrics import format_metric
 
 

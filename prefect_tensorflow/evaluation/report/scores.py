@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 from prefect_tensorflow.errors import listed
 from prefect_tensorflow.evaluation.changes import recorded_settings
+from prefect_tensorflow.evaluation.estimates import Estimate, Scores
 from prefect_tensorflow.evaluation.measurement import Measurements
 from prefect_tensorflow.evaluation.report import document as doc
 from prefect_tensorflow.evaluation.report.cells import change_cell, estimate_cell
 from prefect_tensorflow.evaluation.report.periods import periods_sections
-from prefect_tensorflow.evaluation.results import Backtest, Estimate, Evidence, RuleComparison, Scores
+from prefect_tensorflow.evaluation.results import Backtest, Evidence, RuleComparison
 from prefect_tensorflow.objectives.charts import LabelScores, TargetAnswers
 from prefect_tensorflow.objectives.joint import JointObjective, under
 from prefect_tensorflow.objectives.metrics import format_metric, metric_title
