@@ -96,12 +96,15 @@ class SeriesTable(SeriesRows):
 
         The two rows of an hour that the clocks repeat become one, with the mean of their targets.
         """
-        if frequency.weekdays < 7 and len(astray := np.flatnonzero(~frequency.is_on_calendar(rows.times))):
+        # Once for each distinct time, since the calendar's arithmetic takes ten times the memory of its input.
+        encoded = pc.dictionary_encode(rows.times)
+        times, codes = encoded.dictionary.to_numpy(), encoded.indices.to_numpy()
+        if frequency.weekdays < 7 and len(astray := np.flatnonzero(~frequency.is_on_calendar(times)[codes])):
             raise InvalidDataError(
                 f"There is a row of {_place(rows, astray[0], frequency)}, and the series have no such weekday. "
                 "Leave it out with data.where, or train with forecast.frequency: 1d."
             )
-        periods = frequency.periods_of(rows.times).astype(np.int64)
+        periods = frequency.periods_of(times).astype(np.int64)[codes]
         repeats = 1 + np.flatnonzero((periods[1:] == periods[:-1]) & (rows.series[1:] == rows.series[:-1]))
         if len(repeats):
             _refuse_repeats(rows, repeats, frequency)

@@ -67,6 +67,7 @@ class Problem:
 
         # A column that only the latest rows would make a feature has been neither checked nor judged.
         plan = judged.candidate.card.plan if judged else plan
+        plan = plan or (dataset.series_summary.features if dataset.series_summary else None)
         plan = plan or plan_features(spec, schema, statistics, dataset.rows.read)
         objective = JointObjective.for_data(spec, schema, statistics)
         encodings = StoredEncodings(shards, may_write=is_chief)
