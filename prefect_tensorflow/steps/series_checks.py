@@ -34,7 +34,7 @@ def check_series(run: Run, checker: DataChecker, series: StoredSeries, current: 
     found = SeriesFindings.model_validate(run.call(_EXAMINE, **arguments, workspace=run.workspace))
     with checker.checking_new_rows():
         if current and earlier and found.changes is None:
-            _report_unchecked(checker, f"none of the series is one that version {current.number} knows")
+            _report_unchecked(checker, f"no series has any of the history that version {current.number} knows")
         for change in found.changes or ():
             _report_change(checker, change)
     for name in found.leaking:

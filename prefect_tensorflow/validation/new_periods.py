@@ -68,9 +68,9 @@ class NewPeriods:
     def since(
         cls, earlier: StoredSeries, table: SeriesTable, plan: SeriesPlan, workspace: Workspace
     ) -> "NewPeriods | None":
-        """Returns the periods that the earlier series lacked, or None if the two have no series in common."""
+        """Returns the periods that the earlier series lacked, or None if the two have no history in common."""
         lasts, end, latest = _earlier_ends(earlier, table, workspace)
-        series = np.flatnonzero((lasts != NEVER) & (table.first <= lasts))
+        series = np.flatnonzero((lasts != NEVER) & (table.first <= (lasts if end is None else end)))
         if not len(series):
             return None
         if end is None:
@@ -186,7 +186,7 @@ class NewPeriods:
 
     def _time(self, column: int) -> str:
         """The time of a column of the matrix, which is that of the latest series if they differ."""
-        latest = self.periods[:, column].argmax(keepdims=True)
+        latest = self.periods[:, column].argmax(axis=0, keepdims=True)
         times = self.table.times_of(self.series[latest], self.periods[latest, column][:, None])
         return time_in_words(times.item(), self.plan.frequency.is_of_dates)
 

@@ -134,7 +134,7 @@ def with_a_version(folder):
             "checks.max_missing_rise=1.0",
         ),
         (lambda frame, new: frame.drop(columns="visits"), 'lacks the column "visits"', 'ignore=["visits"]'),
-        (lambda frame, new: frame[frame["date"].dt.weekday == 0], "A period is now 1 week", "checks.drift=warn"),
+        (lambda frame, new: frame[frame["date"].dt.day_of_week == 0], "A period is now 1 week", "checks.drift=warn"),
         (
             lambda frame, new: frame.assign(units=1).sample(frac=0.5, random_state=0),
             "now taken for zeros",
@@ -152,6 +152,23 @@ def test_a_grown_file_is_checked_against_the_current_version(tmp_path, change, m
         assert remedy in result.reason
         assert result.report
         assert run_steps(spec.with_overrides([remedy]), "validate").status == "stopped"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({}, None),
+        ({"units": 1e6}, "Its unit may have changed"),
+        ({"visits": "many"}, '"many" in column "visits" is not a number'),
+    ],
+)
+def test_a_further_file_is_checked_against_the_current_version(tmp_path, change, message):
+    frame, is_new = delivery(20, OLD_PERIODS, columns=COLUMNS)
+    frame[is_new].assign(**change).to_csv(with_a_version(tmp_path) / "later.csv", index=False)
+    result = run_steps(forecast_spec(tmp_path, data__train="*.csv", forecast__known=["price"], **QUICK), "validate")
+    assert result.status == ("rejected" if message else "stopped")
+    assert message is None or message in result.reason
 
 
 @pytest.mark.slow

@@ -49,7 +49,7 @@ def _on_hold_out(table: SeriesTable, hold_out: HoldOut, horizon: int, backtests:
     else:
         yield f"{tested}, and {validated}."
         if later := np.count_nonzero(table.last > hold_out.end):
-            yield f"{later:,} of the {table.count:,} series go on after the others end. Those rows count as the gap."
+            yield f"{later:,} of the {table.count:,} series go on after the others end. Those rows are in no split."
     if hold_out.test < horizon:
         yield f"The history is too short to test more than the first {hold_out.test} of the {horizon} steps."
     elif hold_out.test < backtests * horizon:

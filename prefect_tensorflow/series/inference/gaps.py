@@ -38,7 +38,8 @@ def infer_gaps(table: SeriesTable) -> GapRule:
     if (table.targets <= 0).any():
         return GapRule("missing", share, "the rows hold zeros or negative values too")
     is_at_gap = np.append(lacking > 0, False) | np.append(False, lacking > 0)
-    series, targets, is_at_gap = (values[~np.isnan(targets)] for values in (series, targets, is_at_gap))
+    is_filled = ~np.isnan(targets)
+    series, targets, is_at_gap = series[is_filled], targets[is_filled], is_at_gap[is_filled]
     if (targets % 1 == 0).all() and np.mean(targets <= _SMALL_COUNT) >= _COMMON:
         return GapRule("zero", share, "the values are small counts, and no row has a zero")
     if _typical_variation(series, targets) >= _LEAST_VARIATION:
