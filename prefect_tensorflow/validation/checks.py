@@ -101,7 +101,7 @@ class DataChecker:
         example, remedy = file.parse_failures[name].example, self._remedy_of_ignoring([name])
         assert example
         is_needed = current and any(column.name == name for column in current.card.features)
-        if remedy and is_needed and self.spec.checks.suspect_labels == "stop":
+        if remedy and is_needed and self.spec.checks.suspect_labels == "stop" and not self.spec.forecast:
             # The rows stay rejected until the column is ignored, so their labels cannot be checked ahead of that.
             remedy = remedy.replace(relax=["suspect_labels"])
         problem = f"{file.name}, {file.unit} {example.line}: {example.without_value} ({how_many} are like it)."

@@ -160,7 +160,7 @@ def test_a_grown_file_is_checked_against_the_current_version(tmp_path, change, m
     [
         ({}, None),
         ({"units": 1e6}, "Its unit may have changed"),
-        ({"visits": "many"}, '"many" in column "visits" is not a number'),
+        ({"visits": "many"}, 'line 2: the value in column "visits" is not a number'),
     ],
 )
 def test_a_further_file_is_checked_against_the_current_version(tmp_path, change, message):
