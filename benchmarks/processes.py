@@ -50,6 +50,21 @@ def timed(*command, **options) -> tuple[float, str]:
     return finished.seconds, finished.output
 
 
+def timed_with_memory(*command, **options) -> tuple[float, int]:
+    """Returns a command's wall time, and the most bytes that all its processes held. A shared library counts once."""
+    import psutil  # Not above, where every measured command would pay for it.
+
+    started, peak = time.perf_counter(), 0
+    run = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **options)
+    while run.poll() is None:
+        with contextlib.suppress(psutil.Error):
+            peak = max(peak, sum(each.memory_full_info().pss for each in (run, *run.children(recursive=True))))
+        time.sleep(0.25)
+    if run.returncode:
+        raise CommandError(f"{command} ended with the status {run.returncode}.")
+    return time.perf_counter() - started, peak
+
+
 def without_server(root):
     """Returns an environment in which Prefect has no server, and keeps its database in this folder."""
     return {k: v for k, v in os.environ.items() if k != "PREFECT_API_URL"} | {"PREFECT_HOME": str(root / "prefect")}

@@ -12,10 +12,9 @@ import sys
 import time
 
 import httpx
-import psutil
 import tables
 from harness import PEERS, run_cases, spec_of
-from processes import COMMAND, timed, without_server
+from processes import COMMAND, timed, timed_with_memory, without_server
 
 from prefect_tensorflow import to_feature_spec
 from prefect_tensorflow.steps.preprocess import preprocess
@@ -102,19 +101,12 @@ def commands(data, root):
 
 
 def memory(data, root):
-    """The sum of proportional set sizes, in which a library that several processes map counts once."""
     for rows in (1_000_000, 10_000_000):
         files = {"train": str(tables.write(tables.census, rows, root / str(rows)))}
         settings = {"name": f"rows-{rows}", "data": files, "target": "label", "model": "dnn", "train": {"epochs": 1}}
         settings["evaluate"] = {"default_gate": False}  # The generated labels are random.
         (root / "spec.yaml").write_text(json.dumps(settings))
-        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        run, peak = psutil.Popen([*COMMAND, "run", root / "spec.yaml"], env=without_server(root), **quiet), 0
-        while run.poll() is None:
-            with contextlib.suppress(psutil.Error):
-                peak = max(peak, sum(p.memory_full_info().pss for p in (run, *run.children(recursive=True))))
-            time.sleep(0.25)
-        assert run.returncode == 0
+        _, peak = timed_with_memory(*COMMAND, "run", root / "spec.yaml", env=without_server(root))
         print(f"memory: {peak / 1e9:.2f} GB at {rows:,} rows", flush=True)
 
 
