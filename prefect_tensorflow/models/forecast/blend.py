@@ -79,7 +79,8 @@ class Blend(FittedModel):
         median = tf.reduce_sum(medians * self._shares, axis=2, keepdims=True)
         # The lower spreads are negative and the upper ones positive, so sorting keeps the median in its place.
         spreads = tf.sort(tf.concat([answers.spreads * self._factors, tf.zeros_like(median)], axis=2))
-        places = np.searchsorted(sorted([*self._members.start.levels, 0.5]), np.float32(self._plan.quantiles))
+        levels = np.sort(np.append(self._members.start.levels, np.float32(0.5)))
+        places = np.searchsorted(levels, np.array(self._plan.quantiles, np.float32))
         mean = median + answers.skew[..., None]
         return tf.concat([median, mean, median + tf.gather(spreads, places, axis=2)], axis=2)
 

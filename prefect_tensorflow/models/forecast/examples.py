@@ -1,12 +1,13 @@
 """The windows that a forecaster learns from or is weighed on, with their features and true values."""
 
-import functools
 import math
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import tensorflow as tf
 
+from prefect_tensorflow.execution.cores import usable_cores
 from prefect_tensorflow.features.records import Raw, raw_spec
 from prefect_tensorflow.models.forecast.features import Features, features_of
 from prefect_tensorflow.models.forecast.grid import Grid
@@ -15,7 +16,7 @@ from prefect_tensorflow.series.plan import SeriesPlan
 from prefect_tensorflow.series.table import SeriesTable
 from prefect_tensorflow.series.windows import Windows, places_within, request_of_rows
 
-_PERIODS_AT_ONCE = 400_000
+_PERIODS_AT_ONCE, _MOST_THREADS = 200_000, 8
 _LEAST_WINDOWS_OF_A_SERIES = 4
 _LEAST_HISTORY = 3
 
@@ -34,10 +35,6 @@ class Examples(NamedTuple):
     def take(self, windows: np.ndarray | slice) -> Self:
         return tf.nest.map_structure(lambda field: field[windows], self)
 
-    @classmethod
-    def joined(cls, parts: list[Self]) -> Self:
-        return tf.nest.map_structure(lambda *fields: np.concatenate(fields), *parts)
-
 
 class ExampleMaker:
     """Makes examples from a table, by the very operations with which the exported model reads its rows."""
@@ -45,7 +42,8 @@ class ExampleMaker:
     def __init__(self, table: SeriesTable, plan: SeriesPlan) -> None:
         self._table, self._plan = table, plan
         self.method_names: list[str] = []
-        """Those of the statistical methods, once an example has been made."""
+        """Those of the statistical methods."""
+        self._traced = self._trace()
 
     def examples(self, windows: Windows, steps: Indices | None = None) -> Examples:
         """Returns the windows, which are sorted by series, with these [windows, n] steps or else with all.
@@ -57,11 +55,11 @@ class ExampleMaker:
             steps = np.tile(np.arange(1, plan.horizon + 1), (len(windows.series), 1))
         periods = windows.origins[:, None] + steps
         truths = np.where(periods <= windows.ends[:, None], table.values(windows.series, periods), np.nan)
-        cost = np.full(len(steps), plan.context + plan.horizon)
-        parts = [self._features(windows.take(part), steps[part]) for part in slices_within(cost, _PERIODS_AT_ONCE)]
-        features = tf.nest.map_structure(
-            lambda *fields: np.concatenate(fields), *parts or [self._features(windows, steps)]
-        )
+        cost = np.full(len(steps), plan.context + plan.horizon, np.int64)
+        batches = list(slices_within(cost, _PERIODS_AT_ONCE)) or [slice(0)]
+        with ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS)) as pool:
+            parts = list(pool.map(lambda batch: self._features(windows.take(batch), steps[batch]), batches))
+        features = tf.nest.map_structure(lambda *fields: np.concatenate(fields), *parts)
         with np.errstate(invalid="ignore", divide="ignore"):
             scaled = np.where(features.scale > 0, (truths - features.centre) / features.scale, np.nan)
         return Examples(features, scaled.astype(np.float32)).take(np.isfinite(scaled).any(axis=1))
@@ -75,11 +73,12 @@ class ExampleMaker:
         rows = np.repeat(starts, counts) + places_within(counts)
         raw = request_of_rows(table, rows, table.times[rows], plan)
         with tf.device("CPU"):
-            features = self._traced(raw, places.astype(np.int32), windows.origins, steps.astype(np.int32))
+            sent = {column.name: tf.constant(raw[column.name], raw_spec(column).dtype) for column in plan.columns}
+            chosen = map(tf.constant, (places.astype(np.int32), windows.origins, steps.astype(np.int32)))
+            features = self._traced(sent, *chosen)
         return tf.nest.map_structure(np.asarray, features)
 
-    @functools.cached_property
-    def _traced(self) -> Any:
+    def _trace(self) -> Any:
         def cut(raw: Raw, series: tf.Tensor, origins: tf.Tensor, steps: tf.Tensor) -> Features:
             contexts = Grid(raw, self._plan, is_whole=True).contexts(series, origins)
             features, self.method_names = features_of(contexts, steps, self._plan)
@@ -91,19 +90,18 @@ class ExampleMaker:
             tf.TensorSpec([None], tf.int64),
             tf.TensorSpec([None] * 2, tf.int32),
         ]
-        return tf.function(cut, input_signature=[raw, *windows], autograph=False)
+        with tf.device("CPU"):
+            return tf.function(cut, autograph=False).get_concrete_function(raw, *windows)
 
 
-def training_windows(
-    table: SeriesTable, ends: Indices, plan: SeriesPlan, most: int, random: np.random.Generator
-) -> Windows:
+def training_windows(table: SeriesTable, ends: Indices, most: int, random: np.random.Generator) -> Windows:
     """Returns about `most` windows at most, whose steps are learned up to each series' end.
 
     Each series gives as many as any other, if it is long enough, and its recent origins are likelier.
     """
     last = ends if table.gaps == "zero" else np.minimum(ends, table.last)
     lengths = last - table.first + 1
-    # Most origins have a season behind them. A few earlier ones teach how to continue a new series.
+    # Early origins teach how to continue a new series.
     choices = np.maximum(lengths - np.clip(lengths // 4, 1, _LEAST_HISTORY), 0)
     series = np.flatnonzero(choices)
     if len(series) > most // _LEAST_WINDOWS_OF_A_SERIES:

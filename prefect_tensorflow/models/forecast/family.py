@@ -68,7 +68,7 @@ class Forecasting(Family):
         budget = _Budget.of(problem.model_settings(AutoModel).effort, plan)
 
         progress.report(0, "statistical methods")
-        windows = training_windows(table, hold_out.training_ends(table), plan, budget.windows, random)
+        windows = training_windows(table, hold_out.training_ends(table), budget.windows, random)
         examples = maker.examples(
             windows, some_steps(windows, plan.horizon, min(_STEPS_OF_A_WINDOW, plan.horizon), random)
         )
@@ -102,7 +102,7 @@ class Forecasting(Family):
 
 def _records_to_probe(table: SeriesTable, plan: SeriesPlan) -> list[bytes]:
     """Returns the rows that ask for the forecast of the series that ends last, with a value for each known column."""
-    series = table.last.argmax(keepdims=True)
+    series = np.array([table.last.argmax()])
     request = request_for(table, Windows(series, table.last[series], table.last[series]), plan)
     for name in (covariate.column.name for covariate in plan.with_role("known")):
         values = request[name]

@@ -54,7 +54,7 @@ class _Layers(keras.Model):
 
     def __init__(self, methods: int, levels: int) -> None:
         super().__init__(name="forecaster")
-        self.of_window = [keras.layers.Dense(_WINDOW_UNITS, "silu") for _ in range(2)]
+        self.of_window = [keras.layers.Dense(_WINDOW_UNITS) for _ in range(2)]
         self.to_steps = keras.layers.Dense(_STEP_UNITS, use_bias=False)
         self.of_steps = [keras.layers.Dense(_STEP_UNITS) for _ in range(3)]
         self.last = keras.layers.Dense(methods + 2 + levels, kernel_initializer="zeros", dtype="float32")
@@ -63,14 +63,19 @@ class _Layers(keras.Model):
     def call(self, window: tf.Tensor, steps: tf.Tensor, noise: Noise | None = None) -> tuple[tf.Tensor, tf.Tensor]:
         window, steps = dropout(window, _WINDOW_DROPOUT, noise), dropout(steps, _DROPOUT, noise)
         for layer in self.of_window:
-            window = dropout(layer(window), _DROPOUT, noise)
+            window = dropout(_silu(layer(window)), _DROPOUT, noise)
         # As one matrix, whose products are far quicker than those of a batch of small ones.
         shared = tf.repeat(self.to_steps(window), tf.shape(steps)[1], axis=0)
-        hidden = tf.nn.silu(self.of_steps[0](tf.reshape(steps, [-1, steps.shape[2]])) + shared)
+        hidden = _silu(self.of_steps[0](tf.reshape(steps, [-1, steps.shape[2]])) + shared)
         for layer in self.of_steps[1:]:
-            hidden += tf.nn.silu(layer(hidden))
+            hidden += _silu(layer(hidden))
         # Squared errors have outliers, which must not move what the median is made from.
         return self.last(hidden), self.skew(tf.stop_gradient(hidden))
+
+
+def _silu(values: tf.Tensor) -> tf.Tensor:
+    """TensorFlow's own has a custom gradient, about which it would warn whoever loads the model."""
+    return values * tf.sigmoid(values)
 
 
 def _answers(layers: _Layers, features: Features, start: Start, noise: Noise | None = None) -> Answers:

@@ -9,12 +9,15 @@ _MOST_INDEPENDENT_WINDOWS = 300
 _LEAST_ERRORS = 400
 """A step is calibrated together with its neighbours, until they have so many errors."""
 _WINDOWS_OF_THE_PRIOR = 3
+_LARGEST_MISS = 5.0
 _LEAST_SPREAD, _LEAST_FACTOR = 0.05, 0.1
 
 
 def shares_of(forecasts: np.ndarray, truths: np.ndarray, independent: float = _MOST_INDEPENDENT_WINDOWS) -> np.ndarray:
     """Returns the shares of [windows, steps, members] forecasts whose mixture has the least absolute error."""
     is_known = np.isfinite(truths)
+    # A truth far beyond all forecasts favours the same ones when it is nearer, and would drown all other errors.
+    truths = np.clip(truths, forecasts.min(axis=2) - _LARGEST_MISS, forecasts.max(axis=2) + _LARGEST_MISS)
     errors = (forecasts - truths[..., None])[is_known].astype(np.float64)
 
     def loss_of(shares: np.ndarray) -> tuple[float, np.ndarray]:
