@@ -22,7 +22,7 @@ _GATE_SPEED = 5.0
 """How much faster than other weights the gates learn, so that useless inputs fade before they are memorised."""
 
 
-def _activation_named(name: str) -> Callable[[tf.Tensor], tf.Tensor]:
+def activation_named(name: str) -> Callable[[tf.Tensor], tf.Tensor]:
     # TensorFlow's own silu has a custom gradient, of which every loading of the model would warn.
     return (lambda values: values * tf.sigmoid(values)) if name == "silu" else keras.activations.get(name)
 
@@ -75,7 +75,7 @@ class Ensemble(FeatureNetwork):
 
     def __init__(self, transform: Transform, settings: DenseLayers, count: int, outputs: int, signs: Signs) -> None:
         super().__init__("ensemble", transform, copies=count)
-        self.count, self.rate, self.activation = count, settings.dropout, _activation_named(settings.activation)
+        self.count, self.rate, self.activation = count, settings.dropout, activation_named(settings.activation)
         dense = labels_of(transform.layout, "dense")
         own_labels = (label for _, part in transform.layout.get("dense", []) for label in getattr(part, "labels", ()))
         self.numbers = tuple(position for position, label in enumerate(own_labels) if label == "rank")

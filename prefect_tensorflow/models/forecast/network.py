@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from prefect_tensorflow.features.noise import Noise, dropout
+from prefect_tensorflow.models.blend.ensemble import activation_named
 from prefect_tensorflow.models.forecast import masked
 from prefect_tensorflow.models.forecast.examples import Examples
 from prefect_tensorflow.models.forecast.features import Features
@@ -19,6 +20,7 @@ from prefect_tensorflow.training.loop import Loop
 from prefect_tensorflow.training.problem import Problem
 from prefect_tensorflow.training.trainer import Trainer, build_network
 
+_SILU = activation_named("silu")
 _WINDOW_UNITS, _STEP_UNITS, _DROPOUT = 128, 64, 0.1
 _WINDOW_DROPOUT = 0.2
 """Windows overlap, and a network that can tell which one it has would learn its future by heart."""
@@ -63,19 +65,14 @@ class _Layers(keras.Model):
     def call(self, window: tf.Tensor, steps: tf.Tensor, noise: Noise | None = None) -> tuple[tf.Tensor, tf.Tensor]:
         window, steps = dropout(window, _WINDOW_DROPOUT, noise), dropout(steps, _DROPOUT, noise)
         for layer in self.of_window:
-            window = dropout(_silu(layer(window)), _DROPOUT, noise)
+            window = dropout(_SILU(layer(window)), _DROPOUT, noise)
         # As one matrix, whose products are far quicker than those of a batch of small ones.
         shared = tf.repeat(self.to_steps(window), tf.shape(steps)[1], axis=0)
-        hidden = _silu(self.of_steps[0](tf.reshape(steps, [-1, steps.shape[2]])) + shared)
+        hidden = _SILU(self.of_steps[0](tf.reshape(steps, [-1, steps.shape[2]])) + shared)
         for layer in self.of_steps[1:]:
-            hidden += _silu(layer(hidden))
+            hidden += _SILU(layer(hidden))
         # Squared errors have outliers, which must not move what the median is made from.
         return self.last(hidden), self.skew(tf.stop_gradient(hidden))
-
-
-def _silu(values: tf.Tensor) -> tf.Tensor:
-    """TensorFlow's own has a custom gradient, about which it would warn whoever loads the model."""
-    return values * tf.sigmoid(values)
 
 
 def _answers(layers: _Layers, features: Features, start: Start, noise: Noise | None = None) -> Answers:
