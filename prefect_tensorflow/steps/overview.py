@@ -35,7 +35,7 @@ _NEXT_STEPS = {
     "invalid": "Mend what the message names, and run again.",
 }
 _NEXT_STEPS_AFTER_EVALUATION = {
-    "passed": "There is nothing to do. The report has the slices, and the columns that drifted.",
+    "passed": "There is nothing to do. The report has the slices, and any columns that drifted.",
     "rejected": "To replace the current version, train on newer data or roll back. An evaluation changes nothing.",
 }
 RUN_AGAIN = "Run it again. Work that was finished is reused, and a training goes on from its last checkpoint."

@@ -91,10 +91,7 @@ def test_one_window_leaves_a_lead_undecided_and_still_rejects_twice_the_error():
 @pytest.mark.parametrize("season", [[0.0] * 7, [0.1] * 7, [0.1, 5, 3, 90, 0, 2, 7.7]])
 def test_series_that_repeat_exactly_pass_with_a_model_that_is_exact_but_for_rounding(season):
     judged = windows_of(table_of(np.tile(season, (8, 9))), 2)
-    exact, rounded = (
-        results_of(judged, judged.truth, 0),
-        results_of(judged, judged.truth + 1e-7 * max(season) + 1e-9, 0),
-    )
+    exact, rounded = (results_of(judged, judged.truth + error, 0) for error in (0, 1e-7 * max(season) + 1e-9))
     verdict = verdict_on(judged, rounded, exact)
     assert verdict.action == "publish"
     assert verdict.unjudged == []

@@ -64,7 +64,8 @@ def series_charts(judged: JudgedWindows, results: ForecastResults, metric: str) 
         for place in chosen[kind]:
             windows = np.flatnonzero(of_window == place)
             last = np.nanargmax(errors[windows]) if kind == "Worst" and len(series) > 1 else len(windows) - 1
-            note = f"Over all its windows, {metric} is {format_metric(None if np.isnan(losses[place]) else losses[place])}."
+            loss = format_metric(None if np.isnan(losses[place]) else losses[place])
+            note = f"Over all its windows, {metric} is {loss}."
             charts.append(_series_chart(judged, results, windows, int(last), note))
         if charts:
             yield kind if len(series) > 1 else "", charts

@@ -35,7 +35,7 @@ class CurrentModel:
     def on(cls, judged: JudgedWindows, version: Version, workspace: Workspace) -> Self:
         name = Baseline(version, workspace).name
         if obstacle := obstacle_to_comparing(version.card.forecast, judged):
-            return cls(version.number, name, obstacle=f"{name} {obstacle}")
+            return cls(version.number, name, obstacle=f"version {version.number} {obstacle}")
         try:
             forecaster = Forecaster(version.card, version.with_intact_files(workspace).files, workspace)
         except DamagedFileError as damage:
