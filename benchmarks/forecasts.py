@@ -19,11 +19,16 @@ _DECILES = [number / 10 for number in range(1, 10)]
 class Outcome(NamedTuple):
     """What the two commands gave on one set."""
 
-    mase: float
+    errors: pd.Series
+    """The MASE of each series."""
     wql: float
     coverage: float
     training_seconds: float
     prediction_seconds: float
+
+    @property
+    def mase(self):
+        return self.errors.mean()
 
     def __str__(self):
         scores = f"MASE {self.mase:.4f}, WQL {self.wql:.4f}, {self.coverage:.1%} in the 80% range"
@@ -37,7 +42,7 @@ def sets_in(data):
 
 def divided(data, listed):
     """Returns a set's history, and the test rows of those series that have a value in each of their last periods."""
-    rows = pd.read_csv(data / f"forecast/{listed.name}.csv.gz")
+    rows = pd.read_csv(data / f"forecast/{listed.name}.csv.gz", parse_dates=["time"])
     periods = rows["week"] if "week" in rows else rows.groupby("series").cumcount()
     is_test = periods > periods.groupby(rows["series"]).transform("max") - listed.horizon
     test = rows[is_test]
@@ -73,7 +78,7 @@ def forecast(data, listed, folder, uses_known=True) -> Outcome:
         inputs = [folder / "input.csv"]
     arguments = ["predict", folder / "spec.yaml", *inputs, "--output", folder / "forecasts.csv"]
     prediction = measured(*COMMAND, *arguments, env=without_server(folder))
-    rows = test.merge(pd.read_csv(folder / "forecasts.csv"), on=["series", "time"])
+    rows = test.merge(pd.read_csv(folder / "forecasts.csv", parse_dates=["time"]), on=["series", "time"])
     rows = rows[rows.groupby("series")["value"].transform("size") == listed.horizon]
     scales = scales_of(history, listed.season)
     errors = (rows["value"] - rows["prediction"]).abs().groupby(rows["series"]).mean() / scales[scales > 0]
@@ -82,7 +87,7 @@ def forecast(data, listed, folder, uses_known=True) -> Outcome:
     wql = 2 * losses.mean(axis=1).sum() / rows["value"].abs().sum()
     coverage = rows["value"].between(rows["quantile_0.1"], rows["quantile_0.9"]).mean()
     print(f"{listed.name}: {errors.count():,} of {test['series'].nunique():,} series are scored", flush=True)
-    return Outcome(errors.mean(), wql, coverage, training.seconds, prediction.seconds)
+    return Outcome(errors.dropna(), wql, coverage, training.seconds, prediction.seconds)
 
 
 def public_sets(data, root):
@@ -95,7 +100,8 @@ def public_sets(data, root):
             print(f"  {ratios[-1]:.3f} of Chronos's, {outcome.mase / listed.best_statistical:.3f} of the statistical")
         if isinstance(listed.known, str):
             without = forecast(data, listed, root / f"{name}-without", uses_known=False)
-            print(f"  without the known columns: {without}. With them the error is {outcome.mase / without.mase:.3f}")
+            ratio = outcome.errors[without.errors.index].mean() / without.mase
+            print(f"  without the known columns: {without}. On the same series, they leave {ratio:.3f} of the error")
     print(f"The geometric mean is {statistics.geometric_mean(ratios):.3f} of Chronos's MASE")
 
 

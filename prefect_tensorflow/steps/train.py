@@ -232,7 +232,7 @@ def weights_inputs(run: Run, spec: Spec, dataset: Dataset) -> WeightsInputs:
         **objective_revisions(dataset.schema),
     }
     if spec.forecast:
-        revisions["family forecast"] = spec.forecast.revision
+        revisions["forecaster"] = spec.forecast.revision
     if backbone or any(feature.type == "text" and feature.encoder for feature in spec.features):
         revisions["pretrained networks"] = Pretrained.code_revision
     model = without_defaults(spec.model)

@@ -14,6 +14,7 @@ from prefect_tensorflow.reading.readers import ALL_READERS
 from prefect_tensorflow.schema.columns import Formula
 from prefect_tensorflow.schema.statistics import Statistics
 from prefect_tensorflow.spec.features import FEATURE_CLASSES, Pretrained
+from prefect_tensorflow.spec.forecast import Forecast
 from prefect_tensorflow.spec.models import Model
 from prefect_tensorflow.spec.predictions import Predictions
 from prefect_tensorflow.steps.backtests import BacktestsInputs
@@ -37,6 +38,7 @@ OWNERS = {
     **{f"encoder {name}": feature for name, feature in FEATURE_CLASSES.items()},
     **{f"objective {task}": objective_named(task) for task in OBJECTIVES},
     **{f"family {family.model_fields['type'].default}": family for family in FAMILIES},
+    "forecaster": Forecast,
     "statistics": Statistics,
     "expressions": Formula,
     "history": History,

@@ -4,7 +4,7 @@ import pytest
 import recording
 from pydantic import BaseModel
 
-from prefect_tensorflow.spec import data, evaluation, features, models, predictions, training
+from prefect_tensorflow.spec import data, evaluation, features, forecast, models, predictions, training
 
 WITHOUT_EFFECT = {
     *("steps_per_execution", "checkpoint_every_steps", "checkpoint_every_seconds", "device", "cache_mb"),
@@ -28,6 +28,7 @@ SECTIONS = {
     "encoder vector": [features.VectorFeature],
     "encoder image": [features.ImageFeature],
     "encoder sequence": [features.SequenceFeature],
+    "series": [forecast.Forecast],
     "family dnn": [models.DnnModel],
     "family cnn": [models.CnnModel, features.Backbone],
     "family auto": [models.AutoModel],

@@ -32,6 +32,8 @@ def sold(random, low, high):
     [
         (lambda r: sold(r, 0.2, 20), "zero", "small counts"),
         (lambda r: sold(r, 1, 40) * 2.99, "zero", "among small values"),
+        (lambda r: sold(r, 0.2, 20) * np.where(by_chance(r, 0.02), -1, 1), "zero", "small counts"),
+        (lambda r: without(r.normal(0, 1, SHAPE), by_chance(r, 0.6)), "missing", "negative"),
         (lambda r: without(r.lognormal(4, 1, SHAPE), by_chance(r, 0.6)), "zero", "so many"),
         (lambda r: without(r.lognormal(4, 1, SHAPE), by_chance(r, 0.05)), "missing", "far from zero"),
         (lambda r: without(r.normal(290, 5, SHAPE), by_chance(r, 0.6)), "missing", "far from zero"),

@@ -62,7 +62,7 @@ class ExampleMaker:
         features = tf.nest.map_structure(lambda *fields: np.concatenate(fields), *parts)
         with np.errstate(invalid="ignore", divide="ignore"):
             scaled = np.where(features.scale > 0, (truths - features.centre) / features.scale, np.nan)
-        return Examples(features, scaled.astype(np.float32)).take(np.isfinite(scaled).any(axis=1))
+        return Examples(features, scaled.astype(np.float32)).take(np.flatnonzero(np.isfinite(scaled).any(axis=1)))
 
     def _features(self, windows: Windows, steps: Indices) -> Features:
         table, plan = self._table, self._plan

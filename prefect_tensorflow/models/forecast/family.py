@@ -77,9 +77,11 @@ class Forecasting(Family):
         )
         members = _fit_members(examples, plan, budget, problem, devices)
 
-        def backtest(windows: Windows) -> _Backtest:
+        def backtest(windows: Windows) -> _Backtests:
             chosen = np.sort(random.permutation(len(windows.series))[: _MOST_BACKTESTED_STEPS // plan.horizon])
-            return _Backtest.of(members, maker.examples(windows.take(chosen)))
+            return _Backtests.of(
+                members, maker.examples(windows.take(chosen)), int(np.bincount(windows.series).max(initial=0))
+            )
 
         if (shares := problem.choices.recall("shares")) is not None:
             weights = Weighing(shares, problem.choices.of_judged["factors"])
@@ -156,29 +158,30 @@ def _tree_settings(rows: int, budget: _Budget) -> tuple[TreeSettings, int]:
 
 
 @dataclass(frozen=True)
-class _Backtest:
+class _Backtests:
     """The members' forecasts of held-out windows."""
 
     truths: np.ndarray
     """[windows, horizon]"""
     medians: np.ndarray
     spreads: np.ndarray
+    origins: int
 
     @classmethod
-    def of(cls, members: Members, examples: Examples) -> Self:
+    def of(cls, members: Members, examples: Examples, origins: int) -> Self:
         with tf.device("CPU"):
             medians, answers = members(tf.nest.map_structure(tf.constant, examples.features))
-        return cls(examples.truths, medians.numpy(), answers.spreads.numpy())
+        return cls(examples.truths, medians.numpy(), answers.spreads.numpy(), origins)
 
     def joined(self, other: Self) -> Self:
-        return type(self)(
-            *(np.concatenate(pair) for pair in zip(vars(self).values(), vars(other).values(), strict=True))
-        )
+        pairs = (self.truths, other.truths), (self.medians, other.medians), (self.spreads, other.spreads)
+        truths, medians, spreads = map(np.concatenate, pairs)
+        return type(self)(truths, medians, spreads, self.origins + other.origins)
 
     def weighing(self, members: Members) -> Weighing:
         shares = weighing.shares_of(self.medians, self.truths)
         errors = self.truths - self.medians @ shares
-        return Weighing(shares, weighing.calibration(errors, self.spreads, members.start.levels))
+        return Weighing(shares, weighing.calibration(errors, self.spreads, members.start.levels, self.origins))
 
     def losses(self) -> np.ndarray:
         """Returns each member's mean absolute scaled error, or NaN if there are no windows."""

@@ -8,7 +8,8 @@ _MOST_INDEPENDENT_WINDOWS = 300
 """Series share their surprises, so more windows of the same periods say little more about the next ones."""
 _LEAST_ERRORS = 400
 """A step is calibrated together with its neighbours, until they have so many errors."""
-_WINDOWS_OF_THE_PRIOR = 3
+_BACKTESTS_OF_THE_PRIOR = 2
+"""The network's own spreads come from all earlier periods, and count as so many backtests."""
 _LARGEST_MISS = 5.0
 _LEAST_SPREAD, _LEAST_FACTOR = 0.05, 0.1
 
@@ -36,10 +37,10 @@ def usual_spreads(errors: np.ndarray, steps: np.ndarray, levels: np.ndarray, hor
     return (sides * np.maximum(sides * spreads, _LEAST_SPREAD)).astype(np.float32)
 
 
-def calibration(errors: np.ndarray, spreads: np.ndarray, levels: np.ndarray) -> np.ndarray:
+def calibration(errors: np.ndarray, spreads: np.ndarray, levels: np.ndarray, backtests: int) -> np.ndarray:
     """Returns the [horizon, levels] factors with which these spreads hold their share of [windows, horizon] errors.
 
-    With few windows they stay near 1.
+    With few `backtests` they stay near 1, however many series there are, since a period is calm or rough for all.
     """
     (windows, horizon), is_known = errors.shape, np.isfinite(errors)
     factors, ratios = np.ones((horizon, len(levels))), errors[is_known][:, None] / spreads[is_known]
@@ -47,7 +48,9 @@ def calibration(errors: np.ndarray, spreads: np.ndarray, levels: np.ndarray) -> 
         factors[step] = [
             np.quantile(own, max(level, 1 - level)) for own, level in zip(ratios[pooled].T, levels, strict=True)
         ]
-    return (np.maximum(factors, _LEAST_FACTOR) ** (windows / (windows + _WINDOWS_OF_THE_PRIOR))).astype(np.float32)
+    return (np.maximum(factors, _LEAST_FACTOR) ** (backtests / (backtests + _BACKTESTS_OF_THE_PRIOR))).astype(
+        np.float32
+    )
 
 
 def _pooled_by_step(steps: np.ndarray, horizon: int) -> list[np.ndarray]:

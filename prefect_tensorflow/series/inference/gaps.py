@@ -10,6 +10,8 @@ from prefect_tensorflow.series.table import SeriesTable
 from prefect_tensorflow.spec.forecast import Gaps
 
 _SMALL_COUNT, _COMMON = 3, 0.1
+_SHARE_OF_RETURNS = 0.05
+"""In records of sales, so many values may be negative."""
 _LARGE_SHARE = 0.3
 """More than the weekends of a daily series."""
 _LEAST_GAPS_TO_COMPARE, _MUCH_SMALLER = 20, 0.5
@@ -35,11 +37,13 @@ def infer_gaps(table: SeriesTable) -> GapRule:
     share = float(lacking.sum() / (lacking.sum() + len(rows)))
     if not share:
         return GapRule("missing", 0, "no series has a gap")
-    if (table.targets <= 0).any():
-        return GapRule("missing", share, "the rows hold zeros or negative values too")
+    if (table.targets == 0).any():
+        return GapRule("missing", share, "the rows hold zeros too")
+    if np.mean(targets < 0) > _SHARE_OF_RETURNS:
+        return GapRule("missing", share, "many values are negative")
     is_at_gap = np.append(lacking > 0, False) | np.append(False, lacking > 0)
-    is_filled = ~np.isnan(targets)
-    series, targets, is_at_gap = series[is_filled], targets[is_filled], is_at_gap[is_filled]
+    is_positive = targets > 0
+    series, targets, is_at_gap = series[is_positive], targets[is_positive], is_at_gap[is_positive]
     if (targets % 1 == 0).all() and np.mean(targets <= _SMALL_COUNT) >= _COMMON:
         return GapRule("zero", share, "the values are small counts, and no row has a zero")
     if _typical_variation(series, targets) >= _LEAST_VARIATION:

@@ -72,8 +72,9 @@ def test_each_step_is_calibrated_by_its_own_errors():
     errors = np.random.default_rng(0).normal(size=(5000, 3)) * deviations
     spreads = np.broadcast_to([-1, 2.0], (5000, 3, 2))
     expected = stats.norm.ppf(0.9) * deviations[:, None] / [1, 2]
-    np.testing.assert_allclose(weighing.calibration(errors, spreads, LEVELS), expected, rtol=0.06)
-    np.testing.assert_array_equal(weighing.calibration(errors[:0], spreads[:0], LEVELS), np.ones((3, 2)))
+    np.testing.assert_allclose(weighing.calibration(errors, spreads, LEVELS, 500), expected, rtol=0.06)
+    np.testing.assert_allclose(weighing.calibration(errors, spreads, LEVELS, 2), expected**0.5, rtol=0.03)
+    np.testing.assert_array_equal(weighing.calibration(errors[:0], spreads[:0], LEVELS, 0), np.ones((3, 2)))
 
 
 def test_series_share_the_training_windows_evenly_and_none_reaches_past_its_end():
