@@ -30,7 +30,10 @@ if TYPE_CHECKING:
     from prefect_tensorflow.exploration import ExperimentResult as ExperimentResult
     from prefect_tensorflow.exploration import experiment as experiment
     from prefect_tensorflow.flows.evaluation import evaluation_flow as evaluation_flow
+    from prefect_tensorflow.flows.monitoring import monitoring_flow as monitoring_flow
     from prefect_tensorflow.flows.prediction import prediction_flow as prediction_flow
+    from prefect_tensorflow.flows.promotion import promotion_flow as promotion_flow
+    from prefect_tensorflow.flows.scoring import scoring_flow as scoring_flow
     from prefect_tensorflow.flows.training import training_flow as training_flow
     from prefect_tensorflow.flows.training_step import training_step_flow as training_step_flow
     from prefect_tensorflow.loaded_models import load_model as load_model
@@ -49,6 +52,9 @@ _EXPORTS = {
     "training_step_flow": "flows.training_step",
     "prediction_flow": "flows.prediction",
     "evaluation_flow": "flows.evaluation",
+    "promotion_flow": "flows.promotion",
+    "scoring_flow": "flows.scoring",
+    "monitoring_flow": "flows.monitoring",
     "RunResult": "results",
     "EvaluationResult": "results",
     "experiment": "exploration",

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 StepName = Literal["preprocess", "validate", "train", "evaluate", "export"]
 STEPS: tuple[StepName, ...] = get_args(StepName)
 StepStatus = Literal["ran", "reused", "failed", "not_run"]
-Status = Literal["published", "unchanged", "stopped", "skipped", "failed", "invalid", "rejected"]
+Status = Literal["published", "staged", "unchanged", "stopped", "skipped", "failed", "invalid", "rejected"]
 
 
 class RowCounts(BaseModel, frozen=True):
@@ -221,17 +221,26 @@ class ForecastExtent(BaseModel, frozen=True):
 class PredictionResult(BaseModel, frozen=True):
     """What a prediction run did: the version that it used, the rows that it scored, and the file that it wrote."""
 
-    version: int
+    status: Literal["scored", "unchanged", "rejected"] = "scored"
+    """Only a scoring by the spec's `score` can find nothing new to score, or be rejected. It then writes nothing."""
+    reason: str | None = None
+    """Why nothing was written."""
+    version: int | None
+    """None for the staged model."""
     rows: int
     """Those of the output. A forecast has one for each series and period."""
     rejected: int
     """Of `rows`, those that have a reason in place of a prediction."""
     output: str
+    """The file, or the database and the table."""
     inputs: list[str] = []
     """The files that were scored. It is empty for a table from memory, and without an input."""
     active_at: str | None = None
     """Without an input: the time at which the scored entities were active."""
     forecast: ForecastExtent | None = None
+    drift: dict[str, float] = {}
+    """For each column and for `prediction`, how far these rows are from those of training, from 0 to 1. The furthest
+    comes first."""
     unknown: dict[str, int] = {}
     """For each column that has any, the scored rows with a value that the model never saw, or no table knows."""
     notes: list[str] = []
@@ -244,7 +253,8 @@ class EvaluationResult(BaseModel):
 
     status: Literal["passed", "rejected"]
     reason: str
-    version: int
+    version: int | None
+    """None for the staged model."""
     files: list[str]
     rows: RowCounts
     """Those that were judged count as `test`."""

@@ -41,13 +41,13 @@ def build_parser() -> argparse.ArgumentParser:
 
     predict = _add_command(commands, "predict", "score files with the current model, or forecast their series")
     _add_input(predict, "with data.cutoffs, leave it out for every active entity; with forecast, for the spec's data")
-    predict.add_argument("--output", required=True, metavar="URL", help="a .csv, .jsonl or .parquet file")
+    predict.add_argument("--output", metavar="URL", help="a .csv, .jsonl or .parquet file; by default as under score")
     predict.add_argument(
         "--as-of",
         metavar="TIME",
         help="the time of rows that have none, or the end of a history, as in 2024-06-01",
     )
-    predict.add_argument("--version", type=int, metavar="N", help="use this version, and not the current one")
+    predict.add_argument("--version", type=_version, metavar="N", help="use this version, or the one that is staged")
     predict.add_argument(
         "--keep", action="append", default=[], metavar="COLUMNS", help="copy these columns of the input, as in id,name"
     )
@@ -56,16 +56,26 @@ def build_parser() -> argparse.ArgumentParser:
 
     evaluate = _add_command(commands, "evaluate", "judge a published model on labelled files")
     _add_input(evaluate, "with data.cutoffs, leave it out for the cutoffs since its training")
-    evaluate.add_argument("--version", type=int, metavar="N", help="judge this version, and not the current one")
+    evaluate.add_argument("--version", type=_version, metavar="N", help="judge this version, or the one that is staged")
+
+    promote = _add_command(commands, "promote", "publish the model that is staged")
+    promote.add_argument("--reason", metavar="TEXT", help="why it is approved, which is recorded with the version")
+
+    monitor = _add_command(commands, "monitor", "show drift and, with labels, the metrics of what was served")
+    monitor.add_argument("--labels", metavar="FILES", help=f"rows with the key and the target: {_FILES}")
+    monitor.add_argument("--days", type=int, metavar="N", help="look at the last N days of the log (default: all)")
 
     api = _add_command(commands, "api", "answer requests for predictions over HTTP", has_json=False)
     api.add_argument("--host", default="127.0.0.1", help="the address to listen on (default: 127.0.0.1)")
     api.add_argument("--port", type=int, default=8000, help="the port to listen on (default: 8000)")
     api.add_argument("--token", help="ask callers for this bearer token; PREFECT_TF_API_TOKEN keeps it out of sight")
     api.add_argument("--allow-anonymous", action="store_true", help="serve other machines without a token")
+    api.add_argument("--shadow", action="store_true", help="also score each request with the staged model, for the log")
 
     report = _add_command(commands, "report", "open a version's report, or say where it is")
-    report.add_argument("version", nargs="?", type=int, metavar="VERSION", help="by default the current one")
+    report.add_argument(
+        "version", nargs="?", type=_version, metavar="VERSION", help="a number or staged; by default the current one"
+    )
 
     serve = _add_command(commands, "serve", "serve the flows as deployments, for schedules and the UI", has_json=False)
     serve.add_argument("--cron", metavar="EXPR", help="retrain on this schedule, in UTC")
@@ -97,6 +107,12 @@ def build_parser() -> argparse.ArgumentParser:
     )
     check_gpu.add_argument("--device", choices=["gpu", "cpu"], default="gpu", help="cpu runs the check without a GPU")
     return parser
+
+
+def _version(text: str) -> int | str:
+    if text != "staged" and not text.isdecimal():
+        raise argparse.ArgumentTypeError("give a version's number, or the word staged")
+    return int(text) if text.isdecimal() else text
 
 
 def _add_input(command: argparse.ArgumentParser, without: str) -> None:

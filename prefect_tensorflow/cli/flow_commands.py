@@ -45,7 +45,7 @@ def run(arguments: argparse.Namespace) -> Outcome:
             children.warm_up(preprocess.HEAVY_HALF)
             if arguments.until not in ("preprocess", "validate"):
                 children.warm_up(train.heavy_half(spec))
-        return _call_flow("training_flow", [spec, arguments.until, arguments.force], _describe_run, arguments.json)
+        return call_flow("training_flow", [spec, arguments.until, arguments.force], _describe_run, arguments.json)
     except PrefectTensorFlowError as error:
         return _describe_run(error.result or summarise(None, error))
 
@@ -57,7 +57,7 @@ def predict(arguments: argparse.Namespace) -> Outcome:
     children.warm_up(file_scoring._FORECAST_FILES if spec.forecast else file_scoring._PREDICT_FILES)
     keep = [name.strip() for names in csv.reader(arguments.keep) for name in names if name.strip()]
     given = [spec, arguments.input, arguments.output, arguments.version, keep, arguments.explain, arguments.overwrite]
-    return _call_flow("prediction_flow", [*given, None, arguments.as_of], _describe_prediction, arguments.json)
+    return call_flow("prediction_flow", [*given, None, arguments.as_of], _describe_prediction, arguments.json)
 
 
 def evaluate(arguments: argparse.Namespace) -> Outcome:
@@ -66,7 +66,7 @@ def evaluate(arguments: argparse.Namespace) -> Outcome:
     spec = Spec.load(arguments.spec, arguments.set)
     children.warm_up(file_scoring._EVALUATE_FILES)
     given = [spec, arguments.input, arguments.version]
-    return _call_flow("evaluation_flow", given, _describe_evaluation, arguments.json)
+    return call_flow("evaluation_flow", given, _describe_evaluation, arguments.json)
 
 
 def serve(arguments: argparse.Namespace) -> Outcome:
@@ -111,7 +111,7 @@ def _describe_evaluation(result: EvaluationResult) -> Outcome:
     return result.model_dump(mode="json"), f"{console.overview(overview.of_evaluation(result))}\n\n{table}"
 
 
-def _call_flow(name: str, given: list[Any], describe: Callable[[Any], Outcome], as_json: bool) -> Outcome:
+def call_flow(name: str, given: list[Any], describe: Callable[[Any], Outcome], as_json: bool) -> Outcome:
     """Calls the flow with the given arguments and describes its result, even if the Prefect server goes away.
 
     Prefect's client tries for minutes to deliver a run's last state, logs and events, and nothing can interrupt it. So

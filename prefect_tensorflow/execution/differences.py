@@ -19,7 +19,7 @@ _IDENTITIES = {
     "trials": "the trials",
 }
 """What a user is told about each input that holds fingerprints and not settings."""
-_SECTIONS_WITHOUT_EFFECT = ("root", "storage", "beam", "steps")
+_SECTIONS_WITHOUT_EFFECT = ("root", "storage", "beam", "steps", "score", "monitor")
 _MAX_NAMES = 5
 
 

@@ -156,6 +156,11 @@ def current(workspace: Workspace) -> Version | None:
     return read(workspace, numbers[-1]) if numbers else None
 
 
+def staged(workspace: Workspace) -> Version | None:
+    """Returns the model that waits for approval, if there is one. Its `number` is 0."""
+    return None
+
+
 def kept(workspace: Workspace, number: int | None = None) -> Version:
     """Returns the version that a user has asked for, by default the current one. Raises if it is not kept."""
     if not (numbers := served_numbers(workspace)):

@@ -18,6 +18,7 @@ from prefect_tensorflow.spec.features import Feature, Pretrained, SequenceFeatur
 from prefect_tensorflow.spec.forecast import Forecast
 from prefect_tensorflow.spec.forecast_checks import check_forecast
 from prefect_tensorflow.spec.models import AutoModel, DnnModel, Model
+from prefect_tensorflow.spec.monitoring import Monitor
 from prefect_tensorflow.spec.monotone_checks import check_monotone
 from prefect_tensorflow.spec.predictions import Predictions
 from prefect_tensorflow.spec.query import Query
@@ -25,6 +26,7 @@ from prefect_tensorflow.spec.reading import DataField
 from prefect_tensorflow.spec.related import Related
 from prefect_tensorflow.spec.related_checks import check_related
 from prefect_tensorflow.spec.runtime import Beam, Steps, Storage
+from prefect_tensorflow.spec.scoring import Score
 from prefect_tensorflow.spec.section import Custom, Section
 from prefect_tensorflow.spec.training import Train
 from prefect_tensorflow.spec.tuning import TUNABLE_SECTIONS, Tune, check_space, set_tuned_keys
@@ -70,6 +72,9 @@ class Spec(Section):
     checks: Checks = Checks()
     evaluate: Evaluate = Evaluate()
     export: Export = Export()
+    score: Score | None = None
+    """The rows that are scored on a schedule, and where their scores go."""
+    monitor: Monitor = Monitor()
     root: paths.Url = "runs"
     """The folder or fsspec URL under which everything is kept."""
     storage: Storage = Storage()

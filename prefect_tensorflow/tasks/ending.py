@@ -10,6 +10,7 @@ from prefect.context import FlowRunContext
 from prefect.events import emit_event
 from prefect.logging import get_run_logger
 from prefect.states import Cancelled, Completed, Failed
+from pydantic import BaseModel
 
 from prefect_tensorflow.errors import PrefectTensorFlowError, RejectedError
 from prefect_tensorflow.registry.history import RunRecord
@@ -36,7 +37,7 @@ def on_result(listener: Callable[[Any], None]) -> Iterator[None]:
         _listener.reset(token)
 
 
-def _announce(result: object) -> None:
+def announce(result: object) -> None:
     """Gives the flow's result, or the error that ends it, to the listener, and lets waiting reports go out."""
     if listener := _listener.get():
         listener(result)
@@ -53,12 +54,12 @@ def conclude_training(name: str, run: Run | None, error: PrefectTensorFlowError 
     if run:
         add_to_history(run, result)
     post_verdict(name, run, result)
-    _announce(result)
+    announce(result)
     message = run_page.state_message(overview.of_training(result))
     if error and result.status in ("failed", "invalid"):
         error.result = result
         return _failure(message, error)
-    return _final_state(result, message, error if result.status == "rejected" else None)
+    return final_state(result, message, error if result.status == "rejected" else None)
 
 
 def add_to_history(run: Run, result: RunResult) -> None:
@@ -74,14 +75,14 @@ def post_verdict(name: str, run: Run | None, result: RunResult) -> None:
     report = run.workspace.locate(result.report) if run and result.report else None
     run_page.show(name, "Verdict", overview.of_training(result), report)
     if result.status in ("published", "rejected"):
-        _emit(f"model.{result.status}", name, result, {"reason", "metrics", "version", "model", "report"})
+        emit(f"model.{result.status}", name, result, {"reason", "metrics", "version", "model", "report"})
 
 
 def conclude_prediction(name: str, result: PredictionResult) -> Any:
     """Tells Prefect what was scored, and returns the flow's final state."""
     summary = overview.of_prediction(result)
     run_page.show(name, "Prediction", summary)
-    _announce(result)
+    announce(result)
     return Completed(message=run_page.state_message(summary), data=result)
 
 
@@ -89,16 +90,16 @@ def conclude_evaluation(spec: Spec, result: EvaluationResult) -> Any:
     """Tells Prefect how a published model did, and returns the flow's final state."""
     summary, keys = overview.of_evaluation(result), {"reason", "metrics", "published_metrics", "version", "report"}
     run_page.show(spec.name, "Evaluation", summary, session.new_run(spec).workspace.locate(result.report))
-    _emit(f"evaluation.{result.status}", spec.name, result, keys)
-    _announce(result)
+    emit(f"evaluation.{result.status}", spec.name, result, keys)
+    announce(result)
     message = run_page.state_message(summary)
-    return _final_state(result, message, RejectedError(message) if result.status == "rejected" else None)
+    return final_state(result, message, RejectedError(message) if result.status == "rejected" else None)
 
 
 def conclude_with_error(name: str, title: str, summary: Overview, error: PrefectTensorFlowError) -> Any:
     """Tells Prefect why a run has no result, and returns the flow's final state, from which callers get the error."""
     run_page.show(name, title, summary)
-    _announce(error)
+    announce(error)
     return _failure(run_page.state_message(summary), error)
 
 
@@ -113,7 +114,7 @@ def conclude_cancellation(name: str, title: str, summary: Overview, signal: Base
     raise signal
 
 
-def _final_state(result: RunResult | EvaluationResult, message: str, rejection: Exception | None) -> Any:
+def final_state(result: Any, message: str, rejection: Exception | None) -> Any:
     """A deployment's rejected run fails, so that it is red in the UI. A caller in Python gets a result instead."""
     context = FlowRunContext.get()
     if rejection and context and context.flow_run and context.flow_run.deployment_id:
@@ -127,7 +128,7 @@ def _failure(message: str, error: Exception, name: str = "Failed") -> Any:
     return Failed(name=name, message=message, data=error)
 
 
-def _emit(event: str, name: str, result: RunResult | EvaluationResult, keys: set[str]) -> None:
+def emit(event: str, name: str, result: BaseModel, keys: set[str]) -> None:
     """Tells Prefect what has happened to the model of this name, for users' automations."""
     with outbox.best_effort("event"):
         emit_event(
