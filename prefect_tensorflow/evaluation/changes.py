@@ -13,9 +13,11 @@ from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.storage.records import fingerprint_of, without_defaults
 from prefect_tensorflow.storage.sources import without_queries
 
-# These say where and how a run works, or name the files, which are compared by their content.
-_WITHOUT_EFFECT = {("root",), ("storage",), ("beam",), ("steps",), ("export", "keep")} | {
-    ("data", key) for key in ("train", "validation", "test", "exclude")
+# These say where and how a run works or what becomes of its model, or name the files, which are compared by content.
+_WITHOUT_EFFECT = {
+    *((section,) for section in ("root", "storage", "beam", "steps", "score", "monitor")),
+    *(("export", key) for key in ("keep", "approval", "mlflow")),
+    *(("data", key) for key in ("train", "validation", "test", "exclude")),
 }
 _VALUE_LENGTH = 80
 

@@ -1,9 +1,12 @@
-"""Published versions: `models/<N>/` for a model server, and `versions/<N>.json` to say where each came from."""
+"""Published versions: `models/<N>/` for a model server, and `versions/<N>.json` to say where each came from.
+
+A model that waits for approval has no number yet. It lies in `staged/<id>/`, and its record is `versions/staged.json`.
+"""
 
 import logging
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Any, Self
+from typing import Any, Literal, Self, TypeAlias
 
 from pydantic import Field
 
@@ -21,8 +24,13 @@ MODELS = "models"
 CANDIDATES = "candidates"
 """The folder with an empty mark `<identity>/<N>` for each version, by which a candidate's versions are found."""
 RECORDS = "versions"
+STAGED = "staged"
+STAGED_RECORD = f"{RECORDS}/{STAGED}.json"
 LARGE_SKILL = 0.05
 """With this skill, a model counts as clearly better than a trivial guess."""
+
+VersionChoice: TypeAlias = int | Literal["staged"] | None
+"""How a user names a model: by its version's number, as the one that is staged, or by default the current one."""
 
 log = logging.getLogger(__name__)
 
@@ -61,14 +69,36 @@ class JudgedModel(Record):
     files: dict[str, StoredFile]
 
 
+class Staging(Record):
+    """When a model began to wait for approval, and what it was judged against."""
+
+    id: str
+    """The name of its folder, which no other staged model has."""
+    time: datetime
+    baseline: int | None
+    """The version that was current then."""
+
+
+class Approval(Record):
+    """When and why a staged model was promoted."""
+
+    time: datetime
+    reason: str | None
+    staging: Staging
+    staged_by: str
+    """The id of the run that staged it."""
+    was_judged_again: bool
+    """Whether the current version or the gates had changed since it was staged."""
+
+
 class Version(Document):
-    """The record of a published model: where it came from, how it was judged, and its files."""
+    """The record of a published or staged model: where it came from, how it was judged, and its files."""
 
     number: int = 0
     """0 until it is published."""
     published: datetime | None = None
     run: str
-    """The id of the run that published it."""
+    """The id of the run that published or staged it."""
     candidate: str
     """The identity of its model."""
     newest_candidate: str
@@ -102,6 +132,15 @@ class Version(Document):
     """What came of its refit, if it had one."""
     judged: JudgedModel | None = None
     """If the published model is a refitted one: the model that `metrics`, `skill` and `verdict` are about."""
+    staging: Staging | None = None
+    """Only while it waits for approval."""
+    approval: Approval | None = None
+    """If it was promoted. A rollback keeps that of the version which it restores."""
+
+    @property
+    def title(self) -> str:
+        """What a sentence calls it: "version 3", or "the staged model"."""
+        return "the staged model" if self.staging else f"version {self.number}"
 
     def as_judged(self) -> Self:
         """Returns the version with the model that was judged, in place of a refitted one.
@@ -114,8 +153,8 @@ class Version(Document):
         return self.replace(**dict(self.judged), judged=None, entries=self.entries.replace(refit=None))
 
     def folder(self, workspace: Workspace) -> Location:
-        """Returns the folder from which a model server loads it."""
-        return workspace / MODELS / str(self.number)
+        """Returns the folder of its SavedModel. A model server sees only that of a published one."""
+        return workspace / STAGED / self.staging.id if self.staging else workspace / MODELS / str(self.number)
 
     def report_in(self, workspace: Workspace) -> Location:
         """Returns its report: the one in its folder, or else the one that `evaluate` stored."""
@@ -157,13 +196,32 @@ def current(workspace: Workspace) -> Version | None:
 
 
 def staged(workspace: Workspace) -> Version | None:
-    """Returns the model that waits for approval, if there is one. Its `number` is 0."""
-    return None
+    """Returns the model that waits for approval, if there is one. Its `number` is 0.
+
+    Raises `UnreadableRecordError` if its record is damaged.
+    """
+    file, advice = workspace / STAGED_RECORD, "The next run that passes replaces it."
+    if (version := Version.read(file, advice)) is None:
+        return None
+    if version.staging is None:
+        raise UnreadableRecordError(f"{file.url} is damaged: it describes no staged model. {advice}")
+    # A promotion that was killed after it had published the model leaves this record behind.
+    last = max(served_numbers(workspace), default=0)
+    newer = _if_readable(workspace / record_path(last), last) if last > (version.staging.baseline or 0) else None
+    return None if newer and newer.newest_candidate == version.candidate else version
 
 
-def kept(workspace: Workspace, number: int | None = None) -> Version:
+def kept(workspace: Workspace, number: VersionChoice = None) -> Version:
     """Returns the version that a user has asked for, by default the current one. Raises if it is not kept."""
+    if number == "staged":
+        if version := staged(workspace):
+            return version
+        advice = "With export.approval, `prefect-tf run` stages a new model that passes."
+        raise InvalidSpecError(f"{workspace.url} has no staged model. {advice}")
     if not (numbers := served_numbers(workspace)):
+        if staged(workspace):
+            advice = "Publish it with `prefect-tf promote`, or try it as the version `staged`."
+            raise InvalidSpecError(f"{workspace.url} has no published model, and one that is staged. {advice}")
         raise InvalidSpecError(f"{workspace.url} has no published model. Train one with `prefect-tf run`.")
     if number is not None and number not in numbers:
         choices = ", ".join(map(str, numbers))
@@ -176,6 +234,8 @@ def at(folder: Location) -> tuple[Version, Workspace] | None:
     workspace = Workspace(url=folder.parent.parent.url)
     if folder.parent.name == MODELS and folder.name.isdecimal() and is_ours(workspace, int(folder.name)):
         return kept(workspace, int(folder.name)), workspace
+    if folder.parent.name == STAGED and (version := staged(workspace)) and version.folder(workspace) == folder:
+        return version, workspace
     return None
 
 

@@ -1,8 +1,9 @@
 """What data and models must pass before a model is published."""
 
+import re
 from typing import Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from prefect_tensorflow.errors import quoted, suggestion
 from prefect_tensorflow.spec.paths import Url
@@ -161,6 +162,28 @@ class Evaluate(Section):
         return list(dict.fromkeys([*self.sliced_columns, *([self.baseline.column] if self.baseline else [])]))
 
 
+class Mlflow(Section):
+    """The MLflow server in which each published version is registered. It needs the extra `mlflow`."""
+
+    uri: str
+    """Its address, such as `http://127.0.0.1:5000`. MLflow's own environment variables give a password or a token."""
+    name: str | None = Field(None, pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]*$")
+    """The name of the registered model and of the experiment. By default the spec's `name`."""
+
+    @field_validator("uri")
+    @classmethod
+    def _check_uri(cls, uri: str) -> str:
+        # No message repeats what was given, since that may hold a password.
+        if "@" in uri or "?" in uri:
+            raise ValueError(
+                "a password or a token in the spec would show in Prefect's UI. Give only the address, and set "
+                "MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or MLFLOW_TRACKING_TOKEN."
+            )
+        if not re.fullmatch(r"https?://[^\s/]\S*", uri):
+            raise ValueError("should be the address of an MLflow server, such as http://127.0.0.1:5000.")
+        return uri
+
+
 class Export(Section):
     """What is published."""
 
@@ -170,3 +193,12 @@ class Export(Section):
     """Add the outputs `top_classes` and `top_probabilities`, for this many classes."""
     beam_width: int | None = Field(None, ge=1, le=64)
     """For `seq2seq`: how many outputs the search keeps open. By default 4."""
+    approval: bool = False
+    """Stage a model that passes, in place of publishing it. `prefect-tf promote` then publishes it."""
+    mlflow: Mlflow | None = None
+    """Register each published version in MLflow."""
+
+    @property
+    def of_the_model(self) -> "Export":
+        """The settings that shape the exported model. Those that only say what becomes of it have their defaults."""
+        return Export(top_n=self.top_n, beam_width=self.beam_width)

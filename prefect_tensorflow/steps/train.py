@@ -117,7 +117,7 @@ class Training(StoredStep[Candidate]):
         revisions = {weights.part: weights.revision, **weights.revisions, "postprocessing": Predictions.revision}
         return CandidateInputs(
             **dict(weights.replace(revisions=revisions)),
-            export=spec.export.model_copy(update={"keep": Export().keep}),
+            export=spec.export.of_the_model,
             predictions=spec.predictions,
             positive_label=spec.evaluate.positive_label if spec.asks_for_postprocessing else None,
             subject=Subject.of(spec.data, self.dataset.schema, self.dataset.related),

@@ -19,7 +19,7 @@ from prefect_tensorflow.evaluation.results import Evaluation
 from prefect_tensorflow.preprocessing.dataset import Dataset
 from prefect_tensorflow.reading import frames
 from prefect_tensorflow.registry.card import Candidate
-from prefect_tensorflow.registry.versions import Version
+from prefect_tensorflow.registry.versions import Version, VersionChoice
 from prefect_tensorflow.results import EvaluationResult, PredictionResult
 from prefect_tensorflow.spec import Spec, paths
 from prefect_tensorflow.spec.runtime import Attempts
@@ -125,7 +125,7 @@ def predict(
     spec: Spec,
     input: Any,
     output: str,
-    version: int | None = None,
+    version: VersionChoice = None,
     keep: list[str] | None = None,
     explain: int = 0,
     overwrite: bool = False,
@@ -141,7 +141,7 @@ def predict(
 
 
 @functools.partial(_step, name="evaluate")
-def evaluate_version(spec: Spec, input: str | list[str] | None, version: int | None = None) -> EvaluationResult:
+def evaluate_version(spec: Spec, input: str | list[str] | None, version: VersionChoice = None) -> EvaluationResult:
     """Judges a published version on labelled files. It has the name of its command, and the settings of that step."""
     with _attempt("evaluate", spec, needs_lease=False) as run:
         patterns = None if input is None else paths.resolve_patterns(input, Path.cwd())
