@@ -1,4 +1,4 @@
-"""Rows from a database, and the refusal of passwords in a spec."""
+"""A database, rows from it, and the refusal of passwords in a spec."""
 
 import re
 from pathlib import Path
@@ -36,11 +36,9 @@ def _names_a_secret(name: str) -> bool:
     return bool(_SECRET_NAME.fullmatch(re.sub(r"[^a-z]", "", name.lower())))
 
 
-class Query(Section):
-    """The training rows, from a database. Each run stores them under `root`, as a snapshot."""
+class Database(Section):
+    """Where a database is, and where its password is kept."""
 
-    sql: str
-    """One statement that returns rows. It is sent as it is written, and nothing is committed."""
     database: str | None = None
     """A SQLAlchemy URL without a password, such as `postgresql://reader@host/shop` or `sqlite:///shop.db`."""
     block: str | None = None
@@ -49,7 +47,7 @@ class Query(Section):
     """The name of an environment variable that holds the password. PostgreSQL's own `PGPASSWORD` needs no key."""
 
     def resolved(self, folder: Path) -> Self:
-        """Returns the query with an absolute path, if its database is an SQLite file."""
+        """Returns the section with an absolute path, if its database is an SQLite file."""
         if not (url := _SQLITE_URL.fullmatch(self.database or "")):
             return self
         path = paths.resolve(unquote(url["path"]), folder).replace("%", "%25").replace("?", "%3F")
@@ -61,7 +59,8 @@ class Query(Section):
     @classmethod
     def _check_keys(cls, given: Any) -> Any:
         if not isinstance(given, dict | cls):
-            raise ValueError("should be a mapping, with sql and either database or block.")
+            required = " and ".join(name for name, field in cls.model_fields.items() if field.is_required())
+            raise ValueError(f"should be a mapping, with {required} and either database or block.")
         if isinstance(given, dict) and any(_names_a_secret(str(key)) for key in given):
             raise ValueError(f"a password in the spec would show in Prefect's UI. {_WHERE_PASSWORDS_GO}")
         return given
@@ -83,11 +82,22 @@ class Query(Section):
         return name
 
     @model_validator(mode="after")
-    def _check(self) -> Self:
-        if not self.sql.strip():
-            raise ValueError("sql is empty.")
+    def _check_login(self) -> Self:
         if not self.database and not self.block:
             raise ValueError("needs a database, or a block that holds its URL.")
         if self.block and self.password_env:
             raise ValueError("the password comes from either block or password_env. Leave one out.")
+        return self
+
+
+class Query(Database):
+    """Rows from a database. A training stores its rows under `root`, as a snapshot."""
+
+    sql: str
+    """One statement that returns rows. It is sent as it is written, and nothing is committed."""
+
+    @model_validator(mode="after")
+    def _check_sql(self) -> Self:
+        if not self.sql.strip():
+            raise ValueError("sql is empty.")
         return self

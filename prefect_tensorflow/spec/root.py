@@ -18,10 +18,10 @@ from prefect_tensorflow.spec.features import Feature, Pretrained, SequenceFeatur
 from prefect_tensorflow.spec.forecast import Forecast
 from prefect_tensorflow.spec.forecast_checks import check_forecast
 from prefect_tensorflow.spec.models import AutoModel, DnnModel, Model
-from prefect_tensorflow.spec.monitoring import Monitor
+from prefect_tensorflow.spec.monitoring import Labels, Monitor
 from prefect_tensorflow.spec.monotone_checks import check_monotone
 from prefect_tensorflow.spec.predictions import Predictions
-from prefect_tensorflow.spec.query import Query
+from prefect_tensorflow.spec.query import Database
 from prefect_tensorflow.spec.reading import DataField
 from prefect_tensorflow.spec.related import Related
 from prefect_tensorflow.spec.related_checks import check_related
@@ -34,7 +34,13 @@ from prefect_tensorflow.spec.tuning import TUNABLE_SECTIONS, Tune, check_space, 
 # One column is one tensor, so two features can share it only if one raw value serves both.
 _SHARING_TYPES = ({"number", "category"}, {"category", "text"})
 _TYPES_OUTSIDE_TABLES = {"image", "sequence"}
-_PATH_FIELDS = {DataField: ["folder"], SequenceFeature: ["vocabulary"], Evaluate: ["similarity", "analogies"]}
+_PATH_FIELDS = {
+    DataField: ["folder"],
+    SequenceFeature: ["vocabulary"],
+    Evaluate: ["similarity", "analogies"],
+    Score: ["output"],
+}
+_PATTERN_FIELDS: dict[type, str] = {Related: "files", Score: "input", Labels: "input"}
 
 
 @dataclass(frozen=True)
@@ -260,6 +266,12 @@ class Spec(Section):
         return self
 
     @model_validator(mode="after")
+    def _check_score(self) -> Self:
+        if self.score:
+            self.score.check_against(self.data, self.forecast)
+        return self
+
+    @model_validator(mode="after")
     def _check_entity_and_time(self) -> Self:
         """Refuses a split or a horizon that lacks the role which it needs, and roles that contradict each other."""
         data, split = self.data, self.data.split
@@ -383,10 +395,10 @@ def _apply_overrides(settings: dict[str, Any], overrides: Iterable[str]) -> froz
 
 def _resolve_sections(value: Any, folder: Path) -> Any:
     """Returns a section or a list with absolute paths for its plug-ins, files and folders, at any depth."""
-    if isinstance(value, Custom | Query | Pretrained):
+    if isinstance(value, Custom | Database | Pretrained):
         return value.resolved(folder)
-    if isinstance(value, Related) and value.files:
-        value = value.model_copy(update={"files": paths.resolve_patterns(value.files, folder)})
+    if (key := _PATTERN_FIELDS.get(type(value))) and (patterns := getattr(value, key)):
+        value = value.model_copy(update={key: paths.resolve_patterns(patterns, folder)})
     if isinstance(value, Section):
         files = {name: path for name in _PATH_FIELDS.get(type(value), ()) if (path := getattr(value, name))}
         resolved = {name: paths.resolve(path, folder) for name, path in files.items()}
