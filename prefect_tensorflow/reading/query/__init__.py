@@ -1,1 +1,1 @@
-"""Training rows from a database: the connection, the rows as JSON Lines, and their snapshot under the root."""
+"""Rows from a database: the connection, a query's result, and its snapshot under the root."""
