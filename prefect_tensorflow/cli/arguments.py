@@ -60,6 +60,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     promote = _add_command(commands, "promote", "publish the model that is staged")
     promote.add_argument("--reason", metavar="TEXT", help="why it is approved, which is recorded with the version")
+    promote.add_argument("--model", metavar="FOLDER", help="promote only if the staged model is still this one")
 
     monitor = _add_command(commands, "monitor", "show drift and, with labels, the metrics of what was served")
     monitor.add_argument("--labels", metavar="FILES", help=f"rows with the key and the target: {_FILES}")

@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, WrapValidator
 
 from prefect_tensorflow.errors import InvalidSpecError
 from prefect_tensorflow.reading.frames import is_table, rereadable
+from prefect_tensorflow.registry.versions import VersionChoice
 from prefect_tensorflow.results import PredictionResult
 from prefect_tensorflow.spec.form import SpecForm
 from prefect_tensorflow.spec.paths import Patterns, Url
@@ -33,7 +34,7 @@ def prediction_flow(
     spec: SpecForm,
     input: _Input | None = None,
     output: Url | None = None,
-    version: int | None = None,
+    version: VersionChoice = None,
     keep: list[str] | None = None,
     explain: int = 0,
     overwrite: bool = False,
@@ -50,7 +51,7 @@ def prediction_flow(
             With `data.cutoffs`, leave it out to score every active entity. A forecaster needs the target's
             history, and without an input reads the spec's files or query.
         output: A .csv, .jsonl or .parquet file.
-        version: The version to use. By default the current one.
+        version: The version to use, or `staged`. By default the current one.
         keep: Columns of the input to copy into the output.
         explain: How many reasons to give for each prediction.
         overwrite: Replace the output even if it is not an earlier file of predictions.
