@@ -43,7 +43,7 @@ pins: $(READY)  ## Pin the newest versions that pyproject.toml allows.
 	$(BIN)/uv pip compile -q pyproject.toml $(EXTRAS) --universal --python-version 3.11 --upgrade \
 		--no-header --no-annotate --no-emit-package h5py --no-emit-package cachetools -o constraints.txt
 
-EXTRAS := --extra s3 --extra azure --extra http --extra dask --extra delta --extra postgres --extra hub --group dev
+EXTRAS := --extra s3 --extra azure --extra http --extra dask --extra delta --extra postgres --extra hub --extra mlflow --group dev
 
 # Compiled ahead, because importing TensorFlow from source takes three times as long.
 $(READY): pyproject.toml constraints.txt

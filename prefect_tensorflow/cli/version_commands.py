@@ -1,6 +1,7 @@
 """The commands that look after published versions: `report`, `rollback` and `clean`."""
 
 import argparse
+import logging
 import os
 import sys
 import tempfile
@@ -9,11 +10,15 @@ from pathlib import Path
 
 from prefect_tensorflow.cli import startup
 from prefect_tensorflow.cli.console import Outcome
-from prefect_tensorflow.errors import BusyError, InvalidSpecError, StepFailedError
+from prefect_tensorflow.errors import BusyError, InvalidSpecError, PrefectTensorFlowError, StepFailedError
 from prefect_tensorflow.registry import cleaning, publishing, versions
 from prefect_tensorflow.registry.history import RunRecord
+from prefect_tensorflow.steps import registration
 from prefect_tensorflow.steps.export import report_writer
+from prefect_tensorflow.steps.runs import Run
 from prefect_tensorflow.storage.locations import Location
+
+log = logging.getLogger(__name__)
 
 
 def report(arguments: argparse.Namespace) -> Outcome:
@@ -21,12 +26,14 @@ def report(arguments: argparse.Namespace) -> Outcome:
     workspace, number = startup.open_run(arguments).workspace, arguments.version
     last_run = next((run.result for run in RunRecord.latest(workspace, 1)), None)
     rejected = last_run.report if last_run and last_run.status == "rejected" and number is None else None
-    if rejected and not versions.served_numbers(workspace):
+    has_versions = bool(versions.served_numbers(workspace))
+    if rejected and not has_versions:
         file, text = workspace.locate(rejected), f"Nothing is published. The report of the rejected run: {rejected}"
     else:
-        version = versions.kept(workspace, number)
-        file, number = version.report_in(workspace), version.number
-        text = f"The report of version {number}: {file.url}"
+        is_only_staged = number is None and not has_versions and versions.staged(workspace)
+        version = versions.kept(workspace, "staged" if is_only_staged else number)
+        file, number = version.report_in(workspace), version.number or None
+        text = f"The report of {version.title}: {file.url}"
         if rejected:
             text += f"\nThe latest run was rejected, and has its own: {rejected}"
     if not file.exists():
@@ -54,11 +61,23 @@ def rollback(arguments: argparse.Namespace) -> Outcome:
             wanted = arguments.to if arguments.version is None else arguments.version
             report_files = report_writer(run.spec.name, run.workspace)
             version = publishing.roll_back(run.workspace, wanted, run.id, run.spec.export.keep, report_files)
+            _register_or_warn(run)
     except BusyError as error:  # Unlike a skipped run, a rollback that did not happen is a failure.
         raise StepFailedError(f"{error} Cancel it or wait, and roll back then.") from None
     model = version.folder(run.workspace).url
-    data = {"version": version.number, "restores": version.restores, "model": model}
+    data = {"version": version.number, "restores": version.restores, "model": model, "warnings": run.warnings}
     return data, f"Version {version.restores} is current again, as version {version.number}: {model}"
+
+
+def _register_or_warn(run: Run) -> None:
+    """Tells MLflow of the rollback, in one attempt. A rollback is often urgent, and needs no Prefect to retry it."""
+    if run.spec.export.mlflow is None:
+        return
+    try:
+        registration.register(run)
+    except (PrefectTensorFlowError, OSError) as error:
+        run.warnings.append(registration.warning_after(error))
+        log.warning("%s", run.warnings[-1])
 
 
 def clean(arguments: argparse.Namespace) -> Outcome:

@@ -42,7 +42,7 @@ class LabelledFiles:
         self, spec: Spec, version: Version, predictor: Predictor, related: TablesOnDisk, workspace: Workspace
     ) -> None:
         self._spec, self._predictor, self._related, self._workspace = spec, predictor, related, workspace
-        trained, split = _schema_of(version, workspace), version.spec.split
+        trained, split = schema_of(version, workspace), version.spec.split
         if split.by == "group" and split.column:
             trained = trained.replace(group=split.column)
         of_model = {column.stored_name: column for column in predictor.columns}
@@ -57,7 +57,7 @@ class LabelledFiles:
         sliced = spec.evaluate.sliced_columns
         rule = [spec.evaluate.baseline.column] if spec.evaluate.baseline else []
         columns += [Column(name=name, type="category") for name in sliced if name not in trained and name not in rule]
-        columns += [_rule_column(name, spec, version, workspace) for name in rule if name not in trained]
+        columns += [rule_column(name, spec, version, workspace) for name in rule if name not in trained]
         whole = Derivation.of(trained.replace(columns=columns))
         gated = [gate.slice for gate in spec.evaluate.gates if gate.slice]
         needed = [*taken, *trained.targets, *filter(None, [trained.weight]), *gated, *rule]
@@ -176,7 +176,7 @@ class LabelledFiles:
             )
 
 
-def _schema_of(version: Version, workspace: Workspace) -> Schema:
+def schema_of(version: Version, workspace: Workspace) -> Schema:
     """The columns of the version's records. If those are gone, its card has all that a plain model needs."""
     if dataset := version.dataset(workspace):
         return dataset.schema
@@ -193,7 +193,7 @@ def _schema_of(version: Version, workspace: Workspace) -> Schema:
     return Schema(columns=list(columns.values()), tasks=tasks, key=card.key, **roles)
 
 
-def _rule_column(name: str, spec: Spec, version: Version, workspace: Workspace) -> Column:
+def rule_column(name: str, spec: Spec, version: Version, workspace: Workspace) -> Column:
     """The column of a baseline that the version's records lack, with the type that its training files gave it."""
     dataset = version.dataset(workspace)
     known = (column for column in (as_declared(dataset.inferred, spec.data) if dataset else ()) if column.name == name)

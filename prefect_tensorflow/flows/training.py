@@ -1,6 +1,6 @@
 """The training flow."""
 
-from prefect_tensorflow.errors import PrefectTensorFlowError
+from prefect_tensorflow.errors import PrefectTensorFlowError, RejectedError
 from prefect_tensorflow.results import RunResult
 from prefect_tensorflow.spec import Spec, StepName
 from prefect_tensorflow.spec.form import SpecForm
@@ -8,14 +8,24 @@ from prefect_tensorflow.steps.train import heavy_half
 from prefect_tensorflow.tasks import session
 from prefect_tensorflow.tasks.ending import conclude_training
 from prefect_tensorflow.tasks.model_flow import model_flow
-from prefect_tensorflow.tasks.steps import backtests, evaluate, export, preprocess, refit, train, validate, with_retries
+from prefect_tensorflow.tasks.steps import (
+    backtests,
+    evaluate,
+    export,
+    preprocess,
+    refit,
+    register_or_warn,
+    train,
+    validate,
+    with_retries,
+)
 
 
 @model_flow("train-model", "Verdict")
 def training_flow(
     spec: SpecForm, until: StepName | None = None, force: StepName | None = None, overrides: list[str] | None = None
 ) -> RunResult:
-    """Turns the spec's files into a published model, and reuses whatever work is stored.
+    """Turns the spec's files into a published or staged model, and reuses whatever work is stored.
 
     Args:
         spec: What to learn from, what to learn, and where to keep the result.
@@ -29,10 +39,21 @@ def training_flow(
         if until not in ("preprocess", "validate"):
             run.warms_up = heavy_half(run.spec)
         with session.writing(run):
-            _run_steps(run.spec, until)
+            _run_and_register(run.spec, until)
     except PrefectTensorFlowError as error:
         return conclude_training(spec.name, run, error)
     return conclude_training(spec.name, run, None)
+
+
+def _run_and_register(spec: Spec, until: StepName | None) -> None:
+    """Runs the steps. Whatever their verdict, MLflow then gets the versions that it lacks."""
+    try:
+        _run_steps(spec, until)
+    except RejectedError:
+        register_or_warn(spec)
+        raise
+    if until in (None, "export"):
+        register_or_warn(spec)
 
 
 def _run_steps(spec: Spec, until: StepName | None) -> None:

@@ -226,6 +226,11 @@ class Candidate(Record):
     """What was chosen on held-out rows, if the model is to be refitted."""
 
 
+def is_report_file(name: str) -> bool:
+    """Whether a file in a model's folder belongs to its report, which is no part of the model."""
+    return name.startswith(f"{ASSETS}/report.")
+
+
 def namesakes_of(own: Collection[str], others: Iterable[str]) -> list[str]:
     """Those of the other names that differ from one of a model's own only in letter case or spaces."""
     folded = set(map(folded_name, own))

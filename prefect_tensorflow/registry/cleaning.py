@@ -13,7 +13,7 @@ from datetime import UTC, datetime, timedelta
 from prefect_tensorflow.errors import BusyError
 from prefect_tensorflow.execution.runs import LatestEntry, RunContext, latest_path
 from prefect_tensorflow.reading import frames
-from prefect_tensorflow.registry import upgrade, versions
+from prefect_tensorflow.registry import staging, upgrade, versions
 from prefect_tensorflow.spec import STEPS
 from prefect_tensorflow.spec.data import SPLITS
 from prefect_tensorflow.storage import lease
@@ -24,9 +24,10 @@ PREDICTING = "predicting"
 """The folder in which `predict` and `evaluate` keep their work, which they remove unless they are killed."""
 _ENTRY = r"steps/(?P<kind>[a-z_]+)/[0-9a-f]{24}(/([a-z]+\d+-)?\d+)?"
 _ATTEMPT_FILE = re.compile(rf"{_ENTRY}/[0-9a-f]{{12}}/(?P<name>.+)")
-# What the product writes outside of attempts: manifests, logs, and files that a kill left half written.
+# What the product writes outside of attempts: manifests, staged models, logs, and files that a kill left half written.
 _REMOVABLE = re.compile(
     rf"{_ENTRY}/{re.escape(MANIFEST)}"
+    rf"|{versions.STAGED}/{staging.ID_PATTERN}/.+"
     r"|logs/[0-9a-f]{24}/events\.out\.tfevents\.\d{10}"
     rf"|(steps|logs|versions|schemas|{versions.CANDIDATES}|{COPIES}|{NAMES})/(.*/)?\.[0-9a-f]{{32}}\.partial"
 )
@@ -110,19 +111,24 @@ def _remove(workspace: Workspace, paths: list[str]) -> None:
 
 
 def _needed_paths(run: RunContext, paths: list[str]) -> set[str]:
-    """Returns the paths that a kept version or a step's latest result uses, directly or through other entries."""
+    """Returns the paths that a kept or staged model or a step's latest result uses, directly or through others."""
     workspace = run.workspace
     # All are read, so that one of a newer format stops the cleaning before anything is removed.
     entries = [path.removesuffix(f"/{MANIFEST}") for path in paths if re.fullmatch(f"{_ENTRY}/{MANIFEST}", path)]
     read = in_parallel(workspace.folder, lambda entry: Manifest.read(workspace / entry / MANIFEST), entries)
     manifests = dict(zip(entries, read, strict=True))
     served = [versions.read(workspace, number) for number in versions.served_numbers(workspace)]
+    if staged := versions.staged(workspace):
+        served.append(staged)
 
     # A rollback writes its report from the files that `evaluate` stored, even if that step was done again since.
     report_folders = {posixpath.dirname(version.report) for version in served}
     needed = {path for path in paths if posixpath.dirname(path) in report_folders}
     needed |= {file.path for version in served if version.judged for file in version.judged.files.values()}
     wanted = [entry for version in served for entry in version.entries.paths] + _latest_work(workspace, entries)
+    if staged and staged.staging:
+        needed |= {file.path for file in staged.files.values()}
+        wanted.append(staging.entry_of(staged.staging, workspace).path)
     while wanted:
         entry = wanted.pop()
         if entry.startswith("logs/"):

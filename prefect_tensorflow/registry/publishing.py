@@ -45,7 +45,7 @@ def prune(workspace: Workspace, keep: int) -> None:
     for number in numbers_in(workspace / MODELS):
         if number < max(newest, default=0) and number not in newest and is_ours(workspace, number):
             workspace.check_lease()
-            _remove(workspace / MODELS / str(number))
+            remove_model(workspace / MODELS / str(number))
 
 
 def roll_back(
@@ -108,7 +108,7 @@ def _publish_in_place(version: Version, workspace: Workspace, report: ReportFile
     except LeaseError:
         # The run that took over may have pruned the other files as unfinished, before the graph arrived.
         if not folder.files().keys() >= published.files.keys():
-            _remove(folder)
+            remove_model(folder)
         raise
     return published
 
@@ -142,7 +142,7 @@ def _record(version: Version, workspace: Workspace) -> None:
         raise StepFailedError(f"Another writer has just written {file.url}.")
 
 
-def _remove(folder: Location) -> None:
-    # The graph first, so that no server tries to load half a version.
+def remove_model(folder: Location) -> None:
+    """Removes a model's folder, and its graph first, so that no server tries to load half of it."""
     (folder / GRAPH).remove()
     folder.remove()

@@ -12,7 +12,7 @@ from pydantic import Field
 
 from prefect_tensorflow.errors import InvalidSpecError, UnreadableRecordError
 from prefect_tensorflow.preprocessing.dataset import Dataset
-from prefect_tensorflow.registry.card import ASSETS, GRAPH, REPORT, ModelCard
+from prefect_tensorflow.registry.card import GRAPH, REPORT, ModelCard, is_report_file
 from prefect_tensorflow.registry.recorded_spec import RecordedSpec
 from prefect_tensorflow.results import Refit
 from prefect_tensorflow.storage.entries import MANIFEST, DamagedFileError, Manifest, StoredFile, first_damage
@@ -89,6 +89,10 @@ class Approval(Record):
     """The id of the run that staged it."""
     was_judged_again: bool
     """Whether the current version or the gates had changed since it was staged."""
+
+    @property
+    def in_words(self) -> str:
+        return f"Approved at {self.time:%Y-%m-%d %H:%M} UTC" + (f": {self.reason}" if self.reason else ".")
 
 
 class Version(Document):
@@ -171,8 +175,8 @@ class Version(Document):
 
         Raises `DamagedFileError` if a damaged file has no intact copy.
         """
-        # The report is no part of the model, and has no second copy.
-        of_model = {path: file for path, file in self.files.items() if not path.startswith(f"{ASSETS}/report.")}
+        # The report has no second copy.
+        of_model = {path: file for path, file in self.files.items() if not is_report_file(path)}
         damaged = {path: file for path, file in of_model.items() if first_damage([file], workspace)}
         if not damaged:
             return self

@@ -1,4 +1,4 @@
-"""The step `export`. It has no entry of its own: the published versions tell what it has done."""
+"""The step `export`. It has no entry of its own: the published and staged versions tell what it has done."""
 
 import logging
 from typing import Any
@@ -15,6 +15,7 @@ from prefect_tensorflow.registry.publishing import ReportFiles
 from prefect_tensorflow.registry.recorded_spec import RecordedSpec
 from prefect_tensorflow.registry.versions import JudgedModel, Version
 from prefect_tensorflow.spec import Spec
+from prefect_tensorflow.steps import staging
 from prefect_tensorflow.steps.evaluate import evaluate, reconsider
 from prefect_tensorflow.steps.refit import checked_refit, refit_training
 from prefect_tensorflow.steps.runs import Run
@@ -26,7 +27,7 @@ log = logging.getLogger(__name__)
 
 
 def export(run: Run, candidate: Candidate, evaluation: Evaluation, place: Placement = here) -> Version:
-    """Does what the verdict says, and returns the version that is current afterwards.
+    """Does what the verdict says, and returns the version that is staged or else current afterwards.
 
     A candidate that is still to be refitted is so first, where `place` says. Raises `RejectedError` if the candidate
     is rejected.
@@ -43,15 +44,23 @@ def export(run: Run, candidate: Candidate, evaluation: Evaluation, place: Placem
         evaluation = evaluate(run, _dataset_of(evaluation, run), candidate, place)
         evaluation.require_pass()
     if current and (is_done or evaluation.verdict.action == "keep"):
+        staging.withdraw(run, candidate)
         publishing.prune(workspace, keep)
+        version = current
     else:
-        evaluation = refit(run, candidate, evaluation, place)
-        with progress.running("export"):
-            version = _version_of(run, candidate, evaluation)
-            current = publishing.publish(version, workspace, keep, report_writer(run.spec.name, workspace))
-    run.statuses["export"] = "ran" if current.run == run.id else "reused"
-    run.outputs.export = current
-    return current
+        version = _stage_or_publish(run, candidate, refit(run, candidate, evaluation, place))
+    run.statuses["export"] = "ran" if version.run == run.id else "reused"
+    run.outputs.export = version
+    return version
+
+
+def _stage_or_publish(run: Run, candidate: Candidate, evaluation: Evaluation) -> Version:
+    version, report = version_of(run, candidate, evaluation), report_writer(run.spec.name, run.workspace)
+    if run.spec.export.approval:
+        return staging.stage(run, version, candidate, evaluation, report)
+    staging.withdraw(run, candidate)  # First, so that no kill leaves an older model to be promoted over this one.
+    with progress.running("export"):
+        return publishing.publish(version, run.workspace, run.spec.export.keep, report)
 
 
 def refit(run: Run, candidate: Candidate, evaluation: Evaluation, place: Placement = here) -> Evaluation:
@@ -64,11 +73,11 @@ def refit(run: Run, candidate: Candidate, evaluation: Evaluation, place: Placeme
     dataset = _dataset_of(evaluation, run)
     if (training := refit_training(run, dataset, candidate, place)) is None:
         return evaluation
-    check = checked_refit(training, _version_of(run, candidate, evaluation))
+    check = checked_refit(training, version_of(run, candidate, evaluation))
     return reconsider(run, dataset, candidate, evaluation, check)
 
 
-def _version_of(run: Run, candidate: Candidate, evaluation: Evaluation) -> Version:
+def version_of(run: Run, candidate: Candidate, evaluation: Evaluation) -> Version:
     """Returns the record under which the candidate is published, with its refitted model if the verdict says so."""
     assert evaluation.report
     version = Version(
@@ -122,7 +131,7 @@ def _merged(settings: Any, changes: Any) -> Any:
 
 
 def report_writer(name: str, workspace: Workspace) -> ReportFiles:
-    """Returns the function with which `publishing.publish` gives a version a report that states its number."""
+    """Returns the function that gives a version a report which states its number, or that it is staged."""
 
     def report_files(version: Version) -> dict[str, bytes]:
         page = workspace / version.report

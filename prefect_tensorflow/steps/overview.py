@@ -1,7 +1,7 @@
 """What a person needs to know of a finished run. The terminal and the Prefect UI show the same overview."""
 
 import itertools
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from prefect_tensorflow.errors import InvalidInputError, PrefectTensorFlowError, listed, quoted, share_in_words
 from prefect_tensorflow.evaluation.report import document as doc
@@ -14,10 +14,12 @@ from prefect_tensorflow.spec.evaluation import TOP_METRICS
 
 _MAX_LINES = 10
 _SHOWN_IMPORTANCES = 5
+_SHOWN_DRIFTS = 5
 _TONES: dict[str, doc.Tone] = {"published": "good", "rejected": "bad", "failed": "bad", "invalid": "bad"}
 _ROLES = {"known": "known in advance", "past": "from the past only", "static": "constant for a series"}
 _HEADLINES = {
     "published": "Published version {version}.",
+    "staged": "Staged for approval. Nothing was published.",
     "unchanged": "Unchanged: version {version} stays current.",
     "stopped": "Stopped as asked. Nothing was published.",
     "skipped": "Skipped.",
@@ -27,6 +29,7 @@ _HEADLINES = {
 }
 _NEXT_STEPS = {
     "published": "Read the report. Then score files with `prefect-tf predict`, or serve the model.",
+    "staged": "Read the report. To publish this model, run `prefect-tf promote SPEC --reason TEXT`.",
     "unchanged": "There is nothing to do. A run trains again when the files or the settings change.",
     "stopped": "Run again without `--until` to go on from here.",
     "skipped": "Run again when the other run has ended.",
@@ -77,18 +80,27 @@ def of_training(result: RunResult) -> Overview:
         "Report": _line(result.report),
     }
     headline = _HEADLINES[result.status].format(version=result.version)
-    if result.baseline and result.status == "rejected":
+    if result.baseline and result.status in ("staged", "rejected"):
         headline = f"{headline} Version {result.baseline} stays current."
+    if result.baseline and result.status == "rejected":
         facts["Model"] = [f"{result.baseline_model} (version {result.baseline}, not this run's)"]
     return Overview(headline, result.reason or "", result.warnings, facts, _NEXT_STEPS[result.status])
 
 
+def of_promotion(result: RunResult) -> Overview:
+    if result.status != "rejected":
+        return of_training(result)
+    next_step = "The model stays staged. Read the report to see what it fails now, or stage another with a new run."
+    return replace(of_training(result), next_step=next_step)
+
+
 def of_prediction(result: PredictionResult) -> Overview:
-    headline = f"Version {result.version} scored {result.rows - result.rejected:,} of {result.rows:,} rows."
+    model, furthest = _model_named(result.version), itertools.islice(result.drift.items(), _SHOWN_DRIFTS)
+    headline = f"{model} scored {result.rows - result.rejected:,} of {result.rows:,} rows."
     reason = 'The column "error" of the output says what is wrong with the others.' if result.rejected else ""
     if forecast := result.forecast:
         periods = f"{forecast.horizon:,} {'period' if forecast.horizon == 1 else 'periods'}"
-        headline = f"Version {result.version} forecast {periods} of {forecast.series:,} series."
+        headline = f"{model} forecast {periods} of {forecast.series:,} series."
         reason = f'Rows of the output with an "error" and no forecast: {result.rejected:,}.' if result.rejected else ""
     without_files = (
         f"the entities that are active as of {result.active_at}" if result.active_at else "a table in memory"
@@ -97,6 +109,7 @@ def of_prediction(result: PredictionResult) -> Overview:
         "Input": _first_of(result.inputs) or [without_files],
         "Periods": [f"{forecast.first} to {forecast.last}"] if forecast else [],
         "Output": [result.output],
+        "Drift": _line(", ".join(f"{quoted(name)} {distance:.2f}" for name, distance in furthest)),
         "Notes": _first_of(result.notes),
     }
     if result.rejected and not forecast:
@@ -109,9 +122,11 @@ def of_prediction(result: PredictionResult) -> Overview:
 
 
 def of_evaluation(result: EvaluationResult) -> Overview:
-    headline = f"Version {result.version} on {result.rows.test:,} labelled rows: {result.status}."
+    headline = f"{_model_named(result.version)} on {result.rows.test:,} labelled rows: {result.status}."
     facts = {"Input": _first_of(result.files), "Rows": _rows(result.rows), "Report": [result.report]}
     next_step = _NEXT_STEPS_AFTER_EVALUATION[result.status]
+    if result.status == "rejected" and not result.version:
+        next_step = "It stays staged, and can still be promoted. An evaluation changes nothing."
     if result.status == "passed" and result.notes:
         next_step = "Read the warnings before you rely on these scores."
     return Overview(headline, result.reason, result.notes, facts, next_step)
@@ -186,6 +201,10 @@ def metric_rows(result: EvaluationResult) -> list[list[str]]:
         ]
         for name, value in result.metrics.items()
     ]
+
+
+def _model_named(version: int | None) -> str:
+    return f"Version {version}" if version else "The staged model"
 
 
 def _features(result: RunResult) -> list[str]:

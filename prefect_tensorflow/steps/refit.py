@@ -64,8 +64,14 @@ def refit_training(run: Run, dataset: Dataset, candidate: Candidate, place: Plac
 
 def checked_refit(training: RefitTraining, version: Version) -> RefitCheck:
     """Returns the refitted model and how it compares with the judged one, which `version` describes."""
-    run = training.run
-    return run.reuse_or_run(_Check(training, run.reuse_or_run(training), version))
+    run, judged = training.run, training.judged
+    assert judged
+    return check_refitted(run, judged.dataset, training.dataset, run.reuse_or_run(training), version)
+
+
+def check_refitted(run: Run, dataset: Dataset, all_rows: Dataset, refitted: Candidate, version: Version) -> RefitCheck:
+    """Like `checked_refit`, for a model that has learned from `all_rows` already. `dataset` is the judged model's."""
+    return run.reuse_or_run(_Check(run, dataset, all_rows, refitted, version))
 
 
 @dataclass
@@ -74,7 +80,9 @@ class _Check(StoredStep[RefitCheck]):
     kind, title = "refit_check", "check of the refit"
     result_type = RefitCheck
 
-    training: RefitTraining
+    run: Run
+    dataset: Dataset
+    all_rows: Dataset
     refitted: Candidate
     version: Version
 
@@ -82,13 +90,12 @@ class _Check(StoredStep[RefitCheck]):
         return RefitCheckInputs(model=self.refitted.identity, evaluation=self.version.entries.evaluate)
 
     def produce(self, entry: Entry) -> None:
-        run, judged = self.training.run, self.training.judged
-        assert judged
+        run = self.run
         run.call(
-            _CHECK_FORECASTS if judged.dataset.series else _CHECK,
+            _CHECK_FORECASTS if self.dataset.series else _CHECK,
             spec=run.spec,
-            dataset=judged.dataset,
-            all_rows=self.training.dataset,
+            dataset=self.dataset,
+            all_rows=self.all_rows,
             refitted=self.refitted,
             judged=self.version,
             benchmarks=self.refitted.card.objective.read_benchmarks(run.spec.evaluate, run.workspace.options),

@@ -92,6 +92,10 @@ class Run(RunContext):
     """This step and those after it are done again, even if their results are stored."""
     statuses: dict[StepName, StepStatus] = field(default_factory=lambda: dict.fromkeys(STEPS, "not_run"))
     outputs: Outputs = field(default_factory=Outputs)
+    notes: list[str] = field(default_factory=list)
+    """What the run has done besides its steps' work, such as withdrawing a staged model."""
+    warnings: list[str] = field(default_factory=list)
+    """What has failed without failing the run."""
     _dropped: set[str] = field(default_factory=set)
     """The titles of the forced steps whose stored work is gone."""
 

@@ -45,6 +45,24 @@ def summarise(run: Run | None, error: BaseException | None = None) -> RunResult:
         _add_evaluation(result, run, outputs.train, outputs.evaluate)
     if outputs.train and outputs.export:
         _add_version(result, run, outputs.train, outputs.export)
+    _add_remarks(result, run)
+    return result
+
+
+def summarise_promotion(run: Run, error: BaseException | None = None) -> RunResult:
+    """Returns how a promotion ended."""
+    result = RunResult(status=_status(run, error), reason=str(error) if error else None, steps=dict(run.statuses))
+    _add_baseline(result, run)
+    if evaluation := run.outputs.evaluate:
+        result.metrics, result.positive_labels = evaluation.metrics, evaluation.positive_labels
+        result.reason, result.report = result.reason or evaluation.verdict.reason, _url(evaluation.report, run)
+    if version := run.outputs.export:
+        result.version, result.refit, result.reason = version.number, version.refit, result.reason or version.verdict
+        result.model, result.report = version.folder(run.workspace).url, version.report_in(run.workspace).url
+        _add_scores(result, version)
+        if version.approval and result.status == "published":
+            result.notes.append(version.approval.in_words)
+    _add_remarks(result, run)
     return result
 
 
@@ -78,10 +96,15 @@ def _add_dataset(result: RunResult, run: Run, dataset: Dataset) -> None:
     result.task = dataset.schema.task
     result.rejects = _url(dataset.rejects, run)
     result.notes += notes_on_reading(run.spec, dataset)
+    _add_baseline(result, run)
+    if baseline := run.outputs.baseline:
+        result.changes = changes_since(baseline, run.spec, dataset)
+
+
+def _add_baseline(result: RunResult, run: Run) -> None:
     if baseline := run.outputs.baseline:
         result.baseline = baseline.number
         result.baseline_model = baseline.folder(run.workspace).url
-        result.changes = changes_since(baseline, run.spec, dataset)
 
 
 def _series_of(stored: StoredSeries) -> Series:
@@ -145,9 +168,9 @@ def _summary_of(backtest: results.Backtest) -> Backtest:
 
 
 def _add_version(result: RunResult, run: Run, candidate: Candidate, version: Version) -> None:
-    result.version = version.number
+    result.version = None if version.staging else version.number
     result.model = version.folder(run.workspace).url
-    is_kept = version.candidate == candidate.identity and version.run != run.id
+    is_kept = version.candidate == candidate.identity and version.run != run.id and not version.staging
     # A model that was judged anew, as by further gates, has a report that the version's own lacks.
     if not (is_kept and run.outputs.evaluate and run.outputs.evaluate.report):
         result.report = version.report_in(run.workspace).url
@@ -156,10 +179,19 @@ def _add_version(result: RunResult, run: Run, candidate: Candidate, version: Ver
         result.warnings.append(version.refit.in_words)
         result.notes.insert(0, version.refit.in_words)
     if version.candidate != candidate.identity:  # The result describes the model that stays current.
-        result.metrics = version.metrics
-        result.test_set = RowChoice(version.as_judged().card, version.spec).name
-        settings = Evaluate(positive_label=version.spec.positive_label)
-        result.positive_labels = version.card.objective.positive_labels(settings)
+        _add_scores(result, version)
+
+
+def _add_scores(result: RunResult, version: Version) -> None:
+    result.metrics = version.metrics
+    result.test_set = RowChoice(version.as_judged().card, version.spec).name
+    settings = Evaluate(positive_label=version.spec.positive_label)
+    result.positive_labels = version.card.objective.positive_labels(settings)
+
+
+def _add_remarks(result: RunResult, run: Run) -> None:
+    result.warnings += run.warnings
+    result.notes = [*run.warnings, *run.notes, *result.notes]
 
 
 def _url(file: StoredFile | None, run: Run) -> str | None:
@@ -169,6 +201,8 @@ def _url(file: StoredFile | None, run: Run) -> str | None:
 def _status(run: Run | None, error: BaseException | None) -> Status:
     if error is not None or run is None:
         return status_after(error)
+    if run.outputs.export and run.outputs.export.staging:
+        return "staged"
     if run.statuses["export"] == "ran":
         return "published"
     return "unchanged" if run.outputs.export else "stopped"

@@ -74,7 +74,7 @@ def validate(run: Run, dataset: Dataset) -> ValidationResult:
     stored_schema = InferredSchema.stored(run.spec, run.workspace)
     current = run.outputs.baseline = versions.current(run.workspace)
     stored = run.reuse_or_run(_Validation(run, dataset, current, has_stored_schema=stored_schema is not None))
-    validation = run.outputs.validate = _as_of(current, stored)
+    validation = run.outputs.validate = as_of_version(current, stored)
     if validation.stops:
         raise RejectedError(advice.rejection(validation.stops, run.spec))
     if stored_schema is None or _has_grown(dataset.inferred, stored_schema):
@@ -194,7 +194,7 @@ def _inputs(run: Run, dataset: Dataset) -> ValidateInputs:
     )
 
 
-def _as_of(current: Version | None, validation: ValidationResult) -> ValidationResult:
+def as_of_version(current: Version | None, validation: ValidationResult) -> ValidationResult:
     """Returns the result without its drifts and its warnings about new rows, if they are against an earlier model."""
     if validation.baseline_candidate == (current.candidate if current else None):
         return validation

@@ -1,6 +1,7 @@
 """How a run ends: its record, its event, and its state in Prefect."""
 
 import contextlib
+import dataclasses
 import logging
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
@@ -9,6 +10,7 @@ from typing import Any
 from prefect.context import FlowRunContext
 from prefect.events import emit_event
 from prefect.logging import get_run_logger
+from prefect.runtime import deployment
 from prefect.states import Cancelled, Completed, Failed
 from pydantic import BaseModel
 
@@ -19,8 +21,11 @@ from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.steps import overview
 from prefect_tensorflow.steps.overview import Overview
 from prefect_tensorflow.steps.runs import Run
-from prefect_tensorflow.steps.summary import summarise
+from prefect_tensorflow.steps.summary import summarise, summarise_promotion
 from prefect_tensorflow.tasks import outbox, run_page, session
+from prefect_tensorflow.tasks.markdown import as_text
+
+PROMOTION_FLOW = "promote-model"
 
 log = logging.getLogger(__name__)
 
@@ -71,11 +76,37 @@ def add_to_history(run: Run, result: RunResult) -> None:
 
 
 def post_verdict(name: str, run: Run | None, result: RunResult) -> None:
-    """Posts the run's page, and emits an event if a model was published or rejected."""
+    """Posts the run's page, and emits an event if a model was published, staged or rejected."""
+    summary = overview.of_training(result)
+    if result.status == "staged":
+        advice = f"If the spec is served, you can also run the deployment {as_text(_promotion_deployment(name))}."
+        summary = dataclasses.replace(summary, next_step=f"{summary.next_step} {advice}")
+    _post(name, "Verdict", summary, run, result)
+
+
+def conclude_promotion(run: Run, rejection: RejectedError | None) -> Any:
+    """Records a promotion, tells Prefect how it ended, and returns the flow's final state."""
+    result = summarise_promotion(run, rejection)
+    summary = overview.of_promotion(result)
+    add_to_history(run, result)
+    _post(run.spec.name, "Promotion", summary, run, result)
+    announce(result)
+    return final_state(result, run_page.state_message(summary), rejection)
+
+
+def _post(name: str, title: str, summary: Overview, run: Run | None, result: RunResult) -> None:
     report = run.workspace.locate(result.report) if run and result.report else None
-    run_page.show(name, "Verdict", overview.of_training(result), report)
-    if result.status in ("published", "rejected"):
+    run_page.show(name, title, summary, report)
+    is_newly_staged = result.status == "staged" and result.steps["export"] == "ran"
+    if is_newly_staged or result.status in ("published", "rejected"):
         emit(f"model.{result.status}", name, result, {"reason", "metrics", "version", "model", "report"})
+
+
+def _promotion_deployment(name: str) -> str:
+    """The deployment that promotes the model `name`. `serve` names it like the one that this run belongs to, if any."""
+    with outbox.best_effort("request for the deployment's name"):
+        name = deployment.name or name
+    return f"{PROMOTION_FLOW}/{name}"
 
 
 def conclude_prediction(name: str, result: PredictionResult) -> Any:

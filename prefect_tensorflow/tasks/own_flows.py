@@ -33,7 +33,8 @@ class _Journal:
         self.run = run
         result = summarise(run, error)
         ending.add_to_history(run, result)
-        if result.status in ("published", "unchanged", "rejected") and self.posted != (result.status, result.reason):
+        has_verdict = result.status in ("published", "staged", "unchanged", "rejected")
+        if has_verdict and self.posted != (result.status, result.reason):
             self.posted = (result.status, result.reason)
             ending.post_verdict(run.spec.name, run, result)
 

@@ -2,13 +2,20 @@
 
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from prefect.artifacts import create_markdown_artifact
 
 from prefect_tensorflow.errors import printable, quoted
 from prefect_tensorflow.evaluation.report import tables
-from prefect_tensorflow.evaluation.report.document import Figures, Paragraph, Report, ReportTable, read_beside
+from prefect_tensorflow.evaluation.report.document import (
+    Figures,
+    Paragraph,
+    Report,
+    ReportSection,
+    ReportTable,
+    read_beside,
+)
 from prefect_tensorflow.evaluation.report.opening import checks_table
 from prefect_tensorflow.evaluation.results import Evaluation
 from prefect_tensorflow.preprocessing.dataset import Dataset
@@ -26,9 +33,11 @@ _PATHS = ("Input", "Output", "Bad rows", "Model", "Report")
 """The labels of the facts that are paths."""
 
 
-def show(name: str, title: str, overview: Overview, report: Location | None = None) -> None:
-    """Posts the overview of a run of the model `name`, with the report's main sections and a link to the whole."""
-    outbox.post(title.lower(), functools.partial(_send, name, title, overview, report))
+def show(
+    name: str, title: str, overview: Overview, report: Location | None = None, sections: Sequence[ReportSection] = ()
+) -> None:
+    """Posts the overview of a run of the model `name`, the `sections`, and the report's main ones with a link to it."""
+    outbox.post(title.lower(), functools.partial(_send, name, title, overview, report, sections))
 
 
 def state_message(overview: Overview) -> str:
@@ -50,13 +59,15 @@ def _is_options(line: str) -> bool:
     return line.startswith("--set ")
 
 
-def _send(name: str, title: str, overview: Overview, report: Location | None) -> None:
+def _send(
+    name: str, title: str, overview: Overview, report: Location | None, sections: Sequence[ReportSection]
+) -> None:
     link: list[str] = []
     details: list[str] = []
     if report:
         with outbox.best_effort("report"):
             link, details = _post_report(name, title, report)
-    markdown = "\n\n".join([*_opening(overview), *link, *_facts(overview), *details])
+    markdown = "\n\n".join([*_opening(overview), *link, *_facts(overview), *map(of_section, sections), *details])
     create_markdown_artifact(markdown, _key_of(name, title), description=f"{title}: {as_text(overview.headline)}")
 
 

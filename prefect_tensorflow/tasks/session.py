@@ -45,10 +45,10 @@ def current_run() -> Run | None:
 def query_secrets(data: Data) -> dict[str, str]:
     """The password or URL in each `Secret` block that the spec's queries name, by the block's name."""
     queries = {"data.query": data.query} | {f"{place_of(t.name)}: query": t.query for t in data.related}
-    return {query.block: _secret(query.block, place) for place, query in queries.items() if query and query.block}
+    return {query.block: secret(query.block, place) for place, query in queries.items() if query and query.block}
 
 
-def _secret(name: str, place: str) -> str:
+def secret(name: str, place: str) -> str:
     from prefect.blocks.system import Secret
 
     try:

@@ -26,8 +26,9 @@ from prefect_tensorflow.spec.runtime import Attempts
 from prefect_tensorflow.steps import backtests as backtests_step
 from prefect_tensorflow.steps import evaluate as evaluate_step
 from prefect_tensorflow.steps import export as export_step
-from prefect_tensorflow.steps import file_scoring
+from prefect_tensorflow.steps import file_scoring, registration
 from prefect_tensorflow.steps import preprocess as preprocess_step
+from prefect_tensorflow.steps import promote as promote_step
 from prefect_tensorflow.steps import train as train_step
 from prefect_tensorflow.steps import validate as validate_step
 from prefect_tensorflow.steps.runs import Run
@@ -40,12 +41,15 @@ P = ParamSpec("P")
 R = TypeVar("R")
 log = logging.getLogger(__name__)
 
+_PARTS_OF_EXPORT = ("promote", "register")
+"""The tasks that go by the settings under `steps.export`."""
+
 
 def _is_retryable(task: Any, task_run: Any, state: State) -> bool:
     return isinstance(state.data, StepFailedError)
 
 
-def _step(function: Callable[P, R], name: str | None = None) -> Task[P, R]:
+def step_task(function: Callable[P, R], name: str | None = None) -> Task[P, R]:
     """Makes a task with the default retries. Prefect stores no result, since results are kept under `root`."""
     name = name or function.__name__
     return task(
@@ -61,7 +65,7 @@ def _step(function: Callable[P, R], name: str | None = None) -> Task[P, R]:
 
 def with_retries(step: Task[..., R], spec: Spec) -> Callable[..., R]:
     """Returns the task as the package's flows call it, with the retries that the spec gives it."""
-    attempts = spec.steps.of(step.name)
+    attempts = spec.steps.of("export" if step.name in _PARTS_OF_EXPORT else step.name)
     retried = step.with_options(retries=attempts.retries, retry_delay_seconds=attempts.delays or 0)
 
     def call(*arguments: Any, **options: Any) -> R:
@@ -71,56 +75,91 @@ def with_retries(step: Task[..., R], spec: Spec) -> Callable[..., R]:
     return interruptions.raising_signal(call)
 
 
-@_step
+@step_task
 def preprocess(spec: Spec) -> Dataset:
     """Turns the source files into TFRecords and statistics."""
-    with _attempt("preprocess", spec) as run:
+    with attempt("preprocess", spec) as run:
         return preprocess_step.preprocess(run, session.query_secrets(run.spec.data), task_run.id)
 
 
-@_step
+@step_task
 def validate(spec: Spec, dataset: Dataset) -> ValidationResult:
     """Checks the data, and raises `RejectedError` if a check stops the run."""
-    with _attempt("validate", spec, preprocess=dataset) as run:
+    with attempt("validate", spec, preprocess=dataset) as run:
         return validate_step.validate(run, dataset)
 
 
-@_step
+@step_task
 def train(spec: Spec, dataset: Dataset) -> Candidate:
     """Trains a model, from a checkpoint if there is one."""
-    with _attempt("train", spec, preprocess=dataset) as run:
+    with attempt("train", spec, preprocess=dataset) as run:
         return train_step.train(run, dataset, place_training)
 
 
-@_step
+@step_task
 def backtests(spec: Spec, dataset: Dataset, candidate: Candidate) -> None:
     """Trains the models of the backtests. In a flow without this task, `evaluate` does so."""
-    with _attempt("backtests", spec) as run:
+    with attempt("backtests", spec) as run:
         backtests_step.backtests(run, dataset, candidate, place_training)
 
 
-@_step
+@step_task
 def evaluate(spec: Spec, dataset: Dataset, candidate: Candidate) -> Evaluation:
     """Scores the candidate and the current model on the test rows, and gives a verdict."""
-    with _attempt("evaluate", spec, preprocess=dataset, train=candidate) as run:
+    with attempt("evaluate", spec, preprocess=dataset, train=candidate) as run:
         return evaluate_step.evaluate(run, dataset, candidate, place_training)
 
 
-@_step
+@step_task
 def refit(spec: Spec, candidate: Candidate, evaluation: Evaluation) -> Evaluation:
     """Trains a candidate that has passed again on all rows. In a flow without this task, `export` does so."""
-    with _attempt("refit", spec) as run:
+    with attempt("refit", spec) as run:
         return export_step.refit(run, candidate, evaluation, place_training)
 
 
-@_step
+@step_task
 def export(spec: Spec, candidate: Candidate, evaluation: Evaluation) -> Version:
-    """Publishes the candidate, refitted if the spec asks for that, or raises `RejectedError` if it did not pass."""
-    with _attempt("export", spec, train=candidate, evaluate=evaluation) as run:
-        return export_step.export(run, candidate, evaluation, place_training)
+    """Publishes the candidate, refitted if the spec asks for that, or raises `RejectedError` if it did not pass.
+
+    With `export.approval` it stages the candidate instead, and the version that it returns has `staging`.
+    """
+    with attempt("export", spec, train=candidate, evaluate=evaluation) as run:
+        version = export_step.export(run, candidate, evaluation, place_training)
+    if not session.current_run():  # The package's own flows do so themselves.
+        register_or_warn(spec)
+    return version
 
 
-@_step
+@step_task
+def promote(spec: Spec, reason: str | None = None, model: str | None = None) -> Version:
+    """Publishes the staged model, or raises `RejectedError` if it no longer passes."""
+    with attempt("export", spec) as run:
+        return promote_step.promote(run, reason, model)
+
+
+@step_task
+def register(spec: Spec) -> None:
+    """Registers in MLflow each kept version that it lacks."""
+    existing = session.current_run()
+    opening = contextlib.nullcontext(existing) if existing else session.writing(session.new_run(spec))
+    with _retryable("register"), opening as run:
+        registration.register(run)
+
+
+def register_or_warn(spec: Spec) -> None:
+    """Calls `register` if the spec asks for MLflow. Its failure is only a warning, since the model is served anyway."""
+    if spec.export.mlflow is None:
+        return
+    try:
+        with_retries(register, spec)(spec)
+    except PrefectTensorFlowError as error:
+        warning = registration.warning_after(error)
+        log.warning("%s", warning)
+        if run := session.current_run():
+            run.warnings.append(warning)
+
+
+@step_task
 def predict(
     spec: Spec,
     input: Any,
@@ -132,7 +171,7 @@ def predict(
     as_of: str | None = None,
 ) -> PredictionResult:
     """Scores files, a table in memory, or without an input the active entities or the spec's series."""
-    with _attempt("predict", spec, needs_lease=False) as run:
+    with attempt("predict", spec, needs_lease=False) as run:
         given = input if input is None or frames.is_table(input) else paths.resolve_patterns(input, Path.cwd())
         output = paths.resolve(output, Path.cwd())
         return file_scoring.predict(
@@ -140,21 +179,20 @@ def predict(
         )
 
 
-@functools.partial(_step, name="evaluate")
+@functools.partial(step_task, name="evaluate")
 def evaluate_version(spec: Spec, input: str | list[str] | None, version: VersionChoice = None) -> EvaluationResult:
     """Judges a published version on labelled files. It has the name of its command, and the settings of that step."""
-    with _attempt("evaluate", spec, needs_lease=False) as run:
+    with attempt("evaluate", spec, needs_lease=False) as run:
         patterns = None if input is None else paths.resolve_patterns(input, Path.cwd())
         return file_scoring.evaluate_version(run, patterns, version, session.query_secrets)
 
 
 @contextlib.contextmanager
-def _attempt(step: Any, spec: Spec, needs_lease: bool = True, **given: Any) -> Iterator[Run]:
-    """Wraps one attempt at a step with its timeout, progress bar and artifacts. `given` are earlier steps' outputs.
-
-    Any error that is not one of the package's own counts as a fault of the machine, and becomes a `StepFailedError`.
-    """
-    try:
+def attempt(step: Any, spec: Spec, needs_lease: bool = True, **given: Any) -> Iterator[Run]:
+    """Wraps one attempt at a step with its timeout, progress bar and artifacts. `given` are earlier steps' outputs."""
+    with _retryable(step):
+        if needs_lease:
+            registration.require_mlflow(spec)  # At the first step, so that no training is spent before it.
         existing = session.current_run() if needs_lease else session.new_run(spec)
         opening = contextlib.nullcontext(existing) if existing else own_flows.run_of_task(step, spec)
         with opening as run, run.attempting(step):
@@ -165,6 +203,13 @@ def _attempt(step: Any, spec: Spec, needs_lease: bool = True, **given: Any) -> I
                     yield run
             finally:
                 run_page.show_step(run, step)
+
+
+@contextlib.contextmanager
+def _retryable(step: str) -> Iterator[None]:
+    """Takes any error that is not one of the package's own for a fault of the machine, and raises `StepFailedError`."""
+    try:
+        yield
     except Exception as error:
         if isinstance(error, PrefectTensorFlowError) and not isinstance(error, StepFailedError):
             raise

@@ -1,4 +1,4 @@
-"""Published versions against labels that arrive later, and the recipes that tell others of a run."""
+"""Published versions against labels that arrive later, and the recipe that tells others of a run."""
 
 import contextlib
 import json
@@ -26,20 +26,15 @@ RECIPES = REPOSITORY / "examples" / "recipes"
 
 
 @contextlib.contextmanager
-def listening(answers):
-    """A server that records what is posted to it, and answers by the end of the path."""
+def listening():
+    """A server that records what is posted to it, by its path."""
     posted = {}
 
     class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.send_error(404)
-
         def do_POST(self):
-            route = self.path.removeprefix("/api/2.0/mlflow/")
-            posted[route] = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            posted[self.path] = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             self.send_response(200)
             self.end_headers()
-            self.wfile.write(json.dumps(answers.get(route, {})).encode())
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
@@ -119,7 +114,7 @@ def test_a_model_that_has_clearly_become_worse_is_rejected_with_no_setting(store
     assert "more than the 0.1 that is allowed" in limited.reason
 
 
-def test_the_versions_filter_target_and_weights_hold_and_a_hook_logs_to_mlflow(tmp_path, capsys):
+def test_the_versions_filter_target_and_weights_hold(tmp_path):
     def write(name, seed):
         table = pd.DataFrame(customers(500, seed, churned=None))
         table = table.assign(
@@ -130,17 +125,9 @@ def test_the_versions_filter_target_and_weights_hold_and_a_hook_logs_to_mlflow(t
 
     write("data.csv", 0)
     data = {"train": "data.csv", "where": "visits > 2", "derive": derive(yearly="paid * 12")}
-    created = {"experiments/create": {"experiment_id": "7"}, "runs/create": {"run": {"info": {"run_id": "r"}}}}
-    with listening(created) as (url, posted):
-        hook = {"type": "custom", "class": f"{RECIPES}/mlflow_hook.py:LogToMlflow"}
-        settings = {"evaluate__hooks": [hook | {"params": {"url": url, "experiment": "sales"}}], "model": "linear"}
-        settings["features"] = [{"column": "age", "type": "number"}]  # Alone, it all but gives the target.
-        trained = run_steps(
-            spec := spec_in(tmp_path, target="yearly", data=data, train__weight_column="trust", **settings)
-        )
-    assert {metric["key"]: metric["value"] for metric in posted["runs/log-batch"]["metrics"]} == trained.metrics
-    assert posted["runs/create"]["experiment_id"] == "7"
-    assert posted["runs/update"]["status"] == "FINISHED"
+    features = [{"column": "age", "type": "number"}]  # Alone, it all but gives the target.
+    settings = {"model": "linear", "features": features, "train__weight_column": "trust"}
+    trained = run_steps(spec_in(tmp_path, target="yearly", data=data, **settings))
     assert Path(trained.model, "assets.extra/report.html").read_text() == Path(trained.report).read_text()
 
     rows, spec = write("late.csv", 1), spec_in(tmp_path, target="yearly")  # Today's spec says none of that.
@@ -155,7 +142,7 @@ def test_the_versions_filter_target_and_weights_hold_and_a_hook_logs_to_mlflow(t
 
 @pytest.mark.long
 def test_a_failed_gate_is_exit_status_3_and_an_automation_tells_of_it(stored, tmp_path, prefect_server):
-    with listening({}) as (url, posted):
+    with listening() as (url, posted):
         environment = prefect_server.env | {
             "WEBHOOK_URL": f"{url}/chat",
             "DO_NOT_TRACK": "1",

@@ -73,9 +73,9 @@ class ForecastMeasurer:
         objections = [f"The model's forecast is NaN or infinite for {count:,} steps"] if count else []
         return Evidence(scores=self._scores(self.judged.is_scored), targets=[target], objections=objections)
 
-    def own_scores(self, steps: Mask) -> Scores:
-        """The model's scores in the built-in metrics."""
-        return self._bootstrap(DIRECTIONS, steps, None)
+    def own_scores(self, steps: Mask, other: ForecastResults | None = None) -> Scores:
+        """The model's scores in the built-in metrics, and the change from any other forecast of the same windows."""
+        return self._bootstrap(DIRECTIONS, steps, other)
 
     def against_naive(self, steps: Mask) -> Scores:
         return self._bootstrap(_POINT_METRICS, steps, self.judged.naive)

@@ -68,9 +68,13 @@ def of_evaluation(body: doc.Report, verdict: Verdict, notes: Sequence[str]) -> d
 
 
 def as_published(report: doc.Report, name: str, version: Version) -> doc.Report:
-    """The report of a training as it goes into the folder of a version of the model `name`."""
+    """The report of a training as it goes into the folder of a published or staged version of the model `name`."""
     assert report.banner
-    lines = report.banner.lines
+    if version.staging:
+        next_step = "It is not served yet. To publish it, run prefect-tf promote."
+        banner = report.banner.replace(headline=f"{report.banner.headline}: staged for approval", next_step=next_step)
+        return report.replace(title=f"{name}, staged", banner=banner)
+    lines = [*report.banner.lines, *([version.approval.in_words] if version.approval else [])]
     if version.restores:
         lines = [f"A rollback restored the model of version {version.restores}. This is its report from then.", *lines]
     banner = report.banner.replace(
