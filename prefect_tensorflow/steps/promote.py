@@ -5,7 +5,7 @@ import logging
 from datetime import UTC, datetime
 from typing import Any
 
-from prefect_tensorflow.errors import InvalidSpecError, RejectedError, quoted
+from prefect_tensorflow.errors import InvalidSpecError, RejectedError, listed, quoted
 from prefect_tensorflow.evaluation.changes import recorded_settings
 from prefect_tensorflow.execution import progress
 from prefect_tensorflow.execution.plugins import inspect_plugins
@@ -110,7 +110,7 @@ def _judged_again(run: Run, staged: Version, current: Version | None, change: st
         force="export" if work.is_forced else None,
         outputs=Outputs(validate=validation, backtests=Backtests(work.backtests, [])),
     )
-    require_learnable(judge.spec, dataset, dataset.load_statistics(run.workspace), inspect_plugins(judge).metrics)
+    _require_applicable_gates(judge, dataset)
     evaluation = evaluate(judge, dataset, work.candidate)
     if work.refitted and evaluation.verdict.action == "publish":
         judged = version_of(judge, work.candidate, evaluation)
@@ -130,6 +130,15 @@ def _judged_again(run: Run, staged: Version, current: Version | None, change: st
         outcome = "now passes" if version.refit.is_published else "no longer passes"
         raise RejectedError(f"The refit {outcome} its check, so another model would be published. {_STAGE_ANEW}")
     return version.replace(revisions=staged.revisions)
+
+
+def _require_applicable_gates(run: Run, dataset: Dataset) -> None:
+    """Raises if today's gates name a column or a metric that the staged model's rows do not give."""
+    stored = {column.name for column in dataset.schema.columns}
+    if absent := [name for name in run.spec.evaluate.columns if name not in stored]:
+        problem = f"the staged model's rows have no column {listed(absent)}, so it cannot be judged by these settings."
+        raise InvalidSpecError(f"evaluate: {problem} {_STAGE_ANEW}")
+    require_learnable(run.spec, dataset, dataset.load_statistics(run.workspace), inspect_plugins(run).metrics)
 
 
 def _stored_work(run: Run, staged: Version, change: str) -> tuple[StagedWork, Dataset]:

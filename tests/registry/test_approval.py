@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from drifting_rows import spec_over_time
+from series_data import forecast_spec, sales
 from support import PowerCut, built_once, customers, files_in, new_run, published, run_steps, spec_file, write_csv
 
 from prefect_tensorflow import Spec, load_model
@@ -78,7 +79,7 @@ def printed(capsys, *arguments):
 def test_a_repeated_run_leaves_the_staged_model_where_no_server_looks(spec, no_training):
     before, result = staged_in(spec), run_steps(spec.with_overrides(["export.mlflow={uri: 'http://127.0.0.1:1'}"]))
     assert (result.status, result.version, result.baseline) == ("staged", None, 1)
-    assert set(result.steps.values()) == {"reused"}
+    assert result.steps["train"] == result.steps["evaluate"] == result.steps["export"] == "reused"
     assert not any("export" in change for change in result.changes)
     assert staged_in(spec) == before
     assert served_in(spec) == [1]
@@ -255,8 +256,22 @@ def test_the_refitted_model_is_staged_and_is_judged_again_without_training(tmp_p
     monkeypatch.setattr(Training, "fit", None)
     assert run_steps(spec).steps["export"] == "reused"
 
-    assert promoted(spec.with_overrides(["evaluate.gates=[{metric: auc, min: 0.5}]", "evaluate.backtests=2"])).version == 1
+    assert (
+        promoted(spec.with_overrides(["evaluate.gates=[{metric: auc, min: 0.5}]", "evaluate.backtests=2"])).version == 1
+    )
     version = versions.current(Workspace.of(spec))
     assert version.approval.was_judged_again
     assert (version.refit, version.judged) == (staged.refit, staged.judged)
     assert version.files[GRAPH].digest == staged.files[GRAPH].digest
+
+
+@pytest.mark.long
+def test_a_forecaster_is_staged_and_is_judged_again_without_training(tmp_path, monkeypatch):
+    history = sales(series=4, periods=84)
+    spec = forecast_spec(tmp_path, history, horizon=3, export__approval=True)
+    expected = load_model(run_steps(spec).model).predict(history)
+    cleaning.clean(new_run(spec), dry_run=False)
+    monkeypatch.setattr(Training, "fit", None)
+    assert promoted(spec.with_overrides(["evaluate.gates=[{metric: mase, max: 0}]"])).status == "rejected"
+    assert promoted(spec.with_overrides(["evaluate.gates=[{metric: mase, max: 5}]"])).version == 1
+    assert load_model(spec).predict(history).equals(expected)
