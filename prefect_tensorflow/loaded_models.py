@@ -16,7 +16,7 @@ from prefect_tensorflow.execution.importing import quiet_tensorflow
 from prefect_tensorflow.reading import frames
 from prefect_tensorflow.registry import versions
 from prefect_tensorflow.registry.card import CARD, GRAPH, STATISTICS, ModelCard
-from prefect_tensorflow.registry.versions import Version
+from prefect_tensorflow.registry.versions import Version, VersionChoice
 from prefect_tensorflow.schema.arrays import is_numeric
 from prefect_tensorflow.schema.statistics import Statistics
 from prefect_tensorflow.serving.explanations import Extras
@@ -54,8 +54,8 @@ class LoadedModel:
         from prefect_tensorflow.serving.predictor import Predictor
         from prefect_tensorflow.serving.series_predictor import SeriesPredictor
 
-        self.version = version.number if version else None
-        """The version's number. None for a folder that was copied out of its root."""
+        self.version = (version.number or None) if version else None
+        """The version's number. None for the staged model, and for a folder that was copied out of its root."""
         self._settings = InputSettings.of_model(card, version, [table.plan for table in tables.tables.values()])
         self.columns = [column.name for column in self._settings.sent_columns if not column.is_unused]
         """The columns that `predict` needs. Without the time, a row is scored as of now."""
@@ -102,9 +102,9 @@ class LoadedModel:
 
 
 def load_model(
-    source: Spec | str | os.PathLike[str], version: int | None = None, *, tables: Mapping[str, Any] | None = None
+    source: Spec | str | os.PathLike[str], version: VersionChoice = None, *, tables: Mapping[str, Any] | None = None
 ) -> LoadedModel:
-    """The current model of a spec, or an earlier `version` of it.
+    """The current model of a spec, or another `version` of it: an earlier one by its number, or "staged".
 
     `source` is a spec, the path of its YAML file, or the path or URL of a model's folder, such as `runs/x/models/3`.
 

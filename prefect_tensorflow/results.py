@@ -235,6 +235,8 @@ class PredictionResult(BaseModel, frozen=True):
     """The file, or the database and the table."""
     inputs: list[str] = []
     """The files that were scored. It is empty for a table from memory, and without an input."""
+    input_rows: list[int] = []
+    """How many rows of the output each of `inputs` gave. It is empty for a forecast."""
     active_at: str | None = None
     """Without an input: the time at which the scored entities were active."""
     forecast: ForecastExtent | None = None
@@ -244,8 +246,8 @@ class PredictionResult(BaseModel, frozen=True):
     unknown: dict[str, int] = {}
     """For each column that has any, the scored rows with a value that the model never saw, or no table knows."""
     notes: list[str] = []
-    """What was guessed in reading the files, which values were unknown or far outside the training range, and which
-    of two classes the effects are about."""
+    """What has drifted, what was guessed in reading the files, which values were unknown or far outside the training
+    range, and which of two classes the effects are about."""
 
 
 class EvaluationResult(BaseModel):

@@ -91,7 +91,7 @@ def result_of(
     return EvaluationResult(
         status="passed" if verdict.passed else "rejected",
         reason=verdict.reason,
-        version=version.number,
+        version=version.number or None,
         files=files,
         rows=rows,
         metrics=evidence.metrics,
@@ -117,9 +117,10 @@ def write_report(
     workspace: Workspace,
 ) -> None:
     """Writes the report that the result names, with these sections between the verdict and the files."""
+    since = f"Staged {version.staging.time:%Y-%m-%d}" if version.staging else f"Published {version.published:%Y-%m-%d}"
     body = document.Report(
-        title=f"{spec.name}, version {version.number}",
-        subtitle=f"Published {version.published:%Y-%m-%d} · judged {datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
+        title=f"{spec.name}, {version.title}",
+        subtitle=f"{since} · judged {datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
         sections=[*sections, tables.labelled_files_section(result.files, result.rows)],
     )
     document.write_files(opening.of_evaluation(body, verdict, result.notes), workspace.locate(result.report).parent)
@@ -132,7 +133,7 @@ def _later_cutoffs(spec: Spec, version: Version, related: TablesOnDisk) -> list[
     later = list(itertools.takewhile(lambda source: source.name not in seen, reversed(files)))
     if not later:
         raise InvalidDataError(
-            f"data.cutoffs: no further cutoff has become complete since version {version.number} was trained. "
+            f"data.cutoffs: no further cutoff has become complete since {version.title} was trained. "
             "Judge it once the events reach further, or name labelled files."
         )
     return later[::-1]
@@ -142,10 +143,11 @@ def verdict_on(version: Version, spec: Spec, evidence: Evidence, drifts: dict[st
     """The verdict that a candidate with these scores would get against the version as it was published."""
     if absent := [gate.metric for gate in spec.evaluate.gates if gate.metric not in evidence.metrics]:
         raise InvalidSpecError(
-            f"evaluate.gates: version {version.number} has no metric {listed(absent)}. "
+            f"evaluate.gates: {version.title} has no metric {listed(absent)}. "
             f"Its metrics are {listed(evidence.metrics)}. Pass --set evaluate.gates=... to judge it."
         )
-    recorded = "the scores that it had before its refit" if version.judged else "its scores when it was published"
+    at_first = f"its scores when it was {'staged' if version.staging else 'published'}"
+    recorded = "the scores that it had before its refit" if version.judged else at_first
     sentences = [f"Compared with {recorded}."] if evidence.scores.change else []
     limit = min(spec.checks.warn_drift, spec.checks.max_drift)
     if drifted := [name for name, distance in drifts.items() if distance > limit]:

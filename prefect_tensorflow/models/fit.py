@@ -14,12 +14,14 @@ import tensorflow as tf
 from prefect_tensorflow.errors import InvalidSpecError, TrainingFailedError
 from prefect_tensorflow.execution import plugins
 from prefect_tensorflow.export.fitted_model import FittedModel
+from prefect_tensorflow.export.prediction_statistics import PREDICTIONS
 from prefect_tensorflow.export.scoring import Probe, as_sent
 from prefect_tensorflow.export.signatures import save_model, with_derived_columns
 from prefect_tensorflow.features import records
 from prefect_tensorflow.features.privacy import shareable, without_hashes
 from prefect_tensorflow.models import family_of, installation
 from prefect_tensorflow.models.postprocessing import postprocessed
+from prefect_tensorflow.models.usual_predictions import usual_predictions
 from prefect_tensorflow.preprocessing.dataset import Dataset
 from prefect_tensorflow.registry.card import (
     ASSETS,
@@ -128,6 +130,8 @@ def commit_candidate(entry: Entry, model: FittedModel, problem: Problem) -> None
         files = attempt.write_folder("model", Path(folder))
     assets = {f"{ASSETS}/{name}": content for name, content in model.assets.items()}
     assets |= {CARD: card.encoded(), STATISTICS: statistics.model_dump_json().encode()}
+    if not card.forecast:
+        assets[PREDICTIONS] = usual_predictions(model, problem).model_dump_json().encode()
     files |= {path: attempt.write(f"model/{path}", content) for path, content in assets.items()}
     is_refitted = problem.spec.train.refits(problem.dataset.is_split_by_time)
     candidate = Candidate(

@@ -1,8 +1,7 @@
-"""The heavy part of `predict` for a forecaster: it reads all series into memory, and writes their forecast."""
+"""Forecasts the series of files, all of which it reads into memory."""
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,9 +11,11 @@ from prefect_tensorflow.registry.versions import Version
 from prefect_tensorflow.results import ForecastExtent
 from prefect_tensorflow.series.plan import SeriesPlan
 from prefect_tensorflow.serving.as_of import AsOf
+from prefect_tensorflow.serving.batch_scoring import ScoredFiles
+from prefect_tensorflow.serving.drift import Sample
 from prefect_tensorflow.serving.forecast_rows import ForecastRows
+from prefect_tensorflow.serving.log.batches import PartWriter
 from prefect_tensorflow.serving.origins import Origins
-from prefect_tensorflow.serving.output_files import write_output
 from prefect_tensorflow.serving.read_settings import InputSettings
 from prefect_tensorflow.serving.series_input import read_series
 from prefect_tensorflow.serving.series_predictor import SeriesPredictor
@@ -24,38 +25,40 @@ from prefect_tensorflow.storage.sources import Source
 from prefect_tensorflow.storage.workspace import Workspace
 
 
-def forecast_files(
+def forecast_series(
     spec: Spec,
     workspace: Workspace,
     version: Version,
     settings: InputSettings,
+    scratch: Workspace,
     files: list[Source],
     login: Login | None,
     as_of: AsOf | None,
-    output: str,
-    overwrite: bool,
-) -> dict[str, Any]:
-    """Writes the forecast of the files' series to `output`. Returns the counts and notes of a `PredictionResult`.
+) -> tuple[ScoredFiles, Origins]:
+    """Returns the forecast of the files' series, and where it starts from.
 
-    With a `login`, the rows of the spec's query are read too. If this raises, `output` is left as it is.
+    With a `login`, the rows of the spec's query are read too. Any entries for the log are left in `scratch`.
     """
     predictor = SeriesPredictor.of(version, workspace, settings)
     plan, limit = predictor.plan, spec.data.max_bad_fraction
     with rows_of_query(spec, login) as queried:
         found = read_series([*files, *queried], version.card, predictor.settings, workspace, limit)
     origins = Origins.of(found.table, plan, as_of.time if as_of else None)
-    columns, counts = ForecastRows(plan, found.table), {"rows": 0, "rejected": 0}
+    columns, sample, forecast = ForecastRows(plan, found.table), Sample(version.card), []
     unusual = predictor.unusual(origins)
     notes = [*found.notes, *origins.notes, *unusual.notes(predictor.training)]
-
-    def counted() -> Iterator[pa.RecordBatch]:
-        for _, batch in predictor.batches(origins, columns):
-            counts["rows"] += len(batch)
-            counts["rejected"] += len(batch) - batch["error"].null_count
-            yield batch
-
-    write_output(counted(), columns.schema, workspace.locate(output), overwrite)
-    return {**counts, "forecast": _extent(origins, plan).model_dump(), "unknown": unusual.unknown_rows, "notes": notes}
+    with contextlib.closing(PartWriter(version.card, scratch, 0, spec.monitor.log)) as entries:
+        for _, batch, parsed in predictor.batches(origins, columns):
+            forecast.append(batch)
+            sample.add(pa.table(batch), parsed)
+            entries.add(pa.table(batch), parsed)
+    counts = {
+        "rows": sum(map(len, forecast)),
+        "rejected": sum(len(batch) - batch["error"].null_count for batch in forecast),
+        "forecast": _extent(origins, plan).model_dump(),
+        "unknown": unusual.unknown_rows,
+    }
+    return ScoredFiles(forecast, columns.schema, counts, notes, sample.statistics(), entries.problem), origins
 
 
 @contextlib.contextmanager

@@ -1,8 +1,11 @@
-"""The heavy part of `predict`: Beam scores pieces of files, and their outputs are joined in order."""
+"""Scores files: Beam scores their pieces, whose outputs are then read in order."""
 
+import contextlib
 import functools
 import tempfile
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +21,9 @@ from prefect_tensorflow.reading.report import ReadReport, ReportsByFile
 from prefect_tensorflow.registry.card import STATISTICS
 from prefect_tensorflow.registry.versions import Version
 from prefect_tensorflow.schema.statistics import Statistics
+from prefect_tensorflow.serving.drift import Sample
 from prefect_tensorflow.serving.explanations import Extras
-from prefect_tensorflow.serving.output_files import write_output
+from prefect_tensorflow.serving.log.batches import PartWriter, read_parts
 from prefect_tensorflow.serving.predictor import Predictor
 from prefect_tensorflow.serving.read_settings import TOLERATED_BAD_ROWS, InputSettings
 from prefect_tensorflow.serving.related.on_disk import InputPiece, TablesOnDisk
@@ -57,9 +61,25 @@ class _Findings(Record):
 
     unusual: Unusual
     report: ReadReport
+    log_problem: str | None
 
 
-def predict_files(
+@dataclass(frozen=True)
+class ScoredFiles:
+    """The predictions for an input, which are not in its output yet, and what there is to tell about them."""
+
+    predictions: Iterable[pa.RecordBatch]
+    schema: pa.Schema
+    counts: dict[str, Any]
+    """Fields of a `PredictionResult`."""
+    notes: list[str]
+    statistics: Statistics
+    """Those of a sample of the rows, as `summarise_entries` gives them."""
+    log_problem: str | None
+    """Why some entries for the log could not be stored."""
+
+
+def score_files(
     spec: Spec,
     workspace: Workspace,
     version: Version,
@@ -69,15 +89,13 @@ def predict_files(
     scratch: Workspace,
     files: list[Source] | None,
     parts: str,
-    output: str,
-    overwrite: bool,
-) -> dict[str, Any]:
-    """Writes the predictions for the files to `output`. Returns the counts and notes of a `PredictionResult`.
+) -> ScoredFiles:
+    """Scores the files, or else the active entities. Raises if too many rows are bad, or none has a match.
 
-    Without `files`, it scores the entities that are active. `parts` is the folder in the workspace where the workers
-    leave their outputs. If too many rows are bad, or none has a match, this raises and leaves `output` as it is.
+    The workers leave their outputs in the workspace's folder `parts`, and any entries for the log in `scratch`.
     """
     card, related = version.card, TablesOnDisk(version.card, table_sources, spec.beam, scratch)
+    named = files or []
     if files is None:
         assert settings.as_of
         files = related.active_entities(settings.as_of)
@@ -91,7 +109,7 @@ def predict_files(
         inputs = [InputPiece(piece.source, piece.span, piece.reading) for piece in pieces]
         joined = related.join(card.related, inputs, settings.keys, [*settings.wanted, *extras.keep], settings.purpose)
         pieces = [piece.replace(features=features) for piece, features in zip(pieces, joined, strict=True)]
-    score = functools.partial(_score_piece, version, settings, extras, workspace, scratch, parts)
+    score = functools.partial(_score_piece, version, settings, extras, workspace, scratch, parts, spec.monitor.log)
     size = sum(source.size or 0 for source in files) + sum(piece.features.size for piece in pieces if piece.features)
     reader = next((piece.reading.reader for piece in pieces if piece.reading.reader), None)
     run_each("Predict", score, pieces, spec.beam, size, workspace, reader)
@@ -105,18 +123,24 @@ def predict_files(
         unusual.matches.require_any(card.related, _NO_MATCH_ADVICE)
     notes = [*settings.notes, *unusual.matches.notes(card.related, related.stoppages), *related.notes]
     notes += [*reports.notes(settings.sent_columns, card.disputed_dates), *unusual.notes(training)]
-    predictions = _stored_predictions(workspace / parts, pieces)
-    write_output(predictions, extras.output_schema(card), workspace.locate(output), overwrite)
-    return {"rows": total.rows, "rejected": total.rejected, "unknown": unusual.unknown_rows, "notes": notes}
+    sample, rows_by_file = Sample(card), Counter[str]()
+    for piece, found in zip(pieces, findings, strict=True):
+        rows_by_file[piece.source.url] += found.report.rows
+        for batch in read_parts([_sample_of(piece, scratch)]):
+            sample.merge(pa.table(batch))
+    counts = {"rows": total.rows, "rejected": total.rejected, "unknown": unusual.unknown_rows}
+    return ScoredFiles(
+        predictions=read_parts([workspace / parts / f"{piece.number}.arrow" for piece in pieces]),
+        schema=extras.output_schema(card),
+        counts=counts | {"input_rows": [rows_by_file[source.url] for source in named]},
+        notes=notes,
+        statistics=sample.statistics(),
+        log_problem=next((found.log_problem for found in findings if found.log_problem), None),
+    )
 
 
-def _stored_predictions(folder: Location, pieces: list[_Piece]) -> Iterator[pa.RecordBatch]:
-    for piece in pieces:
-        part = folder / f"{piece.number}.arrow"
-        with part.fs.open(part.path) as file:
-            # The file format, and not the stream format, since only it can tell when it is cut short.
-            reader = pa.ipc.open_file(file)
-            yield from map(reader.get_batch, range(reader.num_record_batches))
+def _sample_of(piece: _Piece, scratch: Workspace) -> Location:
+    return scratch / "samples" / f"{piece.number}.arrow"
 
 
 def _score_piece(
@@ -126,6 +150,7 @@ def _score_piece(
     workspace: Workspace,
     scratch: Workspace,
     parts: str,
+    is_logged: bool,
     piece: _Piece,
 ) -> None:
     """Scores one piece, and stores its predictions as an Arrow file in the folder `parts`, beside its findings."""
@@ -135,15 +160,22 @@ def _score_piece(
     predictor, unusual = _loaded[version.candidate].with_settings(settings, extras), Unusual()
     wanted, marks = predictor.wanted, version.card.decimal_marks
     joiner = piece.features.joiner(scratch) if piece.features else None
-    with tempfile.NamedTemporaryFile() as scored:
+    sample, entries = (
+        Sample(version.card, seed=piece.number),
+        PartWriter(version.card, scratch, piece.number, is_logged),
+    )
+    with contextlib.closing(entries), tempfile.NamedTemporaryFile() as scored:
         with (
             read(piece.source, workspace.options, piece.reading, wanted, marks, settings.purpose) as file,
             pa.ipc.new_file(scored.name, predictor.schema) as writer,
         ):
             for rows in predictor.batches(file, piece.span, settings, joiner):
                 unusual += predictor.unusual(rows, np.flatnonzero(~rows.rejected))
-                for table in predictor.score(rows, file.place):
+                for table, parsed in predictor.score_with_inputs(rows, file.place):
                     writer.write_table(table)
+                    sample.add(table, parsed)
+                    entries.add(table, parsed)
         (workspace / parts / f"{piece.number}.arrow").upload(Path(scored.name))
-    findings = _Findings(unusual=unusual, report=file.report())
+        _sample_of(piece, scratch).write(sample.encoded(), durable=False)
+    findings = _Findings(unusual=unusual, report=file.report(), log_problem=entries.problem)
     (workspace / parts / f"{piece.number}.json").write(findings.model_dump_json().encode())

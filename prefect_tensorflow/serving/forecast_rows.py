@@ -63,7 +63,7 @@ class ForecastRows:
         is_bad = ~np.isfinite(numbers).all(axis=1)
         arrays = [
             *(null_if_empty(table.entities[column.name].take(series)) for column in self._plan.entity),
-            _as_times(times, self.schema.field(self.time).type),
+            as_times(times, self.schema.field(self.time).type),
             *(pa.array(values, mask=is_bad).cast(pa.float64()) for values in numbers.T),
             pa.array([f"{NO_FORECAST}{problem}"]).take(pa.array(np.zeros(len(series), np.int8), mask=~is_bad)),
         ]
@@ -80,7 +80,8 @@ def _type_of_times(plan: SeriesPlan, times: Floats) -> pa.DataType:
     return pa.timestamp("s" if is_whole else "us", "UTC" if is_utc else None)
 
 
-def _as_times(times: Floats, kind: pa.DataType) -> pa.Array:
+def as_times(times: Floats, kind: pa.DataType) -> pa.Array:
+    """Returns the times of a table of series in this type."""
     if pa.types.is_temporal(kind):
         return pa.array(np.round(times * 1e6).astype(np.int64), pa.timestamp("us")).cast(kind, safe=False)
     # Steps such as 0.1 do not add up exactly.

@@ -65,7 +65,7 @@ def write_output(batches: Iterable[pa.RecordBatch], schema: pa.Schema, output: L
         output.upload(Path(folder, "output"))
 
 
-def _first_rows(location: Location) -> tuple[list[str], list[dict[str, Any]]] | None:
+def first_rows(location: Location) -> tuple[list[str], list[dict[str, Any]]] | None:
     """The column names and the first rows of a file. None if it is not in the form that `writer_for` gives it."""
     suffix = suffix_of(location.url)
     with location.fs.open(location.path) as stored:
@@ -145,7 +145,7 @@ def check_replaceable(output: Location, schema: pa.Schema) -> None:
 
 def _holds_predictions(file: Location, schema: pa.Schema) -> bool:
     """Whether the file has the columns of predictions, after any kept ones, and errors as `predict` words them."""
-    if not (start := _first_rows(file)):
+    if not (start := first_rows(file)):
         return False
     names, rows = start
     if not names:  # Compressed JSON Lines without a row.

@@ -29,6 +29,8 @@ from prefect_tensorflow.serving.as_of import NO_TIME
 from prefect_tensorflow.serving.effects.explainer import Explainer
 from prefect_tensorflow.serving.explanations import Extras, kept_text, reason_columns
 from prefect_tensorflow.serving.fast_path import FastPath
+from prefect_tensorflow.serving.log.layout import Layout
+from prefect_tensorflow.serving.parsed_rows import ParsedRows, between
 from prefect_tensorflow.serving.read_settings import InputSettings
 from prefect_tensorflow.serving.related.in_memory import HeldTables
 from prefect_tensorflow.serving.related.matches import Matches
@@ -51,6 +53,8 @@ class Scored:
     notes: list[str] = field(default_factory=list)
     as_given: dict[str, list[Any]] = field(default_factory=dict)
     """For dicts: the caller's own values of the entity and the time, which the table has as text."""
+    parsed: list[ParsedRows] = field(default_factory=list)
+    """The inputs of the table's rows, for the log."""
 
     def rows(self, start: int = 0, stop: int | None = None) -> list[dict[str, Any]]:
         """The predictions as dicts. An entity or a time that was given as a number or a date is one here too."""
@@ -91,6 +95,7 @@ class Predictor:
         """The names that must be told apart in the input."""
         self._derived = list({c.name: c for c in (*self.card.subject.derived, *self.card.derived)}.values())
         self.usual = UsualValues(self.card, training)
+        self._logged_names = Layout(self.card).parsed_names
         has_fast_path = not (self._derived or self.card.subject.inputs or extras.keep or extras.explain)
         self._fast_path = FastPath(self.columns, self.usual, training) if has_fast_path else None
 
@@ -178,7 +183,7 @@ class Predictor:
     ) -> tuple[list[Scored], bool]:
         """The predictions for consecutive parts of these lengths, and whether the reader had anything to note."""
         starts, is_table = np.cumsum([0, *lengths]), isinstance(data, pa.Table)
-        findings, reading_notes = [Unusual() for _ in lengths], []
+        findings, reading_notes, parsed = [Unusual() for _ in lengths], [], []
         # A dict stands alone, so one without a time is of now. A table's empty cell is more likely a fault.
         settings = self.settings.at(as_of, fills_cells=not is_table)
 
@@ -193,6 +198,7 @@ class Predictor:
         elif self._fast_path and not is_table and (inputs := self._fast_path.inputs(data)):
             key = {"key": inputs[self.card.key]} if self.card.key else {}
             table = self._table(len(data), key | self.scorer.objective.prediction_columns(self.scorer.predict(inputs)))
+            parsed.append(ParsedRows(inputs, np.arange(len(data))))
         else:
             file = read_memory(data, settings.reading, self.wanted, self.card.decimal_marks, opens_paths)
             tables: list[pa.Table] = []
@@ -204,6 +210,7 @@ class Predictor:
                 for part in np.unique(parts) if found else ():
                     findings[part] += found if len(lengths) == 1 else self.unusual(rows, good[parts == part])
                 tables += self.score(rows, place)
+                parsed.append(ParsedRows.of(rows, self._logged_names))
             table, reading_notes = pa.concat_tables(tables), file.reader.notes
         scored = []
         for (start, stop), found in zip(itertools.pairwise(starts.tolist()), findings, strict=True):
@@ -212,7 +219,8 @@ class Predictor:
             as_given = {} if is_table else self._as_given(data[start:stop])
             if settings.as_of and as_of is None and not is_table:
                 notes[:0] = settings.as_of.notes_on(data[start:stop], self.wanted)
-            scored.append(Scored(table[start:stop], found.unknown_rows, [*reading_notes, *notes], as_given))
+            notes[:0] = reading_notes
+            scored.append(Scored(table[start:stop], found.unknown_rows, notes, as_given, between(parsed, start, stop)))
         return scored, bool(reading_notes)
 
     def _as_given(self, rows: Sequence[Any]) -> dict[str, list[Any]]:
@@ -244,6 +252,14 @@ class Predictor:
                 tables.append(self._table(len(bad), copied | {"error": [f"{place(n)}: {why}" for n, why in bad]}))
             order = np.concatenate([np.flatnonzero(is_good), np.flatnonzero(~is_good)])
             yield pa.concat_tables(tables).take(np.argsort(order)) if len(tables) > 1 else tables[0]
+
+    def score_with_inputs(
+        self, rows: ConvertedRows, place: Callable[[int], str]
+    ) -> Iterator[tuple[pa.Table, ParsedRows]]:
+        """Like `score`, with the inputs of each table's rows."""
+        parsed, start = ParsedRows.of(rows, self._logged_names), 0
+        for table in self.score(rows, place):
+            yield table, parsed.take(slice(start, start := start + len(table)))
 
     def _as_sent(self, rows: ConvertedRows) -> dict[str, Cells]:
         """The columns that the model takes, under the names that they have in the input."""

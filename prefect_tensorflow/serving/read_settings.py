@@ -57,7 +57,7 @@ class InputSettings(Record):
             targets = [target.name for target in card.objective.targets]
             layouts.append(trained.model_copy(update={"columns": [c for c in trained.columns if c not in targets]}))
         passed_over = [
-            f"data.{name} differs in the spec, and version {version.number} reads with its own. "
+            f"data.{name} differs in the spec, and {version.title} reads with its own. "
             f"To override that, pass data.{name}=... to --set, or in a flow's overrides."
             for name, value in spec.data.reading
             if value not in (getattr(trained, name), Reading.model_fields[name].default)

@@ -5,20 +5,24 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from prefect_tensorflow.errors import InvalidDataError
 from prefect_tensorflow.export.forecasting import Forecaster
 from prefect_tensorflow.registry.card import STATISTICS
 from prefect_tensorflow.registry.versions import Version
-from prefect_tensorflow.schema.arrays import Indices, is_text, null_if_empty
+from prefect_tensorflow.schema.arrays import Indices, is_text, mask, null_if_empty, nulled
 from prefect_tensorflow.schema.cells import Cells
 from prefect_tensorflow.schema.spellings import as_learned
 from prefect_tensorflow.schema.statistics import Statistics
+from prefect_tensorflow.series.table import SeriesTable
 from prefect_tensorflow.series.windows import places_within
 from prefect_tensorflow.serving.as_of import AsOf
-from prefect_tensorflow.serving.forecast_rows import ForecastRows
+from prefect_tensorflow.serving.forecast_rows import ForecastRows, as_times
 from prefect_tensorflow.serving.given_types import given_values, times_like
+from prefect_tensorflow.serving.log.layout import ORIGIN, STEP, type_of
 from prefect_tensorflow.serving.origins import Origins
+from prefect_tensorflow.serving.parsed_rows import ParsedRows
 from prefect_tensorflow.serving.predictor import Scored
 from prefect_tensorflow.serving.read_settings import InputSettings
 from prefect_tensorflow.serving.series_input import SeriesInput, read_series_in_memory
@@ -63,21 +67,40 @@ class SeriesPredictor:
         first_rows = table.rows_up_to(windows.series, windows.origins)
         counts = table.rows_up_to(windows.series, windows.ends) + 1 - first_rows
         rows = np.repeat(first_rows, counts) + places_within(counts)
-        cells = {name: Cells.of(values.take(rows)) for name, values in table.columns.items()}
-        for name in (name for name, of_column in cells.items() if is_text(of_column.values.type)):
-            cells[name] = Cells(null_if_empty(cells[name].values), cells[name].codes)
+        cells = {name: _with_nulls(values.take(rows)) for name, values in table.columns.items()}
         return self._usual.compare(cells, np.arange(len(rows)))
 
-    def batches(self, origins: Origins, columns: ForecastRows) -> Iterator[tuple[Indices, pa.RecordBatch]]:
-        """Yields the forecast's rows with the series of each, in order. Those of new series come last."""
+    def batches(self, origins: Origins, columns: ForecastRows) -> Iterator[tuple[Indices, pa.RecordBatch, ParsedRows]]:
+        """Yields the forecast's rows with the series and the inputs of each, in order. New series come last."""
         table, horizon = origins.table, self.plan.horizon
         for positions, forecasts in self.forecaster.batches(table, origins.windows):
             windows = origins.windows.take(positions)
-            series, times = np.repeat(windows.series, horizon), table.times_of(windows.series, windows.steps(horizon))
-            numbers = np.dstack(forecasts).reshape(len(series), -1)
-            yield series, columns.of_steps(table, series, times.ravel(), numbers)
-        if len(origins.new_rows):
-            yield table.series[origins.new_rows], columns.of_new_series(table, origins.new_rows)
+            series, periods = np.repeat(windows.series, horizon), windows.steps(horizon)
+            times, numbers = table.times_of(windows.series, periods), np.dstack(forecasts).reshape(len(series), -1)
+            parsed = self._parsed(table, series, periods.ravel(), np.repeat(windows.origins, horizon))
+            yield series, columns.of_steps(table, series, times.ravel(), numbers), parsed
+        if len(rows := origins.new_rows):
+            series = table.series[rows]
+            parsed = self._parsed(table, series, table.periods[rows], table.first[series] - 1)
+            yield series, columns.of_new_series(table, rows), parsed
+
+    def _parsed(self, table: SeriesTable, series: Indices, periods: Indices, origins: Indices) -> ParsedRows:
+        """The inputs of these periods' forecasts: the known covariates in the period, and the others at the origin."""
+        cells = {
+            name: Cells(null_if_empty(texts.take(series)), np.arange(len(series)))
+            for name, texts in table.entities.items()
+        }
+        for name, when in {self.plan.time.stored_name: periods, ORIGIN: origins}.items():
+            times = table.times_of(series, when[:, None])[:, 0]
+            cells[name] = Cells.of(as_times(times, type_of(self.plan.time)))
+        cells[STEP] = Cells(pa.array(periods - origins, pa.int64()), np.arange(len(series)))
+        in_period, at_origin = (
+            np.maximum(table.rows_up_to(series, p), table.starts[series]) for p in (periods, origins)
+        )
+        for covariate in self.plan.covariates:
+            values = table.columns[covariate.column.name].take(in_period if covariate.role == "known" else at_origin)
+            cells[covariate.column.stored_name] = _with_nulls(values)
+        return ParsedRows(cells, np.arange(len(series)))
 
     def in_memory(
         self, data: Sequence[Any] | pa.Table, as_of: str | None = None, max_rows: int | None = None
@@ -96,11 +119,11 @@ class SeriesPredictor:
                 "Send the series in several requests."
             )
         origins = Origins.of(found.table, self.plan, time)
-        series, batches = zip(*self.batches(origins, ForecastRows(self.plan, found.table)), strict=True)
+        series, batches, parsed = zip(*self.batches(origins, ForecastRows(self.plan, found.table)), strict=True)
         table = self._with_given_types(pa.Table.from_batches(batches), np.concatenate(series), data, found)
         unusual = self.unusual(origins)
         notes = [*found.notes, *origins.notes, *unusual.notes(self.training, for_sender=True)]
-        return Scored(table, unusual.unknown_rows, notes)
+        return Scored(table, unusual.unknown_rows, notes, parsed=list(parsed))
 
     def _with_given_types(
         self, forecast: pa.Table, series: Indices, data: Sequence[Any] | pa.Table, found: SeriesInput
@@ -116,3 +139,12 @@ class SeriesPredictor:
             name = self.carried[time.name]
             columns[name] = times_like(columns[name].combine_chunks(), given, table.times[examples], self.plan)
         return pa.table(columns)
+
+
+def _with_nulls(column: pa.Array) -> Cells:
+    """A column of a table of series, which has NaN or an empty text for a missing value, with a null for it."""
+    cells = Cells.of(column)
+    values = cells.values
+    return Cells(
+        null_if_empty(values) if is_text(values.type) else nulled(values, mask(pc.is_nan(values))), cells.codes
+    )

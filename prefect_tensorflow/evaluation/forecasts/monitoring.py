@@ -53,7 +53,7 @@ def evaluate_forecasts(
     sliced = [columns[name] for name in spec.evaluate.sliced_columns]
     with plugins.explaining_errors():
         measurer = ForecastMeasurer(judged, judged.results_of(predictor.forecaster), spec)
-        evidence = _against_its_test(measurer.evidence(sliced), measurer, version, workspace)
+        evidence = against_its_test(measurer.evidence(sliced), measurer, version, workspace)
         origins = measurer.backtests(training_rows=0)
     verdict = verdict_on(version, spec, evidence, drifts={})
     names = [*(source.name for source in files), *(["data.query"] if login else [])]
@@ -92,7 +92,7 @@ def _counts(found: SeriesInput, later: Continuation) -> RowCounts:
     return RowCounts(read=total.rows, train=total.accepted - test - unlabelled, test=test, **left_out)
 
 
-def _against_its_test(
+def against_its_test(
     evidence: Evidence, measurer: ForecastMeasurer, version: Version, workspace: Workspace
 ) -> Evidence:
     """The evidence with the changes from the version's recorded scores."""

@@ -86,7 +86,7 @@ class TablesOnDisk:
     ) -> list[StoredFeatures]:
         """The features of each piece's rows. `keys` reads their time and the columns on which they are joined."""
         self._readers += [piece.reading.reader for piece in pieces]
-        tables = self._store([plan.table for plan in plans])
+        tables = self.store([plan.table for plan in plans])
         parts = [Piece(source=_identified(piece.source), role="train", span=piece.span) for piece in pieces]
         columns = [*(column.replace(name=column.stored_name) for column in keys.inputs), *keys.derived]
         config = KeysConfig(
@@ -108,7 +108,7 @@ class TablesOnDisk:
         """Files with a row for each entity that `data.cutoffs` takes for active at this time. Raises if none is."""
         settings, entity = self._card.subject.cutoffs, self._card.subject.entity
         assert settings
-        table, times = self._store(self._card.subject.tables)[settings.table], np.array([as_of.time])
+        table, times = self.store(self._card.subject.tables)[settings.table], np.array([as_of.time])
         buckets = (table.load(self.scratch, n, table.buckets, with_keys=True) for n in range(table.buckets))
         rows = pa.concat_tables(cutoffs.active_rows(table.schema, events, settings, times) for events in buckets)
         if not len(rows):
@@ -123,9 +123,10 @@ class TablesOnDisk:
 
     def outcomes(self, settings: Data) -> cutoffs.CutoffFiles:
         """The rows of all cutoffs that are complete by these settings, with their outcomes."""
-        return cutoffs.store_cutoffs(settings, self._store(self._card.subject.tables), self._workers)
+        return cutoffs.store_cutoffs(settings, self.store(self._card.subject.tables), self._workers)
 
-    def _store(self, schemas: list[TableSchema]) -> dict[str, StoredTable]:
+    def store(self, schemas: list[TableSchema]) -> dict[str, StoredTable]:
+        """The stored form of these tables, by their names."""
         if new := [table for table in schemas if table.name not in self.stored and not table.holds_labels]:
             files = {name: self._files(name) for name in names_in(new)}
             try:
@@ -141,7 +142,7 @@ class TablesOnDisk:
     def _stored_labels(self, table: TableSchema) -> StoredTable:
         card = self._card
         if card.subject.cutoffs:
-            activities = {name: events.activity for name, events in self._store(card.subject.tables).items()}
+            activities = {name: events.activity for name, events in self.store(card.subject.tables).items()}
             labelled = TableFiles(sources=self.outcomes(outcome_settings(card.subject, activities)).sources)
         else:
             labelled = self._files(table.name)
