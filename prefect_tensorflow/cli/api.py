@@ -22,12 +22,17 @@ def api(arguments: argparse.Namespace) -> Outcome:
             "or pass --allow-anonymous if anyone who reaches this machine may use the model."
         )
     run = startup.open_run(arguments)
+    if arguments.shadow and not run.spec.monitor.log:
+        raise InvalidSpecError(
+            "--shadow puts the staged model's answers only into the log, and monitor.log is off. "
+            "Set it to true in the spec, or pass --set monitor.log=true."
+        )
     versions.kept(run.workspace)  # So that a missing model is told before the slow imports.
     os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
     with quick_imports(), deferred_imports(), quiet_tensorflow():
         from prefect_tensorflow.serving.http.server import serve
 
-    serve(run.spec, run.workspace, query_secrets, address, arguments.port, token)
+    serve(run.spec, run.workspace, query_secrets, arguments.shadow, address, arguments.port, token)
     return {}, ""
 
 

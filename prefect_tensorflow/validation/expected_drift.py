@@ -46,7 +46,7 @@ def is_counter(before: ColumnStatistics, now: ColumnStatistics, moves_with_files
     if new.distinct == 1:  # Far out, one value for all rows is more likely a mark for "no data".
         return moves_with_files or new.minimum - old.maximum <= width
     # A count of rows spreads over as many values as there are rows.
-    return new.maximum - new.minimum <= max(width, 2 * new.count)
+    return new.maximum - new.minimum <= max(width, 2 * new.distinct)
 
 
 def keeps_growing(before: ColumnStatistics, latest: ColumnStatistics, now: ColumnStatistics, limit: float) -> bool:

@@ -121,8 +121,9 @@ class _Judging:
     def of_input(self, column: Column) -> Iterator[Finding]:
         name, training, now = column.name, self._usual.training, self._inputs
         of_values = drift.distance(training[name], now[name])
-        # The periods of one forecast are no sample of a year, so their empty values are judged with the series.
-        distance = of_values if self._card.forecast else drift.of_column(name, training, now)
+        # A few rows, or the periods of one forecast, may well be all empty. Other checks judge their missing values.
+        is_sample = not self._card.forecast and now.rows >= LEAST_CHECKED_ROWS
+        distance = drift.of_column(name, training, now) if is_sample else of_values
         if column.type != "timestamp":
             self.distances[f"{name} (input)" if name in self._predicted else name] = distance
         too_many_missing = [] if self._card.forecast else self._missing_values(column)

@@ -21,6 +21,7 @@ from prefect_tensorflow.errors import InvalidInputError
 from prefect_tensorflow.serving.http.batching import Lanes
 from prefect_tensorflow.serving.http.bodies import receive
 from prefect_tensorflow.serving.http.current_model import CurrentModel
+from prefect_tensorflow.serving.http.recording import Recorder
 from prefect_tensorflow.serving.http.transfers import SMALL_BYTES, Transfers
 from prefect_tensorflow.serving.predictor import Scored
 
@@ -29,9 +30,9 @@ _PREFIX = "prefect_tf_"
 _PAGE_POLICY = "default-src 'none'; connect-src 'self'; script-src 'unsafe-inline'; style-src 'unsafe-inline'"
 
 
-def build_app(name: str, model: CurrentModel, token: str | None) -> FastAPI:
+def build_app(name: str, model: CurrentModel, token: str | None, recorder: Recorder | None = None) -> FastAPI:
     """The application that serves a model. With a token, every route that reveals the model requires it."""
-    metrics = EndpointMetrics(model)
+    metrics = EndpointMetrics(model, recorder)
     lanes, transfers = Lanes(metrics.count), Transfers()
 
     @contextlib.asynccontextmanager
@@ -39,8 +40,12 @@ def build_app(name: str, model: CurrentModel, token: str | None) -> FastAPI:
         stop = threading.Event()
         for follow in (model.follow, model.follow_tables):
             threading.Thread(target=follow, args=[stop], daemon=True).start()
+        if recorder:
+            recorder.start()
         yield
         stop.set()
+        if recorder:  # By now, no request is under way.
+            await asyncio.to_thread(recorder.close)
 
     async def authorise(request: Request) -> None:
         scheme, _, given = request.headers.get("authorization", "").partition(" ")
@@ -60,8 +65,12 @@ def build_app(name: str, model: CurrentModel, token: str | None) -> FastAPI:
         try:
             with transfers.open() as transfer:
                 content = await receive(request, transfers, transfer)
+                # Parsing blanks out lists that the served model does not take, and the staged one may.
+                as_sent = content.copy() if recorder and recorder.shadow else content
                 served = model.served
                 scored = await lanes.answer(served, request, content)
+            if recorder:
+                recorder.add(served.version, scored, as_sent)
             scored.notes[:0] = served.notes
             status = 200
             return _response_for(served.version.number, scored, transfers)
@@ -81,7 +90,8 @@ def build_app(name: str, model: CurrentModel, token: str | None) -> FastAPI:
     @app.get("/health")
     async def health() -> dict[str, Any]:
         """The version that is served. The status is "stale" while the current one, or a table, does not load."""
-        return {"status": "stale" if model.is_stale else "ok", "version": model.served.version.number}
+        of_model = {"status": "stale" if model.is_stale else "ok", "version": model.served.version.number}
+        return of_model | (recorder.health() if recorder else {})
 
     @app.get("/model", dependencies=guard)
     async def card() -> dict[str, Any]:
@@ -148,7 +158,7 @@ def _slices(version: int, scored: Scored) -> Iterator[bytes]:
 class EndpointMetrics:
     """The endpoint's counters. No label holds a value that a caller has sent."""
 
-    def __init__(self, model: CurrentModel) -> None:
+    def __init__(self, model: CurrentModel, recorder: Recorder | None) -> None:
         self.registry = registry = prometheus_client.CollectorRegistry()
         prometheus_client.ProcessCollector(registry=registry)
         self.requests = Counter(f"{_PREFIX}requests", "Requests for predictions", ["status"], registry=registry)
@@ -165,6 +175,11 @@ class EndpointMetrics:
         is_stale.set_function(lambda: model.problem is not None)
         tables = Gauge(f"{_PREFIX}stale_tables", "Related tables that cannot be read again", registry=registry)
         tables.set_function(lambda: len(model.served.notes))
+        if recorder:
+            lost = Gauge(f"{_PREFIX}log_lost_rows", "Rows that the log lacks", registry=registry)
+            lost.set_function(lambda: recorder.writer.lost_rows)
+            is_failing = Gauge(f"{_PREFIX}log_is_failing", "1 if the log's latest write failed", registry=registry)
+            is_failing.set_function(lambda: recorder.writer.problem is not None)
 
     def count(self, batch: list[Scored]) -> None:
         """Counts the requests that were scored together."""

@@ -179,7 +179,7 @@ class CurrentModel:
     def __init__(self, workspace: Workspace, spec: Spec | None = None, secrets_of: SecretsOf = no_secrets) -> None:
         """Raises if there is no current version, or if it does not load. The spec says where related tables are."""
         self._workspace, self._spec, self._secrets_of = workspace, spec, secrets_of
-        self.served = self._load(versions.kept(workspace))
+        self._serve(versions.kept(workspace))
         self.problem: str | None = None
         """Why the model that is served may not be the current version."""
         self._failed, self._retry_at = 0, 0.0
@@ -207,7 +207,7 @@ class CurrentModel:
             if number == self._failed and time.monotonic() < self._retry_at:
                 return
             if number != self.served.version.number:
-                self.served = self._load(versions.kept(self._workspace, number or None))
+                self._serve(versions.kept(self._workspace, number or None))
                 gc.collect()  # A loaded model is full of reference cycles.
             self.problem = None
         except Exception as error:
@@ -217,10 +217,13 @@ class CurrentModel:
                 log.warning("%s", problem)
             self.problem = problem
 
-    def _load(self, version: Version) -> Served | ServedForecaster:
-        served = self._load_forecaster(version) if version.card.forecast else self._load_predictor(version)
+    def load(self, version: Version) -> Served | ServedForecaster:
+        """Returns any version ready to answer. Raises if it does not run."""
+        return self._load_forecaster(version) if version.card.forecast else self._load_predictor(version)
+
+    def _serve(self, version: Version) -> None:
+        self.served: Served | ServedForecaster = self.load(version)
         log.info("Serving version %d.", version.number)
-        return served
 
     def _load_forecaster(self, version: Version) -> ServedForecaster:
         predictor = SeriesPredictor.of(version, self._workspace, InputSettings.of_model(version.card, version))

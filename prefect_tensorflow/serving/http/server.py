@@ -17,6 +17,7 @@ from prefect_tensorflow.errors import InvalidSpecError
 from prefect_tensorflow.serving.http import transfers
 from prefect_tensorflow.serving.http.app import build_app
 from prefect_tensorflow.serving.http.current_model import CurrentModel
+from prefect_tensorflow.serving.http.recording import Recorder
 from prefect_tensorflow.serving.related.sources import SecretsOf
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.storage.workspace import Workspace
@@ -29,9 +30,12 @@ _SWITCH_SECONDS = 0.0002
 log = logging.getLogger(__name__)
 
 
-def serve(spec: Spec, workspace: Workspace, secrets_of: SecretsOf, host: str, port: int, token: str | None) -> None:
+def serve(
+    spec: Spec, workspace: Workspace, secrets_of: SecretsOf, has_shadow: bool, host: str, port: int, token: str | None
+) -> None:
     """Serves the workspace's current model until the process is interrupted. Port 0 takes a free one."""
-    app = build_app(spec.name, CurrentModel(workspace, spec, secrets_of), token)
+    model = CurrentModel(workspace, spec, secrets_of)
+    app = build_app(spec.name, model, token, Recorder.of(spec, workspace, model, has_shadow))
     try:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except (OSError, OverflowError) as error:

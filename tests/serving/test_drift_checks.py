@@ -1,0 +1,114 @@
+"""Which drift of scored rows stops, which warns, and which is only time going by."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from series_rows import PRICE, card_with, predictor_with, rows_of
+from support import settings_with
+
+from prefect_tensorflow.export.prediction_statistics import summarise_columns
+from prefect_tensorflow.features.privacy import shareable
+from prefect_tensorflow.preprocessing.splits import SplitRule
+from prefect_tensorflow.registry.card import ModelCard, TaskCard
+from prefect_tensorflow.schema.columns import Column
+from prefect_tensorflow.schema.statistics import Statistics
+from prefect_tensorflow.serving.origins import Origins
+from prefect_tensorflow.serving.series_input import read_series_in_memory
+from prefect_tensorflow.spec import Spec
+from prefect_tensorflow.validation.scored_rows import Judgement, Usual, judge
+from prefect_tensorflow.validation.scored_series import with_latest_periods
+
+RANDOM = np.random.default_rng(0)
+AMOUNTS = RANDOM.lognormal(10, 0.5, 1000).round()
+SPLIT = SplitRule(by="hash", columns=[], validation=0.1, test=0.1)
+
+
+def statistics_of(columns):
+    arrays = {name: pa.array(values, pa.float64()) for name, values in columns.items()}
+    return summarise_columns([Column(name=name, type="number") for name in columns], arrays)
+
+
+def actions(name, before, now, moving=(), latest=None, predictions=None, card=None, **checks):
+    """The actions of the findings on a model of one column, whose usual predictions are `AMOUNTS`."""
+    spec, column = Spec.parse(settings_with(checks=checks)), Column(name=name, type="number")
+    task = TaskCard(name="regression", target=Column(name="y", type="number"))
+    plan = SimpleNamespace(columns=[name])
+    card = card or ModelCard.model_construct(tasks=[task], key=None, columns=[column], plan=plan, split=SPLIT)
+    usual = Usual(
+        SimpleNamespace(card=card, moving_columns=moving),
+        shareable(statistics_of({name: before}), [column], spec),
+        Statistics() if latest is None else statistics_of({name: latest}),
+        None if card.forecast else statistics_of({"prediction": AMOUNTS}),
+    )
+    predictions = AMOUNTS[: len(now)] if predictions is None else predictions
+    scored = statistics_of({f"input/{name}": now, "output/prediction": predictions})
+    return [finding.action for finding in judge(usual, scored, spec).findings]
+
+
+@pytest.mark.parametrize(
+    ("now", "settings", "expected"),
+    [
+        (AMOUNTS[:500], {}, []),
+        (AMOUNTS * 1.5, {}, ["warn"]),
+        (AMOUNTS * 100, {}, ["stop"]),
+        (AMOUNTS / 100, {}, ["stop"]),
+        (AMOUNTS[:2] * 100, {}, []),
+        (AMOUNTS[:12] * 100, {}, ["stop"]),
+        ([99_999_999] * 100, {}, ["stop"]),
+        (AMOUNTS * 100, {"may_drift": ["income"]}, ["warn"]),
+        (AMOUNTS * 100, {"drift": "warn"}, ["warn"]),
+        (AMOUNTS * 100, {"drift": "ignore"}, []),
+        (AMOUNTS * 100, {"max_drift": 1}, ["warn"]),
+        (AMOUNTS * 3, {"moving": ["income"]}, ["warn"]),
+        (AMOUNTS * 100, {"moving": ["income"]}, ["stop"]),
+        (AMOUNTS * 5, {"latest": AMOUNTS * 1.5}, ["warn"]),
+        (AMOUNTS * 5, {"latest": AMOUNTS}, ["stop"]),
+        ([None] * 100, {}, ["stop"]),
+        ([None] * 100, {"missing_values": "warn"}, ["warn"]),
+        ([None], {}, []),
+    ],
+)
+def test_the_limits_and_actions_of_the_checks_apply(now, settings, expected):
+    assert actions("income", AMOUNTS, now, **settings) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "before", "now", "expected"),
+    [
+        ("month", [1, 2] * 500, [11] * 200, []),
+        ("year", [2021, 2022, 2023] * 300, [2021] * 200, []),
+        ("hour", list(range(24)) * 40, [600, 660] * 100, ["stop"]),
+        ("order_id", range(1000), range(50_000, 50_200), []),
+        ("serial", range(1000), range(50_000, 50_200), ["warn"]),
+        ("weeks_open", list(range(50)) * 20, [70] * 200, ["warn"]),
+    ],
+)
+def test_the_calendar_ids_and_counters_stop_nothing(name, before, now, expected):
+    assert actions(name, before, now) == expected
+
+
+def test_a_drift_of_the_predictions_stops_only_if_it_is_large_and_unexplained():
+    assert actions("income", AMOUNTS, AMOUNTS, predictions=AMOUNTS * 1.5) == ["warn"]
+    assert actions("income", AMOUNTS, AMOUNTS, predictions=AMOUNTS * 5) == ["stop"]
+    assert actions("income", AMOUNTS, AMOUNTS, predictions=AMOUNTS * 5, may_drift=["prediction"]) == ["warn"]
+    assert actions("month", [1, 2] * 500, [7] * 1000, predictions=AMOUNTS * 5) == ["warn"]
+
+
+@pytest.mark.parametrize(("price", "expected"), [(2.9, []), (3.5, ["warn"]), (290.5, ["stop"]), (0.029, ["stop"])])
+def test_a_covariate_may_be_at_any_level_of_its_seasons(price, expected):
+    card = card_with(covariates=[PRICE]).replace(split=SPLIT)
+    assert actions("price", np.linspace(2, 3, 500), [price] * 100, card=card) == expected
+
+
+@pytest.mark.parametrize(("periods", "expected"), [(0, []), (1, ["stop"]), (3, ["stop"])])
+def test_the_latest_level_of_a_target_is_compared_with_its_own_history(periods, expected):
+    predictor, rows = predictor_with(), []
+    for shop, day in np.ndindex(8, 60):
+        rows += rows_of(str(shop), [day], (50 + day + shop) * (100 if day >= 60 - periods else 1))
+    table = read_series_in_memory(rows, predictor.card, predictor.settings, 0).table
+    checks = Spec.parse(settings_with()).checks
+    judgement = with_latest_periods(Judgement(), Origins.of(table, predictor.plan), predictor.plan, checks)
+    assert [finding.action for finding in judgement.findings] == expected
+    assert list(judgement.drift) == ["units"]
