@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,7 @@ from prefect_tensorflow.objectives.charts import Chart, LabelScores, TargetAnswe
 from prefect_tensorflow.objectives.head import Head
 from prefect_tensorflow.objectives.metrics import Directions, Metrics, Results, RuleResults
 from prefect_tensorflow.objectives.postprocessing import Postprocessor
-from prefect_tensorflow.schema.arrays import Floats, Indices
+from prefect_tensorflow.schema.arrays import Floats, Indices, is_text
 from prefect_tensorflow.schema.columns import Column, Schema
 from prefect_tensorflow.schema.statistics import Statistics, StatisticsByPart
 from prefect_tensorflow.schema.tokens import Tokens
@@ -39,6 +39,24 @@ class SampleOutput:
     given: str | bytes
     output: str
     expected: str | None = None
+
+
+@dataclass(frozen=True)
+class AnswerLevel:
+    """A number for each prediction, whose mean sums up a day's answers: the share flagged, or the mean prediction."""
+
+    name: Literal["flagged", "mean"]
+    meaning: str
+    """What the mean is, in words."""
+    of: Callable[[pa.Array], np.ndarray]
+    """Takes the column `prediction`."""
+    in_training: float | None
+    """The same mean over the targets of the training rows."""
+
+    @classmethod
+    def of_numbers(cls, target: str, training: Statistics) -> Self:
+        numbers = training[target].numbers
+        return cls("mean", f"the mean prediction of {quoted(target)}", np.asarray, numbers.mean if numbers else None)
 
 
 @dataclass(frozen=True)
@@ -245,6 +263,15 @@ class Objective(ABC):
     def prediction_columns(self, outputs: Outputs) -> Outputs:
         """The values of `prediction_fields`, from the outputs of the default signature."""
         return {"prediction": outputs["prediction"]}
+
+    def outputs_in(self, predictions: Columns) -> Outputs:
+        """The `judged_outputs` from which these `prediction_fields` were made. Texts are bytes, as a model's are."""
+        columns = {name: predictions[name] for name in self.judged_outputs}
+        return {name: np.asarray(c.cast(pa.binary()) if is_text(c.type) else c) for name, c in columns.items()}
+
+    def answer_level(self, training: Statistics, settings: Evaluate) -> AnswerLevel | None:
+        """What `monitor` shows of each day's answers. None if no number sums them up."""
+        return None
 
     def explained_index(self, outputs: Outputs, settings: Evaluate) -> Indices:
         """For each row, which of its numbers in the `explained_output` its reasons are about."""

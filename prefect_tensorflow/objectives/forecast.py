@@ -7,7 +7,7 @@ from typing import NoReturn, Self
 import numpy as np
 import pyarrow as pa
 
-from prefect_tensorflow.objectives.base import Columns, Objective, Outputs
+from prefect_tensorflow.objectives.base import AnswerLevel, Columns, Objective, Outputs
 from prefect_tensorflow.objectives.metrics import Directions, Metrics, Results, ratio
 from prefect_tensorflow.schema.arrays import Floats, Mask
 from prefect_tensorflow.schema.columns import Column
@@ -46,6 +46,9 @@ class Forecast(Objective):
     def prediction_fields(self) -> list[pa.Field]:
         """Without the quantiles, which the model's `SeriesPlan` lists."""
         return [pa.field("prediction", pa.float64()), pa.field("mean", pa.float64())]
+
+    def answer_level(self, training: Statistics, settings: Evaluate) -> AnswerLevel:
+        return AnswerLevel.of_numbers(self.target_name, training)
 
 
 @dataclass(frozen=True)

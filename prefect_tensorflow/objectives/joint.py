@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from prefect_tensorflow.errors import InvalidDataError, InvalidSpecError, listed, quoted, suggestion
 from prefect_tensorflow.objectives import objective_named
-from prefect_tensorflow.objectives.base import Benchmarks, Columns, Objective, Outputs
+from prefect_tensorflow.objectives.base import AnswerLevel, Benchmarks, Columns, Objective, Outputs
 from prefect_tensorflow.objectives.head import Head, HeadPart, Tensor, tf
 from prefect_tensorflow.objectives.labels import find_label
 from prefect_tensorflow.objectives.metrics import Directions, Metrics, Results
@@ -192,6 +192,14 @@ class JointObjective:
 
     def prediction_columns(self, outputs: Outputs) -> Outputs:
         return self._gathered(lambda part: part.prediction_columns(self.outputs_of(part, outputs)))
+
+    def outputs_in(self, predictions: Columns) -> Outputs:
+        return self._gathered(lambda part: part.outputs_in(under(self.prefix_of(part), predictions)))
+
+    def answer_levels(self, training: Statistics, settings: Evaluate) -> dict[str, AnswerLevel]:
+        """The `answer_level` of each target that has one, by its prefix."""
+        levels = {prefix: part.answer_level(training, settings) for prefix, part in self.by_prefix.items()}
+        return {prefix: level for prefix, level in levels.items() if level}
 
     def outputs_of(self, part: Objective, outputs: Outputs) -> Outputs:
         """Those of the model's outputs that belong to one part, under their plain names."""

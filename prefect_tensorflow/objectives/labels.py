@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prefect_tensorflow.errors import listed
-from prefect_tensorflow.objectives.base import Objective, Outputs
+from prefect_tensorflow.objectives.base import Columns, Objective, Outputs
 from prefect_tensorflow.objectives.charts import LabelScores, TargetAnswers
 from prefect_tensorflow.objectives.metrics import ratio
 from prefect_tensorflow.schema import list_rules
@@ -50,6 +50,10 @@ class LabelObjective(Objective):
     def prediction_columns(self, outputs: Outputs) -> Outputs:
         names = (f"probability_{label}" for label in self.classes)
         return super().prediction_columns(outputs) | dict(zip(names, outputs["probabilities"].T, strict=True))
+
+    def outputs_in(self, predictions: Columns) -> Outputs:
+        probabilities = np.stack([predictions[f"probability_{label}"].to_numpy() for label in self.classes], axis=1)
+        return {"probabilities": probabilities, "prediction": np.asarray(predictions["prediction"].cast(pa.binary()))}
 
     def explained_index(self, outputs: Outputs, settings: Evaluate) -> Indices:
         """Each row's likeliest label."""

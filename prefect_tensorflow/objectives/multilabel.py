@@ -7,9 +7,10 @@ from typing import Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from prefect_tensorflow.errors import InvalidDataError, InvalidSpecError, listed, quoted
-from prefect_tensorflow.objectives.base import Columns, Outputs
+from prefect_tensorflow.objectives.base import AnswerLevel, Columns, Outputs
 from prefect_tensorflow.objectives.head import Head, Tensor, precisely, tf
 from prefect_tensorflow.objectives.labels import LabelObjective, indices_of
 from prefect_tensorflow.objectives.metrics import Directions, Metrics, Results, area_under_roc, ratio, weighted_mean
@@ -108,6 +109,20 @@ class Multilabel(LabelObjective):
 
     def outputs_for_plugins(self, outputs: Outputs) -> Outputs:
         return outputs | {"classes": np.broadcast_to(np.array(self.classes, object), outputs["probabilities"].shape)}
+
+    def outputs_in(self, predictions: Columns) -> Outputs:
+        assert self.target
+        answers, own = predictions["prediction"], self.target.separator
+        # A prediction has the target's own separator only if the spec named it.
+        has_own = own and pc.any(pc.match_substring(answers, own)).as_py()
+        predicted = pc.split_pattern(answers, own if has_own else "|")
+        probabilities = super().outputs_in(predictions)["probabilities"]
+        return {"probabilities": probabilities, "is_predicted": self._indicators(predicted)}
+
+    def answer_level(self, training: Statistics, settings: Evaluate) -> AnswerLevel:
+        share = 1 - training.missing_share(self.target_name) if training.rows else None
+        meaning = f"the share in which {quoted(self.target_name)} has any label"
+        return AnswerLevel("flagged", meaning, lambda answers: np.asarray(answers) != "", share)
 
 
 class SigmoidHead(Head):

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from prefect_tensorflow.errors import InvalidDataError, InvalidSpecError, quoted
 from prefect_tensorflow.features.privacy import MIN_ROWS, pooled
-from prefect_tensorflow.objectives.base import Columns, Objective, Outputs
+from prefect_tensorflow.objectives.base import AnswerLevel, Columns, Objective, Outputs
 from prefect_tensorflow.objectives.charts import FAINT, NEW, OLD, Chart, TargetAnswers, as_chart, histogram, new_axes
 from prefect_tensorflow.objectives.head import Head, Tensor, at_least_zero, precisely, tf
 from prefect_tensorflow.objectives.intervals import ConformalInterval
@@ -119,6 +119,9 @@ class Regression(Objective):
 
     def prediction_columns(self, outputs: Outputs) -> Outputs:
         return {name: outputs[name] for name in self.judged_outputs}
+
+    def answer_level(self, training: Statistics, settings: Evaluate) -> AnswerLevel:
+        return AnswerLevel.of_numbers(self.target_name, training)
 
     def _loss(self, spec: Spec) -> Loss:
         assert self.distribution

@@ -33,5 +33,7 @@ class Monitor(Section):
     """How many days the log is kept."""
     labels: Labels | None = None
     """The labels that `monitor` joins to the log, unless it is given files."""
+    max_silence_days: int | None = Field(None, ge=1)
+    """`monitor` stops if nothing was served for more than so many days. Without it, a silence only warns."""
     cron: str | None = None
     """The schedule on which `serve` runs `monitor`, in UTC."""

@@ -72,7 +72,8 @@ class Steps(Section):
 
     def of(self, step: str) -> Attempts:
         """The settings of the step with this name. Judging a published model goes by those of `evaluate`."""
-        return getattr(self, {"validate": "validate_", "refit": "train", "backtests": "train"}.get(step, step))
+        shared = {"validate": "validate_", "refit": "train", "backtests": "train", "monitor": "evaluate"}
+        return getattr(self, shared.get(step, step))
 
 
 class Storage(Section):

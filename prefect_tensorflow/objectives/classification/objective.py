@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from prefect_tensorflow.errors import InvalidDataError, listed, quoted
 from prefect_tensorflow.objectives import labels
-from prefect_tensorflow.objectives.base import Columns, Outputs
+from prefect_tensorflow.objectives.base import AnswerLevel, Columns, Outputs
 from prefect_tensorflow.objectives.charts import Chart, LabelScores, TargetAnswers
 from prefect_tensorflow.objectives.classification import rules
 from prefect_tensorflow.objectives.classification.charts import charts_of
@@ -178,6 +178,21 @@ class Classification(labels.LabelObjective):
 
     def scores_by_label(self, answers: TargetAnswers) -> list[LabelScores]:
         return [] if len(self.classes) == 2 else super().scores_by_label(answers)
+
+    def answer_level(self, training: Statistics, settings: Evaluate) -> AnswerLevel | None:
+        """Of two classes the positive one is flagged, and of more all but the commonest in training."""
+        counts, target = training[self.target_name].counts, quoted(self.target_name)
+        if len(self.classes) == 2:
+            flagged = [self.classes[labels.positive_class(settings, self.classes)]]
+            meaning = f"the share in which {self._positive_case(settings)}"
+        elif counts:
+            commonest = max(self.classes, key=counts.count)
+            flagged = [label for label in self.classes if label != commonest]
+            meaning = f"the share in which {target} is not {quoted(commonest)}"
+        else:
+            return None
+        share = sum(map(counts.count, flagged)) / counts.total if counts else None
+        return AnswerLevel("flagged", meaning, lambda answers: labels.indices_of(answers, flagged) >= 0, share)
 
     def explained_index(self, outputs: Outputs, settings: Evaluate) -> Indices:
         """Of two classes, the positive one, so that a sign means the same in every row."""

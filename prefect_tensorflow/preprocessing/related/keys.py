@@ -7,7 +7,7 @@ Example:
     buckets = keys.bucket_of(ours, 8)
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import numpy.typing as npt
@@ -53,6 +53,17 @@ def of_table(table: TableSchema, columns: Mapping[str, Cells]) -> pa.Array:
     return _joined(table, columns)
 
 
+def of_columns(columns: Sequence[Cells], as_written: Sequence[bool]) -> pa.Array:
+    """The key of each row. In a column that is taken `as_written`, other spellings of a value are other keys."""
+    parts = []
+    for cells, is_literal in zip(columns, as_written, strict=True):
+        texts = _as_written(cells.values) if is_literal else _by_value(cells.values)
+        if len(columns) > 1:  # So that no value can pass for two.
+            texts = pc.replace_substring(pc.replace_substring(texts, "\\", "\\\\"), "|", "\\|")
+        parts.append(texts.take(cells.codes))
+    return pc.binary_join_element_wise(*parts, "|") if len(parts) > 1 else parts[0]
+
+
 def slot_of(keys: pa.Array | pa.ChunkedArray) -> npt.NDArray[np.uint16]:
     """The slot of each key. It is the same on every machine."""
     encoded = pc.dictionary_encode(keys)
@@ -87,15 +98,9 @@ def have_lost_digits(values: pa.Array) -> Mask:
 
 def _joined(table: TableSchema, columns: Mapping[str, Cells]) -> pa.Array:
     """`columns` has the values under the table's own names."""
-    parts = []
     # In a fixed order, since the fingerprints of stored work do not tell one order of a join's columns from another.
-    for name in map(table.join.__getitem__, sorted(table.join)):
-        cells = columns[name]
-        texts = _as_written(cells.values) if table.matches_as_written(name) else _by_value(cells.values)
-        if len(table.join) > 1:  # So that no value can pass for two.
-            texts = pc.replace_substring(pc.replace_substring(texts, "\\", "\\\\"), "|", "\\|")
-        parts.append(texts.take(cells.codes))
-    return pc.binary_join_element_wise(*parts, "|") if len(parts) > 1 else parts[0]
+    names = [table.join[ours] for ours in sorted(table.join)]
+    return of_columns([columns[name] for name in names], [table.matches_as_written(name) for name in names])
 
 
 def _as_written(values: pa.Array) -> pa.Array:
