@@ -20,18 +20,24 @@ from pydantic import ValidationError
 from prefect_tensorflow.errors import InvalidSpecError, quoted
 from prefect_tensorflow.execution import fork_servers
 from prefect_tensorflow.flows.evaluation import evaluation_flow
+from prefect_tensorflow.flows.monitoring import monitoring_flow
 from prefect_tensorflow.flows.prediction import prediction_flow
+from prefect_tensorflow.flows.promotion import promotion_flow
+from prefect_tensorflow.flows.scoring import scoring_flow
 from prefect_tensorflow.flows.training import training_flow
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.spec.form import form_values
 from prefect_tensorflow.spec.paths import is_url, shown
 from prefect_tensorflow.tasks import interruptions
 
-_FLOWS = (training_flow, prediction_flow, evaluation_flow)
+_FLOWS = (training_flow, prediction_flow, evaluation_flow, promotion_flow, scoring_flow, monitoring_flow)
+# A training that is under way makes another needless. Each scoring is for a time of its own, so none may be dropped.
+_DROPPING = ConcurrencyLimitConfig(limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW)
+_QUEUEING = ConcurrencyLimitConfig(limit=1, collision_strategy=ConcurrencyLimitStrategy.ENQUEUE)
 
 
 def serve(spec: Spec, cron: str | None, name: str | None = None, replace: bool = False) -> None:
-    """Serves the training, prediction and evaluation flows until it is interrupted, which pauses the schedules.
+    """Serves the flows that the spec has a use for until it is interrupted, which pauses the schedules.
 
     The deployments are called `name`, or else after the model. With `replace`, they may be taken from another model.
     """
@@ -50,7 +56,10 @@ def serve(spec: Spec, cron: str | None, name: str | None = None, replace: bool =
 
 
 def deployments_of(spec: Spec, cron: str | None, name: str | None = None) -> list[Any]:
-    """The deployments for training, prediction and evaluation, with the spec filled in."""
+    """The deployments for training, prediction and evaluation, with the spec filled in.
+
+    Those for promotion, scoring and monitoring follow if the spec has `export.approval`, `score` and `monitor`.
+    """
     if name is not None and not re.fullmatch(r"\w[\w.-]*", name):
         raise InvalidSpecError(f"--name: {quoted(name)} is not valid. Use letters, digits and . _ - only.")
     shared: dict[str, Any] = {
@@ -59,12 +68,25 @@ def deployments_of(spec: Spec, cron: str | None, name: str | None = None) -> lis
         "entrypoint_type": EntrypointType.MODULE_PATH,
         "name": name or spec.name,
     }
-    one_at_a_time = ConcurrencyLimitConfig(limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW)
-    try:
-        training = _spec_last(training_flow).to_deployment(cron=cron, concurrency_limit=one_at_a_time, **shared)
-    except ValidationError:
-        raise InvalidSpecError(f'--cron: {quoted(cron)} is no cron expression, such as "0 3 * * *".') from None
-    return [training, *(_spec_last(flow).to_deployment(**shared) for flow in (prediction_flow, evaluation_flow))]
+
+    def deployment(flow: prefect.Flow[..., Any], cron: str | None = None, key: str = "", **options: Any) -> Any:
+        try:
+            return _spec_last(flow).to_deployment(cron=cron, **shared, **options)
+        except ValidationError:
+            raise InvalidSpecError(f'{key}: {quoted(cron)} is no cron expression, such as "0 3 * * *".') from None
+
+    deployments = [
+        deployment(training_flow, cron, "--cron", concurrency_limit=_DROPPING),
+        deployment(prediction_flow),
+        deployment(evaluation_flow),
+    ]
+    if spec.export.approval:
+        deployments.append(deployment(promotion_flow))
+    if spec.score:
+        deployments.append(deployment(scoring_flow, spec.score.cron, "score.cron", concurrency_limit=_QUEUEING))
+    if spec.monitor.log or spec.monitor.cron:
+        deployments.append(deployment(monitoring_flow, spec.monitor.cron, "monitor.cron"))
+    return deployments
 
 
 def protect_existing(client: SyncPrefectClient, spec: Spec, deployments: list[RunnerDeployment], replace: bool) -> None:

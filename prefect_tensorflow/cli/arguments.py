@@ -40,12 +40,12 @@ def build_parser() -> argparse.ArgumentParser:
     init.add_argument("--horizon", type=int, metavar="N", help="forecast the target so many periods ahead")
 
     predict = _add_command(commands, "predict", "score files with the current model, or forecast their series")
-    _add_input(predict, "with data.cutoffs, leave it out for every active entity; with forecast, for the spec's data")
+    _add_input(predict, "leave it out for the spec's score, the active entities of data.cutoffs, or a forecast's data")
     predict.add_argument("--output", metavar="URL", help="a .csv, .jsonl or .parquet file; by default as under score")
     predict.add_argument(
         "--as-of",
         metavar="TIME",
-        help="the time of rows that have none, or the end of a history, as in 2024-06-01",
+        help="the time of a scoring or of rows that have none, or the end of a history, as in 2024-06-01",
     )
     predict.add_argument("--version", type=_version, metavar="N", help="use this version, or the one that is staged")
     predict.add_argument(

@@ -22,6 +22,8 @@ from prefect_tensorflow.execution.importing import quick_imports
 from prefect_tensorflow.results import EvaluationResult, PredictionResult, RunResult
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.steps import file_scoring, other_machines, overview, preprocess, train
+from prefect_tensorflow.steps.scoring import ScoringResult
+from prefect_tensorflow.steps.scoring_overview import of_scoring
 from prefect_tensorflow.steps.summary import summarise
 from prefect_tensorflow.tasks.session import new_run
 from prefect_tensorflow.training.cluster import Machine
@@ -51,7 +53,7 @@ def run(arguments: argparse.Namespace) -> Outcome:
 
 
 def predict(arguments: argparse.Namespace) -> Outcome:
-    """Scores files with a published model."""
+    """Scores files with a published model, or else what the spec's `score` names."""
     fork_servers.start_as_forks()
     spec = Spec.load(arguments.spec, arguments.set)
     children.warm_up(file_scoring._FORECAST_FILES if spec.forecast else file_scoring._PREDICT_FILES)
@@ -102,7 +104,8 @@ def _describe_run(result: RunResult) -> Outcome:
 
 
 def _describe_prediction(result: PredictionResult) -> Outcome:
-    return result.model_dump(), console.overview(overview.of_prediction(result))
+    summary = of_scoring(result) if isinstance(result, ScoringResult) else overview.of_prediction(result)
+    return result.model_dump(), console.overview(summary)
 
 
 def _describe_evaluation(result: EvaluationResult) -> Outcome:

@@ -13,11 +13,12 @@ from prefect_tensorflow.spec.form import SpecForm
 from prefect_tensorflow.spec.paths import Patterns, Url
 from prefect_tensorflow.tasks.ending import conclude_prediction
 from prefect_tensorflow.tasks.model_flow import model_flow
+from prefect_tensorflow.tasks.scoring import score_and_conclude
 from prefect_tensorflow.tasks.steps import predict, with_retries
 
 # The form asks for paths. A table passes by the check, which would take its column names for those.
 _Input = Annotated[Patterns, WrapValidator(lambda given, check: rereadable(given) if is_table(given) else check(given))]
-_Time = Annotated[str, BeforeValidator(str)]
+Time = Annotated[str, BeforeValidator(str)]
 
 
 class _FlowOfTables(Flow[..., PredictionResult]):
@@ -39,11 +40,12 @@ def prediction_flow(
     explain: int = 0,
     overwrite: bool = False,
     overrides: list[str] | None = None,
-    as_of: _Time | None = None,
+    as_of: Time | None = None,
 ) -> PredictionResult:
     """Scores files with a published model: one output row for each input row, in order.
 
-    A forecaster continues the input's series, and gives a row for each series and period.
+    A forecaster continues the input's series, and gives a row for each series and period. With neither an input
+    nor an output, it does what `scoring_flow` does.
 
     Args:
         spec: The spec that the model was trained with.
@@ -59,8 +61,15 @@ def prediction_flow(
         as_of: The time of the rows that have none, such as 2024-06-01. By default it is now. A forecast is made
             from the history up to this time.
     """
-    if output is None:
-        raise InvalidSpecError("output: name the file for the predictions, such as scored.csv.")
     spec = spec.with_overrides(overrides or ())
+    if spec.score and input is None and output is None:
+        score = spec.score.model_copy(
+            update={"keep": keep or spec.score.keep, "explain": explain or spec.score.explain}
+        )
+        return score_and_conclude(spec.model_copy(update={"score": score}), as_of, version, overwrite)
+    if output is None:
+        problem = "name the file for the predictions, such as scored.csv (--output on the command line)"
+        hint = "The spec's score applies only without an input." if spec.score else "Or give the spec a score."
+        raise InvalidSpecError(f"output: {problem}. {hint}")
     result = with_retries(predict, spec)(spec, input, output, version, keep, explain, overwrite, as_of)
     return conclude_prediction(spec.name, result)

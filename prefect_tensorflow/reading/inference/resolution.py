@@ -29,7 +29,7 @@ def named_columns(spec: Spec) -> dict[str, str]:
         "data.derive": [entry.column for entry in spec.data.derive],
         "an expression": list(spec.definitions.file_columns),
         "data.fields": [name for f in spec.data.fields for name in (f.column, f.height_column, f.width_column)],
-        "checks.may_drift": spec.checks.may_drift,
+        "checks.may_drift": [name for name in spec.checks.may_drift if name.rpartition("/")[2] != "prediction"],
         "evaluate": spec.evaluate.columns,
         "features": [feature.column for feature in spec.features],
         "forecast.known": spec.forecast.known if spec.forecast else [],
