@@ -49,7 +49,7 @@ class DatedFile(Record):
     def write(self, scores: Scores) -> list[str]:
         """Writes the scores, and returns notes on that."""
         self.check()
-        schema, rows = scores.schema(), scores.batches()
+        schema, rows = scores.arrow_schema(), scores.batches()
         if first := next(self._kept(scores), None):
             *leading, error = schema
             schema = pa.schema([*leading, *(field for field in first.schema if field.name not in schema.names), error])
@@ -74,7 +74,7 @@ class DatedFile(Record):
         replaced = _of_scoring(scores.model, scores.scoring)
         if scores.inputs:
             replaced &= pc.field("input").isin(scores.input_names) if "input" in names else pc.scalar(False)
-        schema = scores.schema()
+        schema = scores.arrow_schema()
         for table in self._read(schema):
             if len(kept := table.filter(~replaced)):
                 types = [schema.field(field.name) if field.name in schema.names else field for field in kept.schema]

@@ -61,7 +61,8 @@ class NewFiles:
 
     @classmethod
     def among(cls, found: list[Source], scored: ScoredFiles, workspace: Workspace) -> Self:
-        seen, new_sources, new_files, copies = scored.digests, [], [], []
+        """Returns those of the `found` files whose content the record lacks, each content once."""
+        left, seen = cls([], [], []), scored.digests
         known_names = {name for files in scored.by_scoring.values() for name in files}
         identified = iter(sources.identify([file for s in found for file in _files_of(s, workspace)], workspace))
         for source in found:
@@ -74,11 +75,11 @@ class NewFiles:
                     seen.add(digest)
                     new[image] = InputFile(name=file.name, digest=digest)
                 elif file.name not in known_names:
-                    copies.append(file.name)
+                    left.copies.append(file.name)
             if new:
-                new_sources.append(source.replace(images=list(new)) if source.images else source)
-                new_files += new.values()
-        return cls(new_sources, new_files, copies)
+                left.sources.append(source.replace(images=list(new)) if source.images else source)
+                left.files.extend(new.values())
+        return left
 
     def with_rows(self, rows_of_sources: list[int]) -> list[InputFile]:
         """Returns the files, each with the number of rows that it gave."""

@@ -49,7 +49,7 @@ class Scores(Record):
     def input_names(self) -> list[str]:
         return [file.name for file in self.inputs]
 
-    def schema(self) -> pa.Schema:
+    def arrow_schema(self) -> pa.Schema:
         """Returns the columns of the rows. A column of the user's that has the name of one of ours gets a suffix."""
         file = self.workspace / self.path
         with file.fs.open(file.path) as stored:
@@ -67,7 +67,7 @@ class Scores(Record):
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         """Yields the rows. Only one batch is in memory at a time."""
-        schema, file = self.schema(), self.workspace / self.path
+        schema, file = self.arrow_schema(), self.workspace / self.path
         stamp = [self.model, self.version, self.scoring, self.as_of.replace(microsecond=0)]
         origins = [pa.array(self.input_names), pa.array([each.digest for each in self.inputs])] if self.inputs else []
         ends, start = np.cumsum([each.rows for each in self.inputs]), 0

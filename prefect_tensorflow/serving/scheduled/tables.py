@@ -57,7 +57,7 @@ class ScoreTable(Record):
 
     def write(self, scores: Scores) -> list[str]:
         """Writes the scores in place of the rows that they replace, and returns notes on that."""
-        schema = scores.schema()
+        schema = scores.arrow_schema()
         with self._transaction() as database:
             existing = database.columns()
             names = column_names(schema.names, existing)
