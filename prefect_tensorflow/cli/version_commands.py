@@ -65,7 +65,7 @@ def rollback(arguments: argparse.Namespace) -> Outcome:
     except BusyError as error:  # Unlike a skipped run, a rollback that did not happen is a failure.
         raise StepFailedError(f"{error} Cancel it or wait, and roll back then.") from None
     model = version.folder(run.workspace).url
-    data = {"version": version.number, "restores": version.restores, "model": model, "warnings": run.warnings}
+    data = {"version": version.number, "restores": version.restores, "model": model}
     return data, f"Version {version.restores} is current again, as version {version.number}: {model}"
 
 
@@ -76,8 +76,7 @@ def _register_or_warn(run: Run) -> None:
     try:
         registration.register(run)
     except (PrefectTensorFlowError, OSError) as error:
-        run.warnings.append(registration.warning_after(error))
-        log.warning("%s", run.warnings[-1])
+        log.warning("%s", registration.warning_after(error))
 
 
 def clean(arguments: argparse.Namespace) -> Outcome:

@@ -109,7 +109,7 @@ class Baseline:
     def name(self) -> str:
         version = self.version
         is_before_refit = version.refit is not None and version.refit.is_published and version.judged is None
-        return f"version {version.number} before its refit" if is_before_refit else f"version {version.number}"
+        return f"{version.title} before its refit" if is_before_refit else version.title
 
     def was_tested(self, prefix: str | None = None) -> bool:
         """Whether it had test rows for the candidate's target with this prefix or, if it lacks that, for any."""

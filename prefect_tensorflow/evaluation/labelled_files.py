@@ -183,7 +183,7 @@ def schema_of(version: Version, workspace: Workspace) -> Schema:
     card, recorded = version.card, version.spec
     if recorded.where or recorded.has_derived_columns or recorded.weight_column:
         raise InvalidSpecError(
-            f"The records of version {version.number} are gone, and with them how its rows were filtered, derived or "
+            f"The records of {version.title} are gone, and with them how its rows were filtered, derived or "
             "weighed. Run `prefect-tf run --until preprocess` with its spec and files, or judge a newer version."
         )
     tasks = [Task(name=task.name, target=task.target.name if task.target else None) for task in card.tasks]

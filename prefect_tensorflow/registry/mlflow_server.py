@@ -8,6 +8,7 @@ import json
 import os
 import re
 import tempfile
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -53,10 +54,11 @@ def register(uri: str, name: str, kept: list[Version], workspace: Workspace) -> 
     try:
         for version in kept:
             query = f"name = '{name}' and {_filter_for(version)}"
-            if (found := next(iter(client.search_model_versions(query, max_results=1)), None)) is None:
-                found = _add(client, name, version, workspace)
-                added.append((version.number, f"models:/{name}/{found.version}"))
-        client.set_registered_model_alias(name, ALIAS, found.version)
+            found = client.search_model_versions(query, max_results=1)
+            registered = found[0] if found else _add(client, name, version, workspace)
+            if not found:
+                added.append((version.number, f"models:/{name}/{registered.version}"))
+        client.set_registered_model_alias(name, ALIAS, registered.version)
     except MlflowException as error:
         problem = " ".join(error.message.split())[:_MAX_MESSAGE_LENGTH]
         raise StepFailedError(f"MLflow at {uri}: {problem}") from None
@@ -104,6 +106,8 @@ def _artifacts(version: Version, workspace: Workspace, scratch: Path) -> Path:
             (saved_model / name).parent.mkdir(parents=True, exist_ok=True)
             (saved_model / name).write_bytes(file.read(workspace))
     release = version.packages.get("prefect-tensorflow")
+    # An example would be a user's row, which a model's folder never holds.
+    warnings.filterwarnings("ignore", ".*An input example was not provided")
     mlflow.pyfunc.save_model(
         artifacts / "model",
         loader_module=_LOADER,

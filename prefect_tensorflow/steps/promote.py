@@ -16,6 +16,7 @@ from prefect_tensorflow.registry.card import is_report_file
 from prefect_tensorflow.registry.recorded_spec import RecordedSpec
 from prefect_tensorflow.registry.versions import Approval, Version
 from prefect_tensorflow.spec import Spec
+from prefect_tensorflow.spec.evaluation import Evaluate
 from prefect_tensorflow.steps.evaluate import evaluate, reconsider
 from prefect_tensorflow.steps.export import report_writer, version_of
 from prefect_tensorflow.steps.refit import check_refitted
@@ -110,7 +111,7 @@ def _judged_again(run: Run, staged: Version, current: Version | None, change: st
         force="export" if work.is_forced else None,
         outputs=Outputs(validate=validation, backtests=Backtests(work.backtests, [])),
     )
-    _require_applicable_gates(judge, dataset)
+    _require_applicable_gates(judge, staged, dataset)
     evaluation = evaluate(judge, dataset, work.candidate)
     if work.refitted and evaluation.verdict.action == "publish":
         judged = version_of(judge, work.candidate, evaluation)
@@ -132,9 +133,11 @@ def _judged_again(run: Run, staged: Version, current: Version | None, change: st
     return version.replace(revisions=staged.revisions)
 
 
-def _require_applicable_gates(run: Run, dataset: Dataset) -> None:
+def _require_applicable_gates(run: Run, staged: Version, dataset: Dataset) -> None:
     """Raises if today's gates name a column or a metric that the staged model's rows do not give."""
     stored = {column.name for column in dataset.schema.columns}
+    if dataset.series:  # Series keep only the columns that their run had a use for.
+        stored = {*dataset.schema.entity, *staged.card.plan.columns, *Evaluate(**staged.spec.judging).columns}
     if absent := [name for name in run.spec.evaluate.columns if name not in stored]:
         problem = f"the staged model's rows have no column {listed(absent)}, so it cannot be judged by these settings."
         raise InvalidSpecError(f"evaluate: {problem} {_STAGE_ANEW}")

@@ -50,9 +50,10 @@ def test_a_model_is_staged_once_and_promoted_once(prefect_server, folder, monkey
     status, staged = outcome("run")
     assert (status, staged["status"], set(staged["steps"].values())) == (0, "staged", {"reused"})
     assert not (folder / "runs" / "approved" / "models").exists()
-    assert ["prefect-tf promote" in page and "promote-model/approved" in page for page in pages("verdict")] == [
-        True
-    ] * 2
+    of_own_flow, of_command = pages("verdict")
+    for page in (of_own_flow, of_command):
+        assert "prefect-tf promote" in page
+        assert "promote-model/approved" in page
 
     with lease.hold(Workspace.of(Spec.load(path)) / lease.FOLDER):
         assert outcome("promote")[0] == 1

@@ -256,9 +256,8 @@ def test_the_refitted_model_is_staged_and_is_judged_again_without_training(tmp_p
     monkeypatch.setattr(Training, "fit", None)
     assert run_steps(spec).steps["export"] == "reused"
 
-    assert (
-        promoted(spec.with_overrides(["evaluate.gates=[{metric: auc, min: 0.5}]", "evaluate.backtests=2"])).version == 1
-    )
+    changed = spec.with_overrides(["evaluate.gates=[{metric: auc, min: 0.5}]", "evaluate.backtests=2"])
+    assert promoted(changed).version == 1
     version = versions.current(Workspace.of(spec))
     assert version.approval.was_judged_again
     assert (version.refit, version.judged) == (staged.refit, staged.judged)
@@ -267,11 +266,13 @@ def test_the_refitted_model_is_staged_and_is_judged_again_without_training(tmp_p
 
 @pytest.mark.long
 def test_a_forecaster_is_staged_and_is_judged_again_without_training(tmp_path, monkeypatch):
-    history = sales(series=4, periods=84)
+    history = sales(series=4, periods=84, columns=["region"]).assign(note="same")
     spec = forecast_spec(tmp_path, history, horizon=3, export__approval=True)
     expected = load_model(run_steps(spec).model).predict(history)
     cleaning.clean(new_run(spec), dry_run=False)
     monkeypatch.setattr(Training, "fit", None)
+    with pytest.raises(InvalidSpecError, match='have no column "note"'):
+        promoted(spec.with_overrides(["evaluate.slices=[note]"]))
     assert promoted(spec.with_overrides(["evaluate.gates=[{metric: mase, max: 0}]"])).status == "rejected"
-    assert promoted(spec.with_overrides(["evaluate.gates=[{metric: mase, max: 5}]"])).version == 1
+    assert promoted(spec.with_overrides(["evaluate.slices=[store, region]"])).version == 1
     assert load_model(spec).predict(history).equals(expected)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 import sys
 
 import httpx
@@ -19,6 +20,21 @@ from prefect_tensorflow.steps import registration
 from prefect_tensorflow.storage.workspace import Workspace
 
 OFFLINE = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_MODEL_CATALOG_URI": ""}
+
+OWN_FLOW = """
+import sys
+from prefect import flow
+from prefect_tensorflow import Spec, tasks
+
+@flow
+def mine():
+    spec = Spec.load(sys.argv[1])
+    dataset = tasks.preprocess(spec)
+    candidate = tasks.train(spec, dataset)
+    tasks.export(spec, candidate, tasks.evaluate(spec, dataset, candidate))
+
+mine()
+"""
 
 
 class MlflowServer(Server):
@@ -123,6 +139,16 @@ def test_each_version_is_registered_once_even_if_mlflow_was_down(server, mlflow,
         pd.testing.assert_frame_equal(model.predict(frame), load_model(spec, number).predict(frame))
     explained = model.predict(frame, params={"explain": 1})
     pd.testing.assert_frame_equal(explained, load_model(spec, 2).predict(frame, explain=1))
+
+
+@pytest.mark.slow
+@pytest.mark.long
+def test_the_export_task_registers_in_a_users_own_flow(server, mlflow, prefect_server, tmp_path):
+    published(tmp_path)
+    path = spec_file(tmp_path, export__mlflow={"uri": server.url})
+    (tmp_path / "mine.py").write_text(OWN_FLOW)
+    subprocess.run([sys.executable, tmp_path / "mine.py", path], env=os.environ | prefect_server.env, check=True)
+    assert registered(mlflow, "model") == [1]
 
 
 @pytest.mark.slow

@@ -75,7 +75,7 @@ def test_the_options_that_a_stop_offers_stay_whole_and_on_a_line_of_their_own(mo
     options, pages = """--set 'checks.may_drift=["a_b", "c|d"]' --set checks.suspect_labels=warn""", []
     summary = of_training(RunResult(status="rejected", reason=f"{'Much has drifted. ' * 200}\n{options}"))
     monkeypatch.setattr(run_page, "create_markdown_artifact", lambda markdown, *_, **__: pages.append(markdown))
-    run_page._send("model", "Verdict", summary, None)
+    run_page._send("model", "Verdict", summary, None, ())
     assert options in state_message(summary).splitlines()
     assert f"\n\n    {options}\n\n" in pages[0]
 

@@ -38,7 +38,7 @@ class Continuation:
     @classmethod
     def of(cls, given: SeriesTable, version: Version, workspace: Workspace) -> Self:
         """`given` may hold the whole history or only new values. Raises if the version's end is not known any more."""
-        name, stored = f"version {version.number}", stored_series(version, workspace)
+        name, stored = version.title, stored_series(version, workspace)
         table, notes = with_history(given, stored.table) if stored else given, []
         end = stored.hold_out.end if stored else version.card.last_period
         if stored and (absent := np.count_nonzero(matching_series(stored.table, table) < 0)):
