@@ -242,7 +242,8 @@ def test_a_kill_at_any_write_leaves_the_older_staged_model_whole(spec, store, re
     run = new_run(spec)
     run.workspace = workspace
     assert promote(run).files[GRAPH].digest == older.files[GRAPH].digest
-    assert (workspace / "staged").files() == {}
+    assert not (newer.folder(workspace) / GRAPH).exists()
+    assert versions.staged(workspace) is None
 
 
 @pytest.mark.long
