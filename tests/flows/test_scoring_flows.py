@@ -54,7 +54,7 @@ def test_a_spec_is_served_with_the_deployments_that_it_has_a_use_for(tmp_path):
     assert (promotion.full_name, scoring.full_name) == ("promote-model/model", "score/model")
     assert not promotion.schedules
     assert [each.schedules[0].schedule.cron for each in (scoring, monitoring)] == ["0 4 * * *", "0 6 * * *"]
-    assert scoring.concurrency_options == {"collision_strategy": "ENQUEUE"}
+    assert scoring.concurrency_options.collision_strategy == "ENQUEUE"
     with pytest.raises(InvalidSpecError, match=r'score\.cron: "nightly" is no cron expression'):
         deployments_of(spec_in(tmp_path, score=FILES | {"cron": "nightly"}), None)
 
@@ -130,7 +130,8 @@ def kills():
         for turn in range(3):
             mark = exhaustive if turn else long
             for victim in ("kill flow", "kill child"):
-                yield mark(kind, victim, "log", "rows sent", chance.randint(1, 5), 0)
+                # The first report beyond so many rows, since the flow's process repeats each of its child's.
+                yield mark(kind, victim, "log", rf"^[{chance.randint(1, 8)}-9]\d,\d+ rows sent", 1, 0)
             yield mark(kind, "kill flow", "write", "/scoring/files/", 1, round(chance.uniform(0.02, 0.8), 3))
         yield long(kind, "kill flow", "write", "/scoring/files/", 2, 0)
 
