@@ -1,4 +1,4 @@
-"""Makes up four years of weekly sales, with next quarter's prices. A week without a sale has no row."""
+"""Makes up four years of weekly sales, with next quarter's prices."""
 
 import csv
 import itertools
@@ -23,5 +23,4 @@ with path.open("w", newline="") as file:
             discount = chance.choice([0, 0.1, 0.3], p=[0.8, 0.1, 0.1])
             lift = growth * week + winter * np.cos(2 * np.pi * week / 52) + 2 * discount
             units = chance.poisson(usual * size * np.exp(lift)) if week < WEEKS else ""
-            if units != 0:
-                writer.writerow([store, item, date(2021, 1, 4) + timedelta(weeks=week), discount, units])
+            writer.writerow([store, item, date(2021, 1, 4) + timedelta(weeks=week), discount, units])

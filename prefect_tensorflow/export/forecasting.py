@@ -1,5 +1,6 @@
 """Forecasts series with a SavedModel, which is sent their raw rows as a model server would be."""
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple, Self
 
@@ -59,7 +60,8 @@ class Forecaster:
     def batches(self, table: SeriesTable, windows: Windows) -> Iterator[tuple[Indices, Forecasts]]:
         """Yields the positions of some windows with their forecasts, until all have had theirs."""
         plan = self.plan
-        for positions in windows.in_batches(min(_PERIODS_AT_ONCE // plan.context, _STEPS_AT_ONCE // plan.horizon)):
+        size = min(_PERIODS_AT_ONCE / plan.context, _STEPS_AT_ONCE / plan.horizon) / plan.breadth
+        for positions in windows.in_batches(math.ceil(size)):
             outputs = self.scorer(request_for(table, windows.take(positions), plan))
             shape = (len(positions), plan.horizon)
             fields = (outputs[name].reshape(shape + outputs[name].shape[1:]) for name in Forecasts._fields)

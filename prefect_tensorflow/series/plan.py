@@ -8,6 +8,7 @@ from prefect_tensorflow.spec.forecast import Gaps
 from prefect_tensorflow.storage.records import Record
 
 Role = Literal["static", "known", "past"]
+ROLES_IN_WORDS = {"known": "known in advance", "past": "from the past only", "static": "constant for a series"}
 
 _LEAST_CONTEXT, MOST_CONTEXT = 120, 2200
 
@@ -63,6 +64,11 @@ class SeriesPlan(Record):
     @property
     def derivation(self) -> Derivation:
         return Derivation(self.inputs, self.derived, self.where)
+
+    @property
+    def breadth(self) -> float:
+        """About how many times the memory of a window without covariates one takes."""
+        return 1 + sum(1 + len(each.values) for each in self.covariates if each.role != "static") / 12
 
     def with_role(self, role: Role) -> list[Covariate]:
         return [covariate for covariate in self.covariates if covariate.role == role]

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from prefect_tensorflow.errors import InvalidDataError, quoted
-from prefect_tensorflow.schema.arrays import Floats, Indices
+from prefect_tensorflow.schema.arrays import Floats, Indices, Mask, mask
 from prefect_tensorflow.schema.cells import Cells
 from prefect_tensorflow.series.frequency import Frequency
 from prefect_tensorflow.spec.durations import time_in_words
@@ -165,6 +165,20 @@ def _releasing(column: pa.Array) -> pa.Array:
         pa.default_memory_pool().release_unused()
         pa.system_memory_pool().release_unused()
     return column
+
+
+def matching_series(table: SeriesTable, other: SeriesTable) -> Indices:
+    """For each series of the table, the number of the one with the same name in the other, or -1."""
+    if not table.entities:
+        return np.zeros(1, np.intp)
+    ours, theirs = ([each.entities[name].cast(pa.string()) for name in table.entities] for each in (table, other))
+    names, known = (pc.binary_join_element_wise(*texts, "\0") for texts in (ours, theirs))
+    return pc.index_in(names, known).fill_null(-1).to_numpy()
+
+
+def is_empty(values: pa.Array) -> Mask:
+    """For each value of one of the `columns`, whether it is missing."""
+    return mask(pc.equal(values, "") if pa.types.is_dictionary(values.type) else pc.is_nan(values))
 
 
 def _as_stored(cells: Cells) -> pa.Array:

@@ -32,8 +32,11 @@ class Windows(NamedTuple):
 
     def truths(self, table: SeriesTable, horizon: int) -> Floats:
         """Returns the true values of the steps, with NaN for one that is missing or lies after its window's end."""
-        steps = self.steps(horizon)
-        return np.where(steps <= self.ends[:, None], table.values(self.series, steps), np.nan)
+        return self.truths_of(table, self.steps(horizon))
+
+    def truths_of(self, table: SeriesTable, periods: Indices) -> Floats:
+        """The same for any [windows, n] periods."""
+        return np.where(periods <= self.ends[:, None], table.values(self.series, periods), np.nan)
 
     def in_batches(self, size: int) -> Iterator[Indices]:
         """Yields the windows' positions, at most `size` at a time, so that no batch has a series twice."""
@@ -86,6 +89,11 @@ def places_within(counts: Indices) -> Indices:
     return np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
 
 
+def runs_from(starts: Indices, counts: Indices) -> Indices:
+    """Returns so many rising numbers from each start, one run after another."""
+    return np.repeat(starts, counts) + places_within(counts)
+
+
 def request_for(table: SeriesTable, windows: Windows, plan: SeriesPlan) -> Request:
     """Returns the rows that a caller would send at each window's origin. No series may occur twice.
 
@@ -99,7 +107,7 @@ def request_for(table: SeriesTable, windows: Windows, plan: SeriesPlan) -> Reque
     first_rows = np.minimum(table.rows_up_to(series, origins - plan.context), last_rows)
     first_rows = np.maximum(first_rows, table.starts[series])
     counts = last_rows + 1 - first_rows
-    history = np.repeat(first_rows, counts) + places_within(counts)
+    history = runs_from(first_rows, counts)
     rows = np.concatenate([history, table.rows_up_to(series[:, None], steps).ravel()])
     times = np.concatenate([table.times[history], table.times_of(series, steps).ravel()])
     request = request_of_rows(table, rows, times, plan)

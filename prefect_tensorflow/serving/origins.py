@@ -4,14 +4,13 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from prefect_tensorflow.errors import InvalidDataError, listed, quoted
-from prefect_tensorflow.schema.arrays import Indices, Mask, mask
+from prefect_tensorflow.schema.arrays import Indices
+from prefect_tensorflow.series.inference.hold_out import latest_period
 from prefect_tensorflow.series.plan import SeriesPlan
-from prefect_tensorflow.series.table import NEVER, SeriesTable
-from prefect_tensorflow.series.windows import Windows, places_within
+from prefect_tensorflow.series.table import NEVER, SeriesTable, is_empty
+from prefect_tensorflow.series.windows import Windows, runs_from
 from prefect_tensorflow.spec.durations import time_in_words
 
 
@@ -39,7 +38,7 @@ class Origins:
     @classmethod
     def of(cls, table: SeriesTable, plan: SeriesPlan, as_of: float | None = None) -> Self:
         """Raises if no series has a target up to the time `as_of`, or if a future lacks a known value."""
-        latest = int(table.last.max())
+        latest = _common_end(table)
         if as_of is not None:
             table = replace(table, targets=np.where(table.times <= as_of, table.targets, np.nan))
             # Later targets show that the periods up to `as_of` have passed, and so that those without a row are zeros.
@@ -59,15 +58,25 @@ class Origins:
         windows = Windows(series, origins[series], origins[series] + plan.horizon)
         _require_known_values(table, windows, plan)
         counts = np.minimum(np.diff(table.starts)[is_new], plan.horizon)
-        new_rows = np.repeat(table.starts[:-1][is_new], counts) + places_within(counts)
+        new_rows = runs_from(table.starts[:-1][is_new], counts)
         end = _time_of(table, int(table.last.argmax()), latest)
         outcomes = {
             f"Series that have no value of {quoted(plan.target.name)} yet get an error in place of a forecast": is_new,
             f"Series that end before {end} and have no future rows are left out": has_ended,
             f"Series that end before {end} are continued from their own ends": windows.origins < latest,
+            f"Series that go on after {end}, where the others end, are forecast from then too": table.last > origins,
         }
         notes = [f"{what}: {which.sum():,} of {table.count:,}." for what, which in outcomes.items() if which.any()]
+        if as_of is not None and _period_up_to(table, as_of) > latest + 1:
+            notes.append(f"No row has a target after {end}, so the forecast begins there, and not at as_of.")
         return cls(table, windows, new_rows, notes)
+
+
+def _common_end(table: SeriesTable) -> int:
+    """Returns the latest period with a target. If gaps are zeros, a stray row must not move all series there."""
+    if table.gaps != "zero" or np.count_nonzero(table.last != NEVER) < 2:
+        return int(table.last.max())
+    return latest_period(table)
 
 
 def _origins(table: SeriesTable, plan: SeriesPlan, latest: int) -> Indices:
@@ -94,9 +103,9 @@ def _require_known_values(table: SeriesTable, windows: Windows, plan: SeriesPlan
         return
     first_rows = table.rows_up_to(windows.series, windows.origins) + 1
     counts = table.rows_up_to(windows.series, windows.ends) + 1 - first_rows
-    rows, owners = np.repeat(first_rows, counts) + places_within(counts), np.repeat(np.arange(len(counts)), counts)
+    rows, owners = runs_from(first_rows, counts), np.repeat(np.arange(len(counts)), counts)
     required = [covariate.column.name for covariate in known if not covariate.may_be_empty]
-    empty = {name: _is_empty(table.columns[name].take(rows)) for name in required}
+    empty = {name: is_empty(table.columns[name].take(rows)) for name in required}
     is_complete = ~np.any([np.zeros(len(rows), bool), *empty.values()], axis=0)
     lacking = plan.horizon - np.bincount(owners[is_complete], minlength=len(counts))
     if not lacking.any():
@@ -110,17 +119,14 @@ def _require_known_values(table: SeriesTable, windows: Windows, plan: SeriesPlan
     cause = "its cell is empty" if is_its_row.any() else "there is no row"
     total = int(lacking.sum())
     others = f" In all, {total:,} periods of {np.count_nonzero(lacking):,} series lack a value." if total > 1 else ""
+    of_default = " If an empty cell means a value, give that as its default in data.fields." if is_its_row.any() else ""
     of_filter = " The model's data.where must let those rows pass." if plan.where else ""
     raise InvalidDataError(
         f"The future of {table.name_of(series)} lacks {listed(columns)} for {_time_of(table, series, period)}: "
         f"{cause}.{others} Give each series a row for each of the {plan.horizon:,} periods after its history, with "
         f"{listed(names)} filled in and {quoted(plan.target.name)} empty. For this series they run from "
-        f"{_time_of(table, series, steps[0])} to {_time_of(table, series, steps[-1])}.{of_filter}"
+        f"{_time_of(table, series, steps[0])} to {_time_of(table, series, steps[-1])}.{of_default}{of_filter}"
     )
-
-
-def _is_empty(values: pa.Array) -> Mask:
-    return mask(pc.equal(values, "") if pa.types.is_dictionary(values.type) else pc.is_nan(values))
 
 
 def _time_of(table: SeriesTable, series: int, period: int) -> str:

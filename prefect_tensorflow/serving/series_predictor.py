@@ -14,7 +14,7 @@ from prefect_tensorflow.schema.arrays import Indices, is_text, null_if_empty
 from prefect_tensorflow.schema.cells import Cells
 from prefect_tensorflow.schema.spellings import as_learned
 from prefect_tensorflow.schema.statistics import Statistics
-from prefect_tensorflow.series.windows import places_within
+from prefect_tensorflow.series.windows import runs_from
 from prefect_tensorflow.serving.as_of import AsOf
 from prefect_tensorflow.serving.forecast_rows import ForecastRows
 from prefect_tensorflow.serving.given_types import given_values, times_like
@@ -62,7 +62,7 @@ class SeriesPredictor:
         table, windows = origins.table, origins.windows
         first_rows = table.rows_up_to(windows.series, windows.origins)
         counts = table.rows_up_to(windows.series, windows.ends) + 1 - first_rows
-        rows = np.repeat(first_rows, counts) + places_within(counts)
+        rows = runs_from(first_rows, counts)
         cells = {name: Cells.of(values.take(rows)) for name, values in table.columns.items()}
         for name in (name for name, of_column in cells.items() if is_text(of_column.values.type)):
             cells[name] = Cells(null_if_empty(cells[name].values), cells[name].codes)

@@ -11,7 +11,6 @@ from functools import cached_property
 from typing import Literal
 
 import numpy as np
-import pyarrow as pa
 
 from prefect_tensorflow.errors import quoted
 from prefect_tensorflow.preprocessing.series.covariates import as_numbers
@@ -20,7 +19,7 @@ from prefect_tensorflow.series.inference.hold_out import latest_period
 from prefect_tensorflow.series.inference.samples import some_of
 from prefect_tensorflow.series.plan import SeriesPlan
 from prefect_tensorflow.series.stored import StoredSeries
-from prefect_tensorflow.series.table import NEVER, SeriesTable
+from prefect_tensorflow.series.table import NEVER, SeriesTable, matching_series
 from prefect_tensorflow.spec.durations import DAY, time_in_words
 from prefect_tensorflow.storage.records import Record
 from prefect_tensorflow.storage.workspace import Workspace
@@ -201,15 +200,8 @@ def _earlier_ends(earlier: StoredSeries, table: SeriesTable, workspace: Workspac
 
     lasts = np.full(table.count, NEVER)
     own = as_now(dated, old.last[dated])
-    if names := list(table.entities):
-        keys = [f"key {number}" for number in range(len(names))]
-        before = pa.table([*(old.entities[name].take(dated) for name in names), own], [*keys, "last"])
-        found = before.join(
-            pa.table([*table.entities.values(), np.arange(table.count)], [*keys, "now"]), keys, join_type="inner"
-        )
-        lasts[found["now"].to_numpy()] = found["last"].to_numpy()
-    else:
-        lasts[:] = own
+    now = matching_series(old, table)[dated]
+    lasts[now[now >= 0]] = own[now >= 0]
     end = earlier.hold_out.end
     return lasts, None if end is None else int(as_now(dated[:1], np.array([end]))[0]), int(own.max())
 

@@ -46,7 +46,8 @@ def test_a_lacking_known_value_is_named_and_the_others_are_counted():
     assert str(caught.value) == (
         'The future of the series with shop "b" lacks "price" for 5: its cell is empty. In all, 3 periods of 2 series '
         'lack a value. Give each series a row for each of the 2 periods after its history, with "price" filled in and '
-        '"units" empty. For this series they run from 4 to 5.'
+        '"units" empty. For this series they run from 4 to 5. If an empty cell means a value, give that as its default '
+        "in data.fields."
     )
 
 
@@ -93,3 +94,17 @@ def test_with_gaps_as_zeros_the_forecast_begins_after_as_of_but_not_after_the_en
     settings = {"step": Frequency(step=Duration("1d"), weekdays=5), "gaps": "zero"}
     assert forecast(rows, "2024-05-05", **settings)[0] == [("a", "2024-05-06", 0), ("a", "2024-05-07", 0)]
     assert forecast(rows, "2024-06-01", **settings)[0] == [("a", "2024-05-09", 5), ("a", "2024-05-10", 5)]
+
+
+def test_with_gaps_as_zeros_a_late_row_of_one_series_moves_no_forecast():
+    rows = [row for shop in range(60) for row in rows_of(f"{shop:02}", range(50))]
+    steps, notes = forecast([*rows, *rows_of("07", [70])], gaps="zero")
+    assert {step[1:] for step in steps} == {(50, 5), (51, 5)}
+    assert notes == ["Series that go on after 49, where the others end, are forecast from then too: 1 of 60."]
+    with pytest.raises(InvalidDataError, match="for 2070, and nearly all others end by 49"):
+        forecast([*rows, *rows_of("07", [2070])], gaps="zero")
+
+
+def test_a_history_that_ends_well_before_as_of_is_noted():
+    _, notes = forecast(rows_of("a", range(10)), "30", gaps="zero")
+    assert notes == ["No row has a target after 9, so the forecast begins there, and not at as_of."]

@@ -15,6 +15,7 @@ ALL_COLUMNS = ["region", "price", "deal", "visits"]
 
 def test_shuffled_files_give_the_series_their_plan_and_the_counts_of_the_hold_out(tmp_path):
     frame = with_future(sales(6, 107, columns=ALL_COLUMNS), 7)
+    frame.loc[frame.groupby("store").cumcount() >= 72, ["price", "visits"]] *= 100
     shuffled = frame.sample(frac=1, random_state=0)
     for name, rows in shuffled.groupby(shuffled["date"] >= "2023-04-05"):
         rows.to_csv(tmp_path / f"part-{int(name)}.csv", index=False)
@@ -28,9 +29,9 @@ def test_shuffled_files_give_the_series_their_plan_and_the_counts_of_the_hold_ou
     covariates = {each.column.name: each for each in plan.covariates}
     assert [each.role for each in covariates.values()] == ["static", "known", "known", "past"]
     assert covariates["deal"].values == ["none at all", "coupon"]
-    learned = frame[frame.groupby("store").cumcount() < 72]
-    assert covariates["price"].mean == pytest.approx(learned["price"].mean())
-    assert covariates["visits"].deviation == pytest.approx(learned["visits"].std(ddof=0))
+    # Round numbers near the moments of the training periods alone.
+    assert covariates["price"].mean == 2
+    assert covariates["visits"].deviation == 8
     assert not covariates["visits"].may_be_empty
     counts = [(file.rows.train, file.rows.validation, file.rows.test, file.rows.unlabelled) for file in dataset.files]
     assert counts == [(432, 84, 42, 0), (0, 0, 42, 42)]
@@ -156,6 +157,28 @@ def test_data_that_gives_no_series_is_refused(tmp_path, change, settings, messag
     result = run_steps(forecast_spec(tmp_path, sales(2, 60).assign(**change), **settings), "validate")
     assert result.status == "invalid"
     assert message in result.reason
+
+
+def test_known_values_that_exist_only_for_sales_are_refused(tmp_path):
+    frame = sales(4, 100, columns=["price"]).assign(units=np.random.default_rng(0).poisson(0.5, 400))
+    result = run_steps(forecast_spec(tmp_path, frame[frame["units"] > 0]), "validate")
+    assert result.status == "invalid"
+    assert 'have no row and count as zeros, so they lack "price"' in result.reason
+
+
+def test_a_year_that_is_mistyped_into_the_past_is_refused(tmp_path):
+    frame = sales(1, 400)
+    frame.loc[200, "date"] = pd.Timestamp("2003-07-21")
+    result = run_steps(forecast_spec(tmp_path, frame), "validate")
+    assert "for 2003-07-21, and nearly all others begin with 2023-01-02" in result.reason
+
+
+def test_holes_in_a_price_are_no_value_and_the_plan_gives_no_single_number_away(tmp_path):
+    frame = sales(4, 100, columns=["price"]).assign(claim=0.0)
+    frame.loc[::12, "price"], frame.loc[5, "claim"] = np.nan, 987_654.32
+    price, claim = output_of("preprocess", forecast_spec(tmp_path, frame)).series.plan.covariates
+    assert not price.may_be_empty
+    assert (claim.mean, claim.deviation) == (0, 2**16)
 
 
 @needs_shared

@@ -117,6 +117,14 @@ def test_a_known_column_that_is_the_target_stops_the_run(tmp_path, known, leaks)
         assert any("the scores mean nothing" in note for note in run_steps(listed, "validate").notes)
 
 
+@pytest.mark.parametrize(("is_empty_at_zeros", "status"), [(True, "rejected"), (False, "stopped")])
+def test_a_price_that_is_empty_just_where_nothing_was_sold_stops_the_run(tmp_path, is_empty_at_zeros, status):
+    random = np.random.default_rng(0)
+    frame = sales(4, 100, columns=["price"]).assign(units=random.poisson(0.5, 400))
+    frame["price"] = frame["price"].mask(frame["units"] == 0 if is_empty_at_zeros else random.random(400) < 0.6)
+    assert run_steps(forecast_spec(tmp_path, frame), "validate").status == status
+
+
 @built_once
 def with_a_version(folder):
     chain(new_run(forecast_spec(folder, sales(periods=OLD_PERIODS, columns=COLUMNS), **QUICK)))
@@ -144,7 +152,9 @@ def with_a_version(folder):
 )
 def test_a_grown_file_is_checked_against_the_current_version(tmp_path, change, message, remedy):
     frame, is_new = delivery(20, OLD_PERIODS, columns=COLUMNS)
-    spec = forecast_spec(with_a_version(tmp_path), change(frame, is_new), **QUICK)
+    # With a known column, gaps that are zeros are refused before any check.
+    known = [] if message == "now taken for zeros" else ["price"]
+    spec = forecast_spec(with_a_version(tmp_path), change(frame, is_new), forecast__known=known, **QUICK)
     result = run_steps(spec, "validate")
     assert result.status == ("rejected" if message else "stopped")
     if message:

@@ -5,13 +5,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from prefect_tensorflow.errors import InvalidDataError, InvalidSpecError
 from prefect_tensorflow.registry.versions import Version
 from prefect_tensorflow.schema.arrays import Indices
 from prefect_tensorflow.series.inference.hold_out import latest_period
-from prefect_tensorflow.series.table import NEVER, SeriesRows, SeriesTable
+from prefect_tensorflow.series.table import NEVER, SeriesRows, SeriesTable, matching_series
 from prefect_tensorflow.series.windows import HoldOut, Windows, rolling_windows
 from prefect_tensorflow.spec.durations import time_in_words
 from prefect_tensorflow.storage.entries import DamagedFileError
@@ -96,15 +95,6 @@ def stored_series(version: Version, workspace: Workspace) -> StoredHistory | Non
         return StoredHistory(dataset.series.load(workspace), dataset.series.hold_out)
     except DamagedFileError:
         return None
-
-
-def matching_series(table: SeriesTable, other: SeriesTable) -> Indices:
-    """For each series of the table, the number of the one with the same name in the other, or -1."""
-    if not table.entities:
-        return np.zeros(1, np.intp)
-    ours, theirs = ([each.entities[name].cast(pa.string()) for name in table.entities] for each in (table, other))
-    names, known = (pc.binary_join_element_wise(*texts, "\0") for texts in (ours, theirs))
-    return pc.index_in(names, known).fill_null(-1).to_numpy()
 
 
 def with_history(table: SeriesTable, earlier: SeriesTable) -> SeriesTable:

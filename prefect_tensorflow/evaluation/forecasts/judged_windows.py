@@ -14,11 +14,10 @@ from prefect_tensorflow.evaluation.dependence import LEAST_GROUPS, Dependence
 from prefect_tensorflow.evaluation.forecasts.naive import seasonal_naive
 from prefect_tensorflow.export.forecasting import Forecaster, Forecasts
 from prefect_tensorflow.objectives.forecast import ForecastResults
-from prefect_tensorflow.objectives.joint import has_value
 from prefect_tensorflow.schema.arrays import Floats, Indices, Mask
 from prefect_tensorflow.schema.columns import Column
 from prefect_tensorflow.series.plan import SeriesPlan
-from prefect_tensorflow.series.table import SeriesTable
+from prefect_tensorflow.series.table import SeriesTable, is_empty
 from prefect_tensorflow.series.windows import Windows
 from prefect_tensorflow.spec.durations import as_moment
 
@@ -177,8 +176,7 @@ def _lacks_known_value(table: SeriesTable, plan: SeriesPlan, windows: Windows) -
     is_lacking = np.zeros(rows.shape, bool)
     for covariate in plan.with_role("known"):
         if not covariate.may_be_empty:
-            values = _decoded(table.columns[covariate.column.name].take(rows.ravel()))
-            is_lacking |= ~has_value(values).reshape(rows.shape)
+            is_lacking |= is_empty(table.columns[covariate.column.name].take(rows.ravel())).reshape(rows.shape)
     return is_lacking
 
 

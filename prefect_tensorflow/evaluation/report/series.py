@@ -2,10 +2,8 @@
 
 from prefect_tensorflow.evaluation.report import document as doc
 from prefect_tensorflow.series.inference.frequencies import frequency_in_words
-from prefect_tensorflow.series.plan import SeriesPlan
+from prefect_tensorflow.series.plan import ROLES_IN_WORDS, SeriesPlan
 from prefect_tensorflow.series.stored import StoredSeries
-
-_USES = {"static": "constant for a series", "known": "known in advance", "past": "known only from the past"}
 
 
 def plan_section(series: StoredSeries) -> doc.ReportSection:
@@ -29,7 +27,9 @@ def plan_section(series: StoredSeries) -> doc.ReportSection:
 def roles_of(plan: SeriesPlan) -> dict[str, str]:
     """What a forecaster does with each of its columns but the target."""
     roles = {column.name: "names the series" for column in plan.entity} | {plan.time.name: "time"}
-    return roles | {covariate.column.name: f"feature, {_USES[covariate.role]}" for covariate in plan.covariates}
+    return roles | {
+        covariate.column.name: f"feature, {ROLES_IN_WORDS[covariate.role]}" for covariate in plan.covariates
+    }
 
 
 def _periods(count: int) -> str:

@@ -11,24 +11,24 @@ from prefect_tensorflow.features.records import Raw
 from prefect_tensorflow.models.forecast import masked
 from prefect_tensorflow.models.forecast.features import Features, features_of
 from prefect_tensorflow.models.forecast.grid import Grid
-from prefect_tensorflow.models.forecast.network import Answers, Network, Start
-from prefect_tensorflow.models.forecast.trees import Trees
+from prefect_tensorflow.models.forecast.network import Answers, Mixture, Network
+from prefect_tensorflow.models.forecast.trees import ForecastTrees
 from prefect_tensorflow.series.plan import SeriesPlan
 from prefect_tensorflow.spec.durations import DAY
-from prefect_tensorflow.sql.graph.dates import iso_from_minutes
+from prefect_tensorflow.sql.graph.dates import iso_from_seconds
 
 
 @dataclass(frozen=True)
 class Members:
     """The mixture of the statistical methods, the trees and the network."""
 
-    start: Start
-    trees: Trees
+    mixture: Mixture
+    trees: ForecastTrees
     network: Network
 
     def __call__(self, features: Features) -> tuple[tf.Tensor, Answers]:
         """Returns the medians of the three as [windows, steps, 3], and all of the network's answers."""
-        base, answers = tf.reduce_sum(features.methods * self.start.shares, axis=2), self.network(features)
+        base, answers = tf.reduce_sum(features.methods * self.mixture.shares, axis=2), self.network(features)
         return tf.stack([base, self.trees(features, base), answers.median], axis=2), answers
 
 
@@ -41,7 +41,7 @@ class Weighing(NamedTuple):
     """[horizon, levels]: those by which the network's spreads are calibrated."""
 
 
-class Blend(FittedModel):
+class ForecastModel(FittedModel):
     """A forecaster. Its signature takes a row for each series and period, and gives one for each series and step."""
 
     def __init__(self, plan: SeriesPlan, members: Members, weighing: Weighing) -> None:
@@ -79,7 +79,7 @@ class Blend(FittedModel):
         median = tf.reduce_sum(medians * self._shares, axis=2, keepdims=True)
         # The lower spreads are negative and the upper ones positive, so sorting keeps the median in its place.
         spreads = tf.sort(tf.concat([answers.spreads * self._factors, tf.zeros_like(median)], axis=2))
-        levels = np.sort(np.append(self._members.start.levels, np.float32(0.5)))
+        levels = np.sort(np.append(self._members.mixture.levels, np.float32(0.5)))
         places = np.searchsorted(levels, np.array(self._plan.quantiles, np.float32))
         mean = median + answers.skew[..., None]
         return tf.concat([median, mean, median + tf.gather(spreads, places, axis=2)], axis=2)
@@ -89,6 +89,6 @@ class Blend(FittedModel):
         frequency, times = self._plan.frequency, tf.reshape(times, [-1])
         if not frequency.is_of_dates:
             return times
-        minutes, codes = tf.unique(tf.cast(masked.filled(times) // 60, tf.int64))
+        seconds, codes = tf.unique(tf.cast(masked.filled(times), tf.int64))
         with_time = frequency.is_within_days or bool(frequency.offset % DAY)
-        return tf.gather(iso_from_minutes(minutes, with_time), codes)
+        return tf.gather(iso_from_seconds(seconds, with_time), codes)

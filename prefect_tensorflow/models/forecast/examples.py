@@ -14,7 +14,7 @@ from prefect_tensorflow.models.forecast.grid import Grid
 from prefect_tensorflow.schema.arrays import Indices, slices_within
 from prefect_tensorflow.series.plan import SeriesPlan
 from prefect_tensorflow.series.table import SeriesTable
-from prefect_tensorflow.series.windows import Windows, places_within, request_of_rows
+from prefect_tensorflow.series.windows import Windows, places_within, request_of_rows, runs_from
 
 _PERIODS_AT_ONCE, _MOST_THREADS = 200_000, 8
 _LEAST_WINDOWS_OF_A_SERIES = 4
@@ -53,9 +53,8 @@ class ExampleMaker:
         table, plan = self._table, self._plan
         if steps is None:
             steps = np.tile(np.arange(1, plan.horizon + 1), (len(windows.series), 1))
-        periods = windows.origins[:, None] + steps
-        truths = np.where(periods <= windows.ends[:, None], table.values(windows.series, periods), np.nan)
-        cost = np.full(len(steps), plan.context + plan.horizon, np.int64)
+        truths = windows.truths_of(table, windows.origins[:, None] + steps)
+        cost = np.full(len(steps), (plan.context + plan.horizon) * plan.breadth, np.int64)
         batches = list(slices_within(cost, _PERIODS_AT_ONCE)) or [slice(0)]
         with ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS)) as pool:
             parts = list(pool.map(lambda batch: self._features(windows.take(batch), steps[batch]), batches))
@@ -70,7 +69,7 @@ class ExampleMaker:
         earliest, latest = (each.reduceat(windows.origins, firsts) for each in (np.minimum, np.maximum))
         starts = np.maximum(table.rows_up_to(series, earliest - plan.context), table.starts[series])
         counts = table.rows_up_to(series, latest + plan.horizon) + 1 - starts
-        rows = np.repeat(starts, counts) + places_within(counts)
+        rows = runs_from(starts, counts)
         raw = request_of_rows(table, rows, table.times[rows], plan)
         with tf.device("CPU"):
             sent = {column.name: tf.constant(raw[column.name], raw_spec(column).dtype) for column in plan.columns}

@@ -13,9 +13,9 @@ from prefect_tensorflow.features.records import serialized
 from prefect_tensorflow.models.base import Family
 from prefect_tensorflow.models.blend.lanes import side_by_side
 from prefect_tensorflow.models.forecast import weighing
-from prefect_tensorflow.models.forecast.blend import Blend, Members, Weighing
+from prefect_tensorflow.models.forecast.blend import ForecastModel, Members, Weighing
 from prefect_tensorflow.models.forecast.examples import ExampleMaker, Examples, some_steps, training_windows
-from prefect_tensorflow.models.forecast.network import Start, fit_network
+from prefect_tensorflow.models.forecast.network import Mixture, fit_network
 from prefect_tensorflow.models.forecast.trees import fit_trees
 from prefect_tensorflow.registry.card import MemberSummary
 from prefect_tensorflow.series.plan import SeriesPlan
@@ -49,15 +49,16 @@ class _Budget:
     @classmethod
     def of(cls, effort: Effort, plan: SeriesPlan) -> Self:
         size = _SIZES[effort]
+        share = size / max(plan.breadth / 2, 1)
         windows = min(_USUAL_WINDOWS, _USUAL_PERIODS // plan.context)
-        return cls(round(size * windows), round(size * _USUAL_TREE_WINDOWS), round(size**0.5 * _USUAL_ROUNDS))
+        return cls(round(share * windows), round(share * _USUAL_TREE_WINDOWS), round(size**0.5 * _USUAL_ROUNDS))
 
 
 class Forecasting(Family):
     """The family of every spec that has `forecast`."""
 
     @classmethod
-    def fit(cls, problem: Problem) -> Blend:
+    def fit(cls, problem: Problem) -> ForecastModel:
         if Machine.here():
             raise InvalidSpecError("forecast: a forecaster trains on one machine. Leave TF_CONFIG out.")
         keep_operations_whole()
@@ -93,8 +94,8 @@ class Forecasting(Family):
             both = validation.joined(backtest(hold_out.test_windows(table, plan.horizon)))
             for name, choice in (both.weighing(members)._asdict() | {"losses": both.losses()}).items():
                 problem.choices.note(name, choice)
-        model = Blend(plan, members, weights)
-        summaries = _summaries(maker.method_names, members.start.shares, weights.shares, losses)
+        model = ForecastModel(plan, members, weights)
+        summaries = _summaries(maker.method_names, members.mixture.shares, weights.shares, losses)
         model.training = members.network.training.replace(members=summaries)
         model.probed_records = _records_to_probe(table, plan)
         chosen = {"frequency": plan.frequency.step, "season": plan.seasons or 1, "gaps": plan.gaps}
@@ -130,7 +131,7 @@ def _fit_members(examples: Examples, plan: SeriesPlan, budget: _Budget, problem:
     shares = weighing.shares_of(methods[sample], examples.truths[sample], independent)
     base, levels = methods @ shares, np.array(sorted({*plan.quantiles, *_USUAL_LEVELS} - {0.5}), np.float32)
     spreads = weighing.usual_spreads(examples.truths - base, examples.features.steps, levels, plan.horizon)
-    start, train = Start(shares, levels, spreads), problem.spec.train
+    mixture, train = Mixture(shares, levels, spreads), problem.spec.train
 
     batch_size = train.batch_size or int(np.clip(examples.windows // 50, 32, 128))
     batches = train.max_steps or math.ceil(_USUAL_BATCHES * math.sqrt(examples.windows / _USUAL_WINDOWS))
@@ -140,12 +141,12 @@ def _fit_members(examples: Examples, plan: SeriesPlan, budget: _Budget, problem:
     settings, rounds = _tree_settings(int(np.isfinite(examples.truths[for_trees]).sum()), budget)
     checkpoints = Checkpoints(problem.workspace, problem.fingerprint, "trees")
     network, trees = side_by_side(
-        lambda _: fit_network(examples, start, of_network, problem, devices),
+        lambda _: fit_network(examples, mixture, of_network, problem, devices),
         lambda lane: fit_trees(
             examples.take(for_trees), base[for_trees], settings, Train(**shared, max_steps=rounds), checkpoints, lane
         ),
     )
-    return Members(start, trees, network)
+    return Members(mixture, trees, network)
 
 
 def _tree_settings(rows: int, budget: _Budget) -> tuple[TreeSettings, int]:
@@ -181,7 +182,7 @@ class _Backtests:
     def weighing(self, members: Members) -> Weighing:
         shares = weighing.shares_of(self.medians, self.truths)
         errors = self.truths - self.medians @ shares
-        return Weighing(shares, weighing.calibration(errors, self.spreads, members.start.levels, self.origins))
+        return Weighing(shares, weighing.calibration(errors, self.spreads, members.mixture.levels, self.origins))
 
     def losses(self) -> np.ndarray:
         """Returns each member's mean absolute scaled error, or NaN if there are no windows."""

@@ -14,6 +14,7 @@ from prefect_tensorflow.sql.calendar import date_from_days, days_from_date
 
 _LAGS, _LAGS_OF_PAST_COLUMNS, _CYCLES = 4, 6, 3
 _YEAR = 365.2425
+_LEAST_DEVIATION, _MOST_DEVIATIONS = 1e-4, 12.0
 
 
 class Features(NamedTuple):
@@ -46,7 +47,8 @@ def features_of(contexts: Contexts, steps: tf.Tensor, plan: SeriesPlan) -> tuple
     known, past = (
         masked.channels_carried_forward(tf.cast(each, tf.float32)) for each in (contexts.known, contexts.past)
     )
-    found = fit_windows(values, known, steps, plan.seasons)
+    own_known = _on_own_scale(known, plan.context)
+    found = fit_windows(values, own_known, steps, plan.seasons)
 
     of_window = [
         *_of_history(values, found, season),
@@ -60,7 +62,7 @@ def features_of(contexts: Contexts, steps: tf.Tensor, plan: SeriesPlan) -> tuple
         floor=_floor(targets, plan),
         methods=tf.stack(list(found.forecasts.values()), axis=2),
         of_window=tf.concat(of_window, axis=1),
-        of_steps=tf.concat([tf.stack(of_steps, axis=2), *_of_known_columns(known, steps, plan)], axis=2),
+        of_steps=tf.concat([tf.stack(of_steps, axis=2), *_of_known_columns(known, own_known, steps, plan)], axis=2),
         steps=steps,
     )
     return features, list(found.forecasts)
@@ -110,12 +112,8 @@ def _of_history(values: tf.Tensor, found: Statistics, season: int) -> list[tf.Te
 
 def _of_past_columns(past: tf.Tensor, season: int) -> list[tf.Tensor]:
     """Returns each channel's mean, and how its latest values differ from that."""
-    usual = masked.mean(past)
-    figures = [
-        usual,
-        masked.mean(past[:, -max(season, 12) :]) - usual,
-        masked.latest(past, _LAGS_OF_PAST_COLUMNS) - usual,
-    ]
+    usual, own = masked.mean(past), _on_own_scale(past, past.shape[1])
+    figures = [usual, masked.mean(own[:, -max(season, 12) :]), masked.latest(own, _LAGS_OF_PAST_COLUMNS)]
     return tf.unstack(tf.concat(figures, axis=1), axis=2)
 
 
@@ -155,11 +153,19 @@ def _calendar(origins: tf.Tensor, steps: tf.Tensor, plan: SeriesPlan) -> list[tf
     return [tf.cast(each, tf.float32) for each in features]
 
 
-def _of_known_columns(known: tf.Tensor, steps: tf.Tensor, plan: SeriesPlan) -> list[tf.Tensor]:
-    """Returns each channel's value at each step, beside its usual one and those of the periods around."""
-    history, places = known[:, : plan.context], plan.context - 1 + steps
+def _of_known_columns(known: tf.Tensor, own: tf.Tensor, steps: tf.Tensor, plan: SeriesPlan) -> list[tf.Tensor]:
+    """Returns each channel's value at each step and, on the series' `own` scale, how it and earlier ones stand out."""
+    places, recent = plan.context - 1 + steps, slice(max(plan.context - max(plan.season, 12), 0), plan.context)
     now, before, season_before = (
-        tf.gather(known, tf.maximum(places - lag, 0), batch_dims=1) for lag in (0, 1, max(plan.season, 2))
+        tf.gather(own, tf.maximum(places - lag, 0), batch_dims=1) for lag in (0, 1, max(plan.season, 2))
     )
-    usual = masked.mean(history[:, -max(plan.season, 12) :])
-    return [now, now - masked.mean(history), now - usual, before - usual, season_before - usual]
+    usual, value = masked.mean(own[:, recent]), tf.gather(known, places, batch_dims=1)
+    return [value, value - masked.mean(known[:, recent]), now, now - usual, before - usual, season_before - usual]
+
+
+def _on_own_scale(channels: tf.Tensor, context: int) -> tf.Tensor:
+    """Returns channels standardised by their window's history, so that a cheap item's price counts as a dear one's."""
+    centred = channels - masked.mean(channels[:, :context])
+    deviation = tf.sqrt(masked.mean(centred[:, :context] ** 2))
+    scaled = centred / tf.where(deviation > _LEAST_DEVIATION, deviation, 1)
+    return tf.where(tf.abs(scaled) > _MOST_DEVIATIONS, tf.sign(scaled) * _MOST_DEVIATIONS, scaled)

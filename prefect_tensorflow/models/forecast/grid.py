@@ -11,6 +11,7 @@ from prefect_tensorflow.features.records import Raw, clean_numbers, clean_texts
 from prefect_tensorflow.schema.columns import Column
 from prefect_tensorflow.series.plan import Covariate, Role, SeriesPlan
 from prefect_tensorflow.series.table import NEVER
+from prefect_tensorflow.sql.graph import dates
 
 _MOST_DEVIATIONS = 20.0
 
@@ -64,7 +65,7 @@ class Grid:
         self._targets = self._mean(targets, cells, self._size + 1)
         self._known = self._mean(self._channels(raw, "known"), cells, self._size + 1)
         self._past = self._mean(self._channels(raw, "past"), cells, self._size + 1)
-        self._static = self._mean(self._channels(raw, "static"), self._series, self.count)
+        self._static = self._mean(self._channels(raw, "static"), tf.where(has_target, self._series, -1), self.count)
         # Other times are counted from that of the series' latest row with a target, or else of its first row.
         is_anchor = periods == tf.gather(tf.where(last == NEVER, self._first, last), self._series)
         self._anchor_times = self._largest(tf.where(is_anchor, times, -np.inf))
@@ -145,7 +146,7 @@ def _times(values: tf.Tensor, plan: SeriesPlan) -> tf.Tensor:
     distinct, codes = tf.unique(values)
     if plan.frequency.is_of_dates:
         texts = clean_texts(distinct, plan.time)
-        times = tf.cast(calendar_parts(texts, plan.time.name)["time"], tf.float64)
+        times = tf.cast(calendar_parts(texts, plan.time.name)["time"] + dates.seconds_of_iso(texts), tf.float64)
         is_valid = (texts != "") & plan.frequency.is_on_calendar(times)
     else:
         times = clean_numbers(distinct, plan.time)

@@ -30,7 +30,7 @@ _MOST_SPREAD, _LARGEST_ERROR = 4.0, 50.0
 """The limits of the logarithm of a spread's factor, and of the errors from which the mean is learned."""
 
 
-class Start(NamedTuple):
+class Mixture(NamedTuple):
     """What the untrained network gives: a mixture of the statistical methods, with the usual spread of its errors."""
 
     shares: np.ndarray
@@ -75,40 +75,39 @@ class _Layers(keras.Model):
         return self.last(hidden), self.skew(tf.stop_gradient(hidden))
 
 
-def _answers(layers: _Layers, features: Features, start: Start, noise: Noise | None = None) -> Answers:
+def _answers(layers: _Layers, features: Features, mixture: Mixture, noise: Noise | None = None) -> Answers:
     def squashed(*parts: tf.Tensor) -> tf.Tensor:
         values = masked.filled(tf.concat(parts, axis=-1))
         return tf.sign(values) * tf.math.log1p(tf.abs(values))
 
     methods, shape = features.methods, tf.shape(features.steps)
-    base = tf.reduce_sum(methods * start.shares, axis=2, keepdims=True)
+    base = tf.reduce_sum(methods * mixture.shares, axis=2, keepdims=True)
     window, steps = squashed(features.of_window), squashed(base, methods - base, features.of_steps)
     outputs, skew = (
         tf.reshape(each, [shape[0], shape[1], each.shape[1]]) for each in layers(window, steps, noise=noise)
     )
-    gates, correction, size, factors = tf.split(outputs, [len(start.shares), 1, 1, len(start.levels)], axis=2)
-    shares = tf.nn.softmax(gates + np.log(start.shares + _LEAST_SHARE))
+    gates, correction, size, factors = tf.split(outputs, [len(mixture.shares), 1, 1, len(mixture.levels)], axis=2)
+    shares = tf.nn.softmax(gates + np.log(mixture.shares + _LEAST_SHARE))
     median = tf.reduce_sum(shares * methods, axis=2) + correction[..., 0]
     factors = tf.exp(tf.clip_by_value(size + factors, -_MOST_SPREAD, _MOST_SPREAD))
-    return Answers(median, tf.gather(start.spreads, features.steps - 1) * factors, skew[..., 0])
+    return Answers(median, tf.gather(mixture.spreads, features.steps - 1) * factors, skew[..., 0])
 
 
 class _Definition(Trainable):
     """The network and its loss. The examples stay on the device, and a batch only names some of them."""
 
     learning_rate, warmup_steps, decay_share = 0.004, 20, 0.7
-    smallest_batch, largest_batch = 32, 128
 
-    def __init__(self, examples: Examples, start: Start) -> None:
-        self._examples, self._start = tf.nest.map_structure(tf.constant, examples), start
+    def __init__(self, examples: Examples, mixture: Mixture) -> None:
+        self._examples, self._mixture = tf.nest.map_structure(tf.constant, examples), mixture
 
     def build_network(self) -> keras.Model:
-        return _Layers(len(self._start.shares), len(self._start.levels))
+        return _Layers(len(self._mixture.shares), len(self._mixture.levels))
 
     def losses(self, network: keras.Model, batch: TrainingBatch, noise: Noise | None) -> tf.Tensor:
         """Returns each window's sum of the median's error, the quantiles' pinball loss and the mean's squared error."""
         features, truths = tf.nest.map_structure(lambda field: tf.gather(field, batch["windows"]), self._examples)
-        answers, levels = _answers(network, features, self._start, noise), self._start.levels
+        answers, levels = _answers(network, features, self._mixture, noise), self._mixture.levels
         errors = masked.filled(truths) - answers.median
         misses = tf.stop_gradient(errors)[..., None] - answers.spreads
         pinball = tf.reduce_mean(tf.maximum(levels * misses, (levels - 1) * misses), axis=2)
@@ -119,20 +118,20 @@ class _Definition(Trainable):
 class Network:
     """A trained network, in full precision and on no GPU."""
 
-    def __init__(self, layers: keras.Model, start: Start, loop: Loop, devices: Devices) -> None:
-        self._layers, self._start = layers, start
+    def __init__(self, layers: keras.Model, mixture: Mixture, loop: Loop, devices: Devices) -> None:
+        self._layers, self._mixture = layers, mixture
         self.weights = [variable.value for variable in layers.weights]
         self.training = loop.summary(loop.progress.step, str(devices))
         self.logs = loop.checkpoints.logs
         self.stored_work = [loop.checkpoints.entry(loop.progress.step).path, self.logs]
 
     def __call__(self, features: Features) -> Answers:
-        return _answers(self._layers, features, self._start)
+        return _answers(self._layers, features, self._mixture)
 
 
-def fit_network(examples: Examples, start: Start, settings: Train, problem: Problem, devices: Devices) -> Network:
+def fit_network(examples: Examples, mixture: Mixture, settings: Train, problem: Problem, devices: Devices) -> Network:
     """Takes as many steps as `settings` has, or goes on from a checkpoint."""
-    definition = _Definition(examples, start)
+    definition = _Definition(examples, mixture)
     schedule = Schedule.of(settings, examples.windows, False, definition)
     example = {"windows": tf.zeros([1], tf.int32)}
     trainer = Trainer(definition, settings, schedule, devices, example)
@@ -144,9 +143,9 @@ def fit_network(examples: Examples, start: Start, settings: Train, problem: Prob
     loop = Loop(trainer, problem, schedule, None, checkpoints, progress, {})
     loop.run(devices.feed(lambda own: _batches(schedule, settings.seed, progress.step, own, devices.count)))
     with tf.device("CPU"):
-        layers = build_network(_Definition(examples.take(slice(1)), start), example, settings.seed, tf.device("CPU"))
+        layers = build_network(_Definition(examples.take(slice(1)), mixture), example, settings.seed, tf.device("CPU"))
         layers.set_weights(in_order(trainer.exported_weights(), by_name(layers.weights)))
-    return Network(layers, start, loop, devices)
+    return Network(layers, mixture, loop, devices)
 
 
 def _batches(schedule: Schedule, seed: int, first_step: int, own: range, devices: int) -> tf.data.Dataset:

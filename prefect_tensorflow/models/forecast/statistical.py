@@ -20,7 +20,7 @@ _COST_OF_A_TREND = 3.0
 _LONG_MEMORY, _SHORT_MEMORY = 0.88, 0.5
 """The weight of a season's cycle, as a share of that of the next: for a steady season, and for one that changes."""
 _CYCLES_OF_A_MEDIAN, _LEAST_PERIODS_OF_A_MEDIAN = 5, 12
-_PERIODS_OF_A_LEVEL, _RIDGE = 25, 1.0
+_PERIODS_OF_A_LEVEL, _RIDGE = 25, 4.0
 
 
 class Statistics(NamedTuple):

@@ -24,7 +24,7 @@ class _Median:
     standard_loss = "absolute_error"
 
 
-class Trees:
+class ForecastTrees:
     """A fitted forest."""
 
     def __init__(self, edges: np.ndarray, boosting: Boosting) -> None:
@@ -40,7 +40,7 @@ class Trees:
 
 def fit_trees(
     examples: Examples, base: np.ndarray, settings: TreeSettings, train: Train, checkpoints: Checkpoints, lane: Lane
-) -> Trees:
+) -> ForecastTrees:
     """Grows as many rounds as `train` has steps, or goes on from a checkpoint."""
     errors = (examples.truths - base).ravel()
     with tf.device("CPU"):
@@ -51,7 +51,7 @@ def fit_trees(
     del table
     boosting = Boosting(settings, train, _Median(), [{"train": rows}], checkpoints)
     grow([boosting], stop=lane.stop, free_cores=lambda: lane.cores)
-    return Trees(edges, boosting)
+    return ForecastTrees(edges, boosting)
 
 
 def _table(features: Features, base: tf.Tensor) -> tf.Tensor:

@@ -15,7 +15,8 @@ from prefect_tensorflow.spec import Spec
 _MOST_VALUES = 16
 _LEAST_SHARING_SERIES = 2
 """A constant value that only one series has is a name of that series."""
-_USUALLY_EMPTY = 0.05
+_USUALLY_EMPTY = {"category": 0.05, "number": 0.5}
+"""From this share on, an empty value means something. Fewer empty numbers are holes, which a future may not have."""
 
 
 def choose_covariates(
@@ -29,13 +30,14 @@ def choose_covariates(
         values = as_numbers(stored)
         role: Role = "known" if name in spec.forecast.known else "static" if _is_static(table, values) else "past"
         is_used = is_learned & ~np.isnan(values)
-        covariate = Covariate(
-            column=schema[name], role=role, may_be_empty=bool(is_used.sum() <= (1 - _USUALLY_EMPTY) * is_learned.sum())
-        )
+        may_be_empty = bool(is_used.sum() <= (1 - _USUALLY_EMPTY[schema[name].type]) * is_learned.sum())
+        covariate = Covariate(column=schema[name], role=role, may_be_empty=may_be_empty)
         if schema[name].type == "category":
             covariate = covariate.replace(values=_common_values(stored, table, is_used, role == "static"))
         elif len(used := values[is_used]):
-            covariate = covariate.replace(mean=float(used.mean()), deviation=float(used.std()) if np.ptp(used) else 1.0)
+            # Rounded, since the exact moments of a column that is nearly constant would give its one other value away.
+            deviation = float(2 ** np.round(np.log2(used.std()))) if np.ptp(used) else 1.0
+            covariate = covariate.replace(mean=round(4 * used.mean() / deviation) * deviation / 4, deviation=deviation)
         if reason := _reason_to_leave_out(covariate, values, is_used, table, spec):
             left_out[name] = reason
         else:
@@ -84,7 +86,7 @@ def _reason_to_leave_out(
     column: Column = covariate.column
     if not is_used.any():
         return "is empty in all training periods"
-    if column.type == "category" and privacy.holds_ids(column, spec):
+    if privacy.holds_ids(column, spec) and (column.type == "category" or covariate.role == "static"):
         return "is an id, whose values a model's folder must not hold"
     if covariate.role == "static" and np.ptp(values[is_used]) == 0:
         return "has the same value in every series"

@@ -53,11 +53,10 @@ def lengths_of(table: SeriesTable, end: int | None, horizon: int) -> np.ndarray:
 def latest_period(table: SeriesTable) -> int:
     """Returns the latest period with a target, apart from those that only a few stragglers reach.
 
-    Raises if a few rows lie further beyond the others than all of those span, as with a mistyped year.
+    Raises if a few rows lie far beyond the others, as with a mistyped year.
     """
-    found = pc.value_counts(table.periods[~np.isnan(table.targets)]).sort(by="values")
-    periods, counts = (found.field(name).to_numpy() for name in ("values", "counts"))
-    _refuse_strays(table, periods, counts)
+    periods, counts = _targets_by_period(table)
+    _refuse_strays(table, periods, counts, "end by")
     lasts = np.sort(table.last[with_targets(table)])
     stragglers = math.ceil(_SHARE_OF_STRAGGLERS * len(lasts)) if len(lasts) > 1 / _THIN else 0
     reached = int(np.searchsorted(periods, lasts[-1 - stragglers]))
@@ -77,15 +76,27 @@ def _within(horizons: int, horizon: int, limit: int) -> int:
     return min(horizons, limit // horizon) * horizon or limit
 
 
-def _refuse_strays(table: SeriesTable, periods: np.ndarray, counts: np.ndarray) -> None:
-    """`periods` are those with targets, in order, and `counts` says how many each has."""
-    later_rows, span = counts.sum() - np.cumsum(counts)[:-1], periods[:-1] - periods[0] + 1
-    are_few = (later_rows <= max(_STRAY_ROWS, _STRAY_SHARE * counts.sum())) & (10 * later_rows < counts.sum())
-    if not len(before_leap := np.flatnonzero(are_few & (np.diff(periods) > span))):
+def refuse_early_strays(table: SeriesTable) -> None:
+    """Raises if a few rows lie far before the others. The periods between would pass for gaps."""
+    periods, counts = _targets_by_period(table)
+    _refuse_strays(table, periods[::-1], counts[::-1], "begin with")
+
+
+def _refuse_strays(table: SeriesTable, periods: np.ndarray, counts: np.ndarray, others: str) -> None:
+    """Raises if the last few of these periods lie further from the others than all of those span."""
+    beyond, span = counts.sum() - np.cumsum(counts)[:-1], np.abs(periods[:-1] - periods[0]) + 1
+    are_few = (beyond <= max(_STRAY_ROWS, _STRAY_SHARE * counts.sum())) & (10 * beyond < counts.sum())
+    if not len(before_leap := np.flatnonzero(are_few & (np.abs(np.diff(periods)) > span))):
         return
     usual, stray = (int(np.argmax(table.periods == period)) for period in periods[before_leap[0] :][:2])
     first, second = (time_in_words(table.times[row], table.frequency.is_of_dates) for row in (stray, usual))
     raise InvalidDataError(
-        f"There is a row of {table.name_of(int(table.series[stray]))} for {first}, and nearly all others end by "
+        f"There is a row of {table.name_of(int(table.series[stray]))} for {first}, and nearly all others {others} "
         f"{second}. Correct its time, or leave it out with data.where."
     )
+
+
+def _targets_by_period(table: SeriesTable) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the periods that have targets, in order, and how many each has."""
+    found = pc.value_counts(table.periods[~np.isnan(table.targets)]).sort(by="values")
+    return found.field("values").to_numpy(), found.field("counts").to_numpy()

@@ -4,7 +4,7 @@ import numpy as np
 
 from prefect_tensorflow.schema.arrays import Indices
 from prefect_tensorflow.series.table import NEVER, SeriesTable
-from prefect_tensorflow.series.windows import places_within
+from prefect_tensorflow.series.windows import runs_from
 
 
 def some_of(series: Indices, most: int) -> Indices:
@@ -22,4 +22,4 @@ def recent_rows(table: SeriesTable, most_series: int = 2000, most_rows: int = 20
     series = some_of(with_targets(table), most_series)
     stops = table.rows_up_to(series, table.last[series]) + 1
     counts = np.minimum(stops - table.starts[series], most_rows)
-    return np.repeat(stops - counts, counts) + places_within(counts)
+    return runs_from(stops - counts, counts)

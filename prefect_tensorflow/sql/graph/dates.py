@@ -31,12 +31,20 @@ def minutes_from_iso(texts: tf.Tensor) -> tf.Tensor:
     return (days_from_date(year, month, day) * 24 + hour - offset_hours) * 60 + minute - offset_minutes
 
 
-def iso_from_minutes(minutes: tf.Tensor, with_time: bool) -> tf.Tensor:
-    """The text of each number of minutes since the start of 1970, as a date or as a date with a time."""
-    date = date_from_days(minutes // 1440)
+def seconds_of_iso(texts: tf.Tensor) -> tf.Tensor:
+    """The whole seconds by which each text's time is past its minute."""
+    digits = tf.strings.regex_replace(texts, r"^(?:.*[Tt ]\d\d:\d\d:(\d\d))?.*$", r"0\1")
+    return tf.strings.to_number(digits, tf.int64)
 
-    def digits(numbers: tf.Tensor, width: int = 2) -> tf.Tensor:
-        return tf.strings.as_string(numbers, width=width, fill="0")
 
-    dates = tf.strings.join([digits(date["year"], 4), digits(date["month"]), digits(date["day"])], "-")
-    return dates + "T" + digits(minutes // 60 % 24) + ":" + digits(minutes % 60) + ":00" if with_time else dates
+def iso_from_seconds(seconds: tf.Tensor, with_time: bool) -> tf.Tensor:
+    """The text of each number of seconds since the start of 1970, as a date or as a date with a time."""
+
+    def joined(separator: str, *parts: tf.Tensor, first_width: int = 2) -> tf.Tensor:
+        widths = (first_width, 2, 2)
+        return tf.strings.join(
+            [tf.as_string(n, width=w, fill="0") for n, w in zip(parts, widths, strict=True)], separator
+        )
+
+    dates = joined("-", *date_from_days(seconds // 86_400).values(), first_width=4)
+    return dates + "T" + joined(":", seconds // 3600 % 24, seconds // 60 % 60, seconds % 60) if with_time else dates

@@ -5,11 +5,15 @@ import pandas as pd
 import pytest
 import tensorflow as tf
 from scipy import stats
+from series_data import forecast_spec, sales
 from series_tables import table_of
+from support import output_of
 
 from prefect_tensorflow.models.forecast import masked, weighing
-from prefect_tensorflow.models.forecast.examples import some_steps, training_windows
+from prefect_tensorflow.models.forecast.examples import ExampleMaker, some_steps, training_windows
 from prefect_tensorflow.models.forecast.statistical import fit_windows
+from prefect_tensorflow.series.windows import Windows
+from prefect_tensorflow.storage.workspace import Workspace
 
 LEVELS = np.array([0.1, 0.9], np.float32)
 
@@ -87,3 +91,29 @@ def test_series_share_the_training_windows_evenly_and_none_reaches_past_its_end(
     assert (windows.origins < windows.ends).all()
     assert np.median(windows.origins[windows.series == 3]) > 500
     assert set(some_steps(windows, 20, 4, random).ravel()) == set(range(1, 21))
+
+
+def examples_of(folder, rows, **settings):
+    """The examples of all series from their 100th period."""
+    spec = forecast_spec(folder, rows, **settings)
+    stored = output_of("preprocess", spec).series
+    table = stored.load(Workspace.of(spec))
+    maker = ExampleMaker(table, stored.plan)
+    return maker.examples(Windows(np.arange(table.count), table.first + 99, table.last)), maker.method_names
+
+
+@pytest.mark.parametrize("seconds", [[40], [-1, 0, 1]])
+def test_the_graph_has_the_periods_of_the_table_whatever_the_seconds(tmp_path, seconds):
+    rows = sales(1, 120, "min").assign(units=np.arange(120.0))
+    rows["date"] += pd.to_timedelta(np.random.default_rng(0).choice(seconds, 120), unit="s")
+    (features, truths), methods = examples_of(tmp_path, rows)
+    naive = features.methods[..., methods.index("seasonal naive")]
+    np.testing.assert_allclose(features.centre + features.scale * naive, 99, rtol=1e-6)
+    np.testing.assert_allclose(features.centre + features.scale * truths, [np.arange(100, 107)], rtol=1e-6)
+
+
+def test_the_price_of_a_cheap_item_counts_as_that_of_a_dear_one(tmp_path):
+    rows = sales(4, columns=["price"])
+    spread = rows.assign(price=rows["price"] * np.repeat([1, 5, 30, 200], 120))
+    alike, apart = (examples_of(tmp_path / name, own)[0].features for name, own in (("a", rows), ("b", spread)))
+    np.testing.assert_allclose(apart.methods, alike.methods, atol=0.01)
