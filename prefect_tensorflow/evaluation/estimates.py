@@ -4,6 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import Self
 
+from pydantic import Field
+
 from prefect_tensorflow.storage.records import Record
 
 SIDES = ("candidate", "compared", "current", "change")
@@ -20,7 +22,7 @@ class Estimate(Record):
     """With `low`, the 95% interval. There is none if the rows are too few to give one."""
     rows: int = 0
     """How many rows it was measured on."""
-    ideal: float | None = None
+    ideal: float | None = Field(None, exclude_if=lambda ideal: ideal is None)
     """The best value of a metric that can be too high as well as too low. A change is that of the distance from it."""
 
     @property

@@ -115,7 +115,7 @@ def _series_chart(judged: JudgedWindows, results: ForecastResults, windows: Indi
     axes.plot(x, line_of(results.prediction), color=NEW, linewidth=1.5, marker=marker, markersize=3)
     axes.locator_params("y", nbins=5)
     if plan.frequency.is_of_dates:
-        axes.xaxis.set_major_locator(ticks := dates.AutoDateLocator(minticks=3, maxticks=6))
+        axes.xaxis.set_major_locator(ticks := dates.AutoDateLocator(minticks=3, maxticks=7))
         axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(ticks))
     names = ", ".join(f"{column} {texts[series[0]].as_py()}" for column, texts in table.entities.items())
     return as_chart(axes, printable(names or plan.target.name)[:_LONGEST_CAPTION], note)
