@@ -11,7 +11,7 @@ from typing import Any
 from prefect_tensorflow.cli import console
 from prefect_tensorflow.cli.console import Outcome
 from prefect_tensorflow.cli.inspect import spec_for_file
-from prefect_tensorflow.errors import printable
+from prefect_tensorflow.errors import InvalidSpecError, printable
 from prefect_tensorflow.features.plan import with_family
 from prefect_tensorflow.objectives.joint import example_gate
 from prefect_tensorflow.objectives.labels import made_of_others
@@ -24,6 +24,7 @@ from prefect_tensorflow.spec import Spec, loading
 from prefect_tensorflow.spec.paths import without_query
 from prefect_tensorflow.storage.records import without_defaults
 
+_NAMES_OF_TIMES = ("year", "quarter", "month", "week", "day", "period", "time")
 _SAMPLED_ROWS, _TRIED_COLUMNS = 2000, 12
 _ADVICE = """\
 # key: id                  # passed through to predictions, never a feature
@@ -91,7 +92,10 @@ def _opening(spec: Spec, file: str) -> list[str]:
 def _of_forecast(spec: Spec, survey: InferredSchema, rows: list[dict[str, Any]], arguments: argparse.Namespace) -> str:
     """The spec of a forecast, with the time and the entity that the first `rows` show unless the command names them."""
     settings = loading.settings_of(spec)
-    time = spec.data.time or next((column.name for column in survey.columns if column.type == "timestamp"), None)
+    times = [column.name for column in survey.columns if column.type == "timestamp"]
+    times += [column.name for column in survey.columns if column.name.lower() in _NAMES_OF_TIMES]
+    if not (time := spec.data.time or next(iter(times), None)):
+        raise InvalidSpecError("No column holds dates. Name that of the periods, as in --set data.time=period.")
     entity = spec.data.entity_columns or _likely_entity(
         [c for c in survey.columns if c.name != spec.target], time, rows
     )

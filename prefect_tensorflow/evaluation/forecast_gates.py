@@ -9,6 +9,10 @@ from prefect_tensorflow.objectives.metrics import format_metric
 
 _RISK_OF_A_LEAD = 0.025
 """How often an equally good model may be said to lead, as by one end of a 95% interval."""
+_STEPS_FOR_A_DOUBLING = 6
+"""The error of fewer steps often doubles by chance."""
+_POOR_COVERAGE = 0.2
+"""A range that holds so much less than it should is mentioned in the verdict."""
 
 
 def deciding_metric(scores: Scores) -> str:
@@ -16,9 +20,9 @@ def deciding_metric(scores: Scores) -> str:
     return "mase" if scores.has_change("mase") else "mae"
 
 
-def is_far_worse(loss: float, error: float) -> bool:
-    """Whether an error has more than doubled, which is not put down to chance even if few windows show it."""
-    return loss > error
+def is_far_worse(loss: float, error: float, steps: int) -> bool:
+    """Whether an error has more than doubled, which is not put down to chance even if one window shows it."""
+    return loss > error and steps >= _STEPS_FOR_A_DOUBLING
 
 
 def against_seasonal_naive(evidence: Evidence, tolerance: float) -> Iterator[GateResult]:
@@ -40,11 +44,19 @@ def against_seasonal_naive(evidence: Evidence, tolerance: float) -> Iterator[Gat
         yield GateResult.of(True, f"The model beats seasonal naive: {figures}")
     elif abs(loss) <= tolerance * naive:
         yield GateResult.skipped(f"The model is as good as seasonal naive, and no better: {figures}")
-    elif loss > 0 and (change.is_clear or is_far_worse(loss, naive)):
+    elif loss > 0 and (change.is_clear or is_far_worse(loss, naive, scores.rows)):
         yield GateResult.of(False, f"The model is worse than seasonal naive: {figures}")
     else:
         doubt = "It is undecided whether the model beats seasonal naive, as chance can explain the difference"
         yield GateResult.skipped(f"{doubt}: {figures}")
+
+
+def of_the_range(scores: Scores) -> Iterator[GateResult]:
+    """A range that holds far too few values rejects no model, whose median may be good. But it does not pass either."""
+    coverage = scores.candidate.get("coverage")
+    if coverage and coverage.ideal and coverage.value is not None and coverage.value < coverage.ideal - _POOR_COVERAGE:
+        share = f"{coverage.value:.0%} of {coverage.rows:,} values, and should hold {coverage.ideal:.0%}"
+        yield GateResult.skipped(f"The range between the quantiles is in doubt: it holds {share}")
 
 
 def _leads_too_often_for_chance(leads: list[bool]) -> bool:

@@ -86,6 +86,7 @@ class Gates:
             results += comparisons
             if target.is_forecast:
                 results += forecast_gates.against_seasonal_naive(self.evidence, ERROR_TOLERANCE)
+                results += forecast_gates.of_the_range(self.evidence.scores)
                 continue
             against_a_guess = self._against_a_guess(target)
             # A guess is the weaker baseline, so it is mentioned only where it adds something.
@@ -281,7 +282,7 @@ class Gates:
         widening = NormalDist().inv_cdf(risk) / NormalDist().inv_cdf(0.025)  # From a 95% interval to one at this risk.
         may_be_chance = loss.chance is None or loss.amount <= loss.chance * widening
         if self._is_of_forecasts and (gated.is_paired or loss.chance is None):
-            may_be_chance &= not forecast_gates.is_far_worse(loss.amount, loss.before)
+            may_be_chance &= not forecast_gates.is_far_worse(loss.amount, loss.before, gated.scores.rows)
         if allows_chance and may_be_chance:
             return GateResult.skipped(f"{change}, and the test rows are too few to tell that from chance")
         return GateResult.of(False, f"{change}, which is more than the {allowed:.3g} that is allowed")

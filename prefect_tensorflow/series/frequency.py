@@ -77,14 +77,24 @@ class Frequency(Record):
         """For each time, whether it has a period, which a Sunday among working days has not."""
         return (self.weekdays_of(times) - self.first_weekday) % 7 < self.weekdays
 
+    def may_be_skipped(self, times: Numbers) -> Numbers:
+        """For each time, whether clocks may leave it out, as daylight saving begins."""
+        date = date_from_days(times // DAY)
+        month, day = date["month"], date["day"]
+        is_in_march = (month == 3) & ((day >= 25) | ((day >= 8) & (day <= 14)))
+        return (is_in_march | ((month == 10) & (day <= 7))) & self._is_early_on_a_sunday(times)
+
     def may_repeat(self, times: Numbers) -> Numbers:
         """For each time, whether clocks may show it twice, as daylight saving ends in Europe, America or Australia."""
         date = date_from_days(times // DAY)
         is_late_october = (date["month"] == 10) & (date["day"] >= 25)
         is_in_first_week = ((date["month"] == 11) | (date["month"] == 4)) & (date["day"] <= 7)
-        is_sunday_night = (self.weekdays_of(times) == 6) & (times % DAY < 4 * _HOUR)
+        return (is_late_october | is_in_first_week) & self._is_early_on_a_sunday(times)
+
+    def _is_early_on_a_sunday(self, times: Numbers) -> Numbers:
+        """For each time, whether clocks are changed then, and its period is short enough for that to matter."""
         is_short = self.is_of_dates and self.step.length <= _HOUR
-        return (is_late_october | is_in_first_week) & is_sunday_night & is_short
+        return (self.weekdays_of(times) == 6) & (times % DAY < 4 * _HOUR) & is_short
 
     @staticmethod
     def _month_of(days: Numbers) -> Numbers:

@@ -9,6 +9,8 @@ from prefect_tensorflow.storage.records import Record
 
 Role = Literal["static", "known", "past"]
 ROLES_IN_WORDS = {"known": "known in advance", "past": "from the past only", "static": "constant for a series"}
+SHARE_OF_RETURNS = 0.05
+"""In records of sales, so many values may be negative."""
 
 _LEAST_CONTEXT, MOST_CONTEXT = 120, 2200
 
@@ -44,7 +46,8 @@ class SeriesPlan(Record):
     quantiles: list[float]
     context: int
     """How many periods up to the origin the model looks at."""
-    is_never_negative: bool = False
+    is_seldom_negative: bool = False
+    """Whether the target is an amount, which at most a few returns make negative."""
     covariates: list[Covariate] = []
     inputs: list[Column] = []
     derived: list[Column] = []

@@ -43,6 +43,10 @@ class Origins:
             table = replace(table, targets=np.where(table.times <= as_of, table.targets, np.nan))
             # Later targets show that the periods up to `as_of` have passed, and so that those without a row are zeros.
             latest = min(latest, _period_up_to(table, as_of)) if plan.gaps == "zero" else int(table.last.max())
+        elif plan.gaps == "zero" and plan.with_role("known"):
+            # Series that have sold nothing lately have no rows until their future begins.
+            future = table.periods[np.isnan(table.targets) & (table.periods > latest)]
+            latest = int(future.min()) - 1 if len(future) else latest
         is_new = table.last == NEVER
         if is_new.all():
             until = "" if as_of is None else f" up to {time_in_words(as_of, plan.frequency.is_of_dates)}"
@@ -101,25 +105,24 @@ def _require_known_values(table: SeriesTable, windows: Windows, plan: SeriesPlan
     """Raises unless each step has a row, with a value in each known column that may not be empty."""
     if not (known := plan.with_role("known")):
         return
-    first_rows = table.rows_up_to(windows.series, windows.origins) + 1
-    counts = table.rows_up_to(windows.series, windows.ends) + 1 - first_rows
-    rows, owners = runs_from(first_rows, counts), np.repeat(np.arange(len(counts)), counts)
+    steps = windows.steps(plan.horizon)
+    rows = table.rows_up_to(windows.series[:, None], steps)
+    has_row = table.periods[rows] == steps
     required = [covariate.column.name for covariate in known if not covariate.may_be_empty]
-    empty = {name: is_empty(table.columns[name].take(rows)) for name in required}
-    is_complete = ~np.any([np.zeros(len(rows), bool), *empty.values()], axis=0)
-    lacking = plan.horizon - np.bincount(owners[is_complete], minlength=len(counts))
-    if not lacking.any():
+    empty = {name: is_empty(table.columns[name].take(rows.ravel())).reshape(rows.shape) for name in required}
+    is_lacking = ~has_row | np.any([np.zeros_like(has_row), *empty.values()], axis=0)
+    if plan.frequency.is_within_days and is_lacking.any():
+        is_lacking &= has_row | ~plan.frequency.may_be_skipped(table.times_of(windows.series, steps))
+    if not is_lacking.any():
         return
-    window = int(np.flatnonzero(lacking)[0])
-    series, steps = int(windows.series[window]), windows.take(slice(window, window + 1)).steps(plan.horizon)[0]
-    period = int(np.setdiff1d(steps, table.periods[rows[is_complete & (owners == window)]])[0])
-    is_its_row = (owners == window) & (table.periods[rows] == period)
+    place, lacking = tuple(np.argwhere(is_lacking)[0]), is_lacking.sum(axis=1)
+    series, period, steps = int(windows.series[place[0]]), int(steps[place]), steps[place[0]]
     names = [covariate.column.name for covariate in known]
-    columns = [name for name in required if empty[name][is_its_row].any()] or names
-    cause = "its cell is empty" if is_its_row.any() else "there is no row"
+    columns = [name for name in required if empty[name][place]] if has_row[place] else names
+    cause = "its cell is empty" if has_row[place] else "there is no row"
     total = int(lacking.sum())
     others = f" In all, {total:,} periods of {np.count_nonzero(lacking):,} series lack a value." if total > 1 else ""
-    of_default = " If an empty cell means a value, give that as its default in data.fields." if is_its_row.any() else ""
+    of_default = " If an empty cell means a value, give that as its default in data.fields." if has_row[place] else ""
     of_filter = " The model's data.where must let those rows pass." if plan.where else ""
     raise InvalidDataError(
         f"The future of {table.name_of(series)} lacks {listed(columns)} for {_time_of(table, series, period)}: "

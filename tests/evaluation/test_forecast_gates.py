@@ -1,11 +1,14 @@
 """The verdicts on forecasts, as a policy. No model is trained."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from judged_series import measurer_of, noise, plan_of, results_of, table_of, windows_of
 
 from prefect_tensorflow.evaluation.decision import Circumstances, decide
 from prefect_tensorflow.evaluation.estimates import Estimate
+from prefect_tensorflow.evaluation.forecast_gates import is_far_worse
 from prefect_tensorflow.evaluation.forecasts.changes import over_time
 from prefect_tensorflow.evaluation.forecasts.current_model import obstacle_to_comparing
 from prefect_tensorflow.schema.columns import Column
@@ -189,3 +192,19 @@ def test_a_change_from_a_recorded_score_allows_for_how_its_backtests_differed():
     assert over_time(change, [0.80, 0.81, 0.79, 0.80], origins=1).is_clear
     assert not over_time(change, [0.6, 0.9, 1.1, 0.6], origins=1).is_clear
     assert over_time(change, [0.8], origins=1).interval is None
+
+
+def test_a_doubled_error_on_one_value_is_put_down_to_chance():
+    assert not is_far_worse(2, 1, steps=1)
+    assert is_far_worse(2, 1, steps=10)
+
+
+@pytest.mark.parametrize(("width", "is_in_doubt"), [(0.01, True), (1.3, False)])
+def test_a_range_that_holds_far_too_few_values_is_said_first(width, is_in_doubt):
+    judged = windows_of(table_of(noise(40)))
+    errors = np.random.default_rng(0).normal(0, 0.01, judged.truth.shape)
+    results = results_of(judged, judged.truth + errors)
+    quantiles = results.prediction[..., None] + 0.01 * width * np.sign(np.array(results.levels) - 0.5)
+    verdict = verdict_on(judged, dataclasses.replace(results, quantiles=quantiles))
+    assert verdict.action == "publish"
+    assert verdict.reason.startswith("The range between the quantiles is in doubt") == is_in_doubt

@@ -17,7 +17,9 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_the_plan_and_the_hold_out_are_as_recorded(tmp_path, case):
     series = output_of("preprocess", forecast_spec(tmp_path, CASES[case](), horizon=4)).series
-    plan = series.plan.model_dump(mode="json", include={"frequency", "seasons", "gaps", "context", "is_never_negative"})
+    plan = series.plan.model_dump(
+        mode="json", include={"frequency", "seasons", "gaps", "context", "is_seldom_negative"}
+    )
     covariates = {each.column.name: each.model_dump(exclude={"column"}) for each in series.plan.covariates}
     check(f"series-{case}", ["series"], plan | {"covariates": covariates, "hold_out": dict(series.hold_out)})
 

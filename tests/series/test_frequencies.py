@@ -9,6 +9,7 @@ from series_tables import rows_of, seconds
 
 from prefect_tensorflow.errors import InvalidDataError, InvalidSpecError
 from prefect_tensorflow.schema.columns import Column
+from prefect_tensorflow.series.frequency import Frequency
 from prefect_tensorflow.series.inference.frequencies import frequency_in_words, infer_frequency
 from prefect_tensorflow.spec.durations import DAY, Duration
 
@@ -158,3 +159,12 @@ def test_with_a_given_step_a_time_of_any_hour_belongs_to_its_day():
     np.testing.assert_array_equal(
         infer_frequency(rows_of([times]), DATES, Duration("1d")).periods_of(times), range(200)
     )
+
+
+@pytest.mark.parametrize("zone", ["Europe/Berlin", "Europe/London", "America/New_York", "Australia/Sydney"])
+def test_the_hours_that_clocks_skip_are_known(zone):
+    hours = pd.date_range("2015-01-01", "2030-01-01", freq="h")
+    skipped = hours.tz_localize(zone, ambiguous=False, nonexistent="NaT").isna()
+    suspected = Frequency(step=Duration("1h")).may_be_skipped(seconds(hours))
+    assert suspected[skipped].all()
+    assert suspected.sum() == 12 * skipped.sum()

@@ -31,6 +31,7 @@ def sold(random, low, high):
     ("values", "gaps", "reason"),
     [
         (lambda r: sold(r, 0.2, 20), "zero", "small counts"),
+        (lambda r: sold(r, 0.2, 20) * ~by_chance(r, 0.001), "zero", "small counts"),
         (lambda r: sold(r, 1, 40) * 2.99, "zero", "among small values"),
         (lambda r: sold(r, 0.2, 20) * np.where(by_chance(r, 0.02), -1, 1), "zero", "small counts"),
         (lambda r: without(r.normal(0, 1, SHAPE), by_chance(r, 0.6)), "missing", "negative"),

@@ -108,3 +108,8 @@ def test_with_gaps_as_zeros_a_late_row_of_one_series_moves_no_forecast():
 def test_a_history_that_ends_well_before_as_of_is_noted():
     _, notes = forecast(rows_of("a", range(10)), "30", gaps="zero")
     assert notes == ["No row has a target after 9, so the forecast begins there, and not at as_of."]
+
+
+def test_an_item_that_has_not_sold_lately_is_forecast_from_its_future_rows():
+    rows, _ = forecast(priced("a", range(6), [10, 11]), covariates=[PRICE], gaps="zero")
+    assert rows == [("a", 10, 0), ("a", 11, 0)]

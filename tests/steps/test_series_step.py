@@ -25,7 +25,7 @@ def test_shuffled_files_give_the_series_their_plan_and_the_counts_of_the_hold_ou
     np.testing.assert_array_equal(table.targets, frame["units"])
     assert table.columns["deal"].to_pylist() == frame["deal"].tolist()
     assert (plan.frequency.step, plan.seasons, plan.gaps, plan.context) == ("1d", [7], "missing", 100)
-    assert plan.is_never_negative
+    assert plan.is_seldom_negative
     covariates = {each.column.name: each for each in plan.covariates}
     assert [each.role for each in covariates.values()] == ["static", "known", "known", "past"]
     assert covariates["deal"].values == ["none at all", "coupon"]

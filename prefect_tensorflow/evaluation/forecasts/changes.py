@@ -56,7 +56,8 @@ def around_ideals(scores: Scores, ideals: dict[str, float]) -> Scores:
         if scores.has_change(name):
             own = scores.compared.get(name, scores.candidate[name])
             changes[name] = _change_of_distance(own, scores.current[name], scores.change[name], ideal)
-    return scores.replace(change=changes)
+    aiming = {name: estimate.replace(ideal=ideals.get(name)) for name, estimate in scores.candidate.items()}
+    return scores.replace(candidate=aiming, change=changes)
 
 
 def _change_of_distance(own: Estimate, other: Estimate, change: Estimate, ideal: float) -> Estimate:

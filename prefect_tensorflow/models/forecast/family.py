@@ -131,7 +131,7 @@ def _fit_members(examples: Examples, plan: SeriesPlan, budget: _Budget, problem:
     shares = weighing.shares_of(methods[sample], examples.truths[sample], independent)
     base, levels = methods @ shares, np.array(sorted({*plan.quantiles, *_USUAL_LEVELS} - {0.5}), np.float32)
     spreads = weighing.usual_spreads(examples.truths - base, examples.features.steps, levels, plan.horizon)
-    mixture, train = Mixture(shares, levels, spreads), problem.spec.train
+    mixture, train = Mixture(shares, levels, spreads, weighing.trust_in(examples.windows)), problem.spec.train
 
     batch_size = train.batch_size or int(np.clip(examples.windows // 50, 32, 128))
     batches = train.max_steps or math.ceil(_USUAL_BATCHES * math.sqrt(examples.windows / _USUAL_WINDOWS))
@@ -182,7 +182,8 @@ class _Backtests:
     def weighing(self, members: Members) -> Weighing:
         shares = weighing.shares_of(self.medians, self.truths)
         errors = self.truths - self.medians @ shares
-        return Weighing(shares, weighing.calibration(errors, self.spreads, members.mixture.levels, self.origins))
+        levels, trust = members.mixture.levels, members.mixture.trust
+        return Weighing(shares, weighing.calibration(errors, self.spreads, levels, self.origins, trust))
 
     def losses(self) -> np.ndarray:
         """Returns each member's mean absolute scaled error, or NaN if there are no windows."""

@@ -8,7 +8,7 @@ import tensorflow as tf
 from prefect_tensorflow.models.forecast import masked
 from prefect_tensorflow.models.forecast.grid import Contexts
 from prefect_tensorflow.models.forecast.statistical import Statistics, fit_windows
-from prefect_tensorflow.series.plan import SeriesPlan
+from prefect_tensorflow.series.plan import SHARE_OF_RETURNS, SeriesPlan
 from prefect_tensorflow.spec.durations import DAY
 from prefect_tensorflow.sql.calendar import date_from_days, days_from_date
 
@@ -80,11 +80,16 @@ def _lowest(values: tf.Tensor) -> tf.Tensor:
 
 
 def _floor(targets: tf.Tensor, plan: SeriesPlan) -> tf.Tensor:
-    """Returns zero for a series that is never negative, and its lowest value for one that often rests there."""
+    """Returns the lowest value of a series that often rests there, and zero for one of amounts."""
     lowest, none = _lowest(targets), tf.constant(-np.inf, tf.float64)
-    rests = masked.total(tf.cast(targets == lowest, tf.float64)) >= tf.maximum(masked.count(targets) / 2, 3)
-    zero = tf.where((lowest >= 0) & plan.is_never_negative, tf.zeros_like(lowest), none)
-    return tf.where(rests, lowest, zero)
+
+    def count(truths: tf.Tensor) -> tf.Tensor:
+        return masked.total(tf.cast(truths, tf.float64))
+
+    rests = count(targets == lowest) >= tf.maximum(masked.count(targets) / 2, 3)
+    # Several negative values at the end are no returns, but a series that has crossed zero.
+    is_amount = (count(targets < 0) <= SHARE_OF_RETURNS * masked.count(targets)) & (count(targets[:, -3:] < 0) < 2)
+    return tf.where(rests, lowest, tf.where(is_amount & plan.is_seldom_negative, tf.zeros_like(lowest), none))
 
 
 def _of_history(values: tf.Tensor, found: Statistics, season: int) -> list[tf.Tensor]:

@@ -39,6 +39,8 @@ class Mixture(NamedTuple):
     """[levels]: those of the quantiles besides the median, rising."""
     spreads: np.ndarray
     """[horizon, levels]: how far each quantile lies above the median. It is negative for the lower ones."""
+    trust: float
+    """How far the network's mean and its spreads can be believed, from 0 for few windows to 1."""
 
 
 class Answers(NamedTuple):
@@ -126,7 +128,9 @@ class Network:
         self.stored_work = [loop.checkpoints.entry(loop.progress.step).path, self.logs]
 
     def __call__(self, features: Features) -> Answers:
-        return _answers(self._layers, features, self._mixture)
+        answers, trust = _answers(self._layers, features, self._mixture), self._mixture.trust
+        usual = tf.gather(self._mixture.spreads, features.steps - 1)
+        return Answers(answers.median, trust * answers.spreads + (1 - trust) * usual, trust * answers.skew)
 
 
 def fit_network(examples: Examples, mixture: Mixture, settings: Train, problem: Problem, devices: Devices) -> Network:

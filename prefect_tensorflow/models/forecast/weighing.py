@@ -11,6 +11,7 @@ _LEAST_ERRORS = 400
 _BACKTESTS_OF_THE_PRIOR = 2
 """The network's own spreads come from all earlier periods, and count as so many backtests."""
 _LARGEST_MISS = 5.0
+_WINDOWS_FOR_A_SHAPE = 300
 _LEAST_SPREAD, _LEAST_FACTOR = 0.05, 0.1
 
 
@@ -28,29 +29,46 @@ def shares_of(forecasts: np.ndarray, truths: np.ndarray, independent: float = _M
     return likeliest_shares(loss_of, forecasts.shape[2], 2 * min(len(truths), independent)).astype(np.float32)
 
 
+def trust_in(windows: int) -> float:
+    """Returns how far the shape of the errors in so many overlapping windows can be believed, from 0 to 1."""
+    return windows / (windows + _WINDOWS_FOR_A_SHAPE)
+
+
 def usual_spreads(errors: np.ndarray, steps: np.ndarray, levels: np.ndarray, horizon: int) -> np.ndarray:
-    """Returns how far each quantile of the errors lies from 0, as [horizon, levels], and always on its own side."""
-    sides, spreads = np.sign(levels - 0.5), np.zeros((horizon, len(levels)))
-    is_known = np.isfinite(errors)
+    """Returns how far each quantile of the errors lies from their median, as [horizon, levels]. None is 0."""
+    sides, sizes, is_known = np.sign(levels - 0.5), np.zeros((horizon, len(levels))), np.isfinite(errors)
     for step, pooled in enumerate(_pooled_by_step(steps[is_known], horizon) if is_known.any() else ()):
-        spreads[step] = np.quantile(errors[is_known][pooled], levels)
-    return (sides * np.maximum(sides * spreads, _LEAST_SPREAD)).astype(np.float32)
+        own = errors[is_known][pooled]
+        sizes[step] = _reaches((own - np.median(own))[:, None] * sides, levels, trust_in(len(errors)))
+    return (sides * np.maximum(sizes, _LEAST_SPREAD)).astype(np.float32)
 
 
-def calibration(errors: np.ndarray, spreads: np.ndarray, levels: np.ndarray, backtests: int) -> np.ndarray:
+def calibration(
+    errors: np.ndarray, spreads: np.ndarray, levels: np.ndarray, backtests: int, trust: float
+) -> np.ndarray:
     """Returns the [horizon, levels] factors with which these spreads hold their share of [windows, horizon] errors.
 
-    With few `backtests` they stay near 1, however many series there are, since a period is calm or rough for all.
+    With few `backtests` they stay near 1, however many series there are, since a period is calm or rough for all. That
+    holds as far as there is `trust` in the training, whose own errors are too small if it has few windows.
     """
     (windows, horizon), is_known = errors.shape, np.isfinite(errors)
     factors, ratios = np.ones((horizon, len(levels))), errors[is_known][:, None] / spreads[is_known]
     for step, pooled in enumerate(_pooled_by_step(is_known.nonzero()[1] + 1, horizon) if windows else ()):
-        factors[step] = [
-            np.quantile(own, max(level, 1 - level)) for own, level in zip(ratios[pooled].T, levels, strict=True)
-        ]
-    return (np.maximum(factors, _LEAST_FACTOR) ** (backtests / (backtests + _BACKTESTS_OF_THE_PRIOR))).astype(
-        np.float32
-    )
+        factors[step] = _reaches(ratios[pooled], levels, trust_in(windows * horizon))
+    share = backtests / (backtests + _BACKTESTS_OF_THE_PRIOR * trust)
+    return (np.maximum(factors, _LEAST_FACTOR) ** share).astype(np.float32)
+
+
+def _reaches(outward: np.ndarray, levels: np.ndarray, trust: float) -> np.ndarray:
+    """Returns how far each level's quantile lies out, given [errors, levels] that are positive on the level's side.
+
+    A few errors often lean to one side by chance. So without `trust`, each counts for both sides.
+    """
+    outer, reaches = np.maximum(levels, 1 - levels), []
+    for own, level in zip(outward.T, outer, strict=True):
+        on_one_side, on_both = np.quantile(own, level), np.quantile(np.abs(own), 2 * level - 1, method="weibull")
+        reaches.append(trust * on_one_side + (1 - trust) * on_both)
+    return np.array(reaches)
 
 
 def _pooled_by_step(steps: np.ndarray, horizon: int) -> list[np.ndarray]:

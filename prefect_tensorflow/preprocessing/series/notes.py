@@ -20,6 +20,11 @@ def notes_on_series(
     assert spec.forecast
     if not spec.forecast.frequency:
         yield f"A period is {frequency_in_words(plan.frequency)}. To choose otherwise, set forecast.frequency."
+    if plan.frequency.is_within_days and not (plan.time.has_local_times or plan.time.timezone):
+        yield (
+            "Times are taken in UTC. If the series follow clocks with daylight saving, give their timezone in "
+            "data.fields, or forecasts are an hour off for some days after each change."
+        )
     if not spec.forecast.season:
         yield f"The series are taken to {_repeating(plan.seasons)}. To choose otherwise, set forecast.season."
     if rule.share and not spec.forecast.gaps:

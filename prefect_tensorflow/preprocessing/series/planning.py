@@ -14,7 +14,7 @@ from prefect_tensorflow.series.inference.frequencies import infer_frequency
 from prefect_tensorflow.series.inference.gaps import infer_gaps
 from prefect_tensorflow.series.inference.hold_out import choose_hold_out, lengths_of, refuse_early_strays
 from prefect_tensorflow.series.inference.seasons import infer_seasons
-from prefect_tensorflow.series.plan import SeriesPlan, context_for
+from prefect_tensorflow.series.plan import SHARE_OF_RETURNS, SeriesPlan, context_for
 from prefect_tensorflow.series.table import SeriesRows, SeriesTable
 from prefect_tensorflow.series.windows import HoldOut
 from prefect_tensorflow.spec import Spec
@@ -63,7 +63,7 @@ def plan_series(spec: Spec, schema: Schema, features: FeaturePlan, rows: SeriesR
         horizon=settings.horizon,
         quantiles=settings.quantiles,
         context=context_for(settings.horizon, seasons, int(lengths.max())),
-        is_never_negative=not (table.targets < 0).any(),
+        is_seldom_negative=bool(np.mean(table.targets < 0) <= SHARE_OF_RETURNS),
         covariates=covariates,
         inputs=derivation.inputs,
         derived=derivation.derived,

@@ -6,12 +6,13 @@ import numpy as np
 
 from prefect_tensorflow.schema.arrays import Floats, Indices
 from prefect_tensorflow.series.inference.samples import recent_rows
+from prefect_tensorflow.series.plan import SHARE_OF_RETURNS
 from prefect_tensorflow.series.table import SeriesTable
 from prefect_tensorflow.spec.forecast import Gaps
 
 _SMALL_COUNT, _COMMON = 3, 0.1
-_SHARE_OF_RETURNS = 0.05
-"""In records of sales, so many values may be negative."""
+_STRAY_ZEROS = 0.02
+"""For each gap, so many rows may have a zero, as when a sale and a return cancel out."""
 _LARGE_SHARE = 0.3
 """More than the weekends of a daily series."""
 _LEAST_GAPS_TO_COMPARE, _MUCH_SMALLER = 20, 0.5
@@ -37,20 +38,20 @@ def infer_gaps(table: SeriesTable) -> GapRule:
     share = float(lacking.sum() / (lacking.sum() + len(rows)))
     if not share:
         return GapRule("missing", 0, "no series has a gap")
-    if (table.targets == 0).any():
+    if np.count_nonzero(targets == 0) > _STRAY_ZEROS * lacking.sum():
         return GapRule("missing", share, "the rows hold zeros too")
-    if np.mean(targets < 0) > _SHARE_OF_RETURNS:
+    if np.mean(targets < 0) > SHARE_OF_RETURNS:
         return GapRule("missing", share, "many values are negative")
     is_at_gap = np.append(lacking > 0, False) | np.append(False, lacking > 0)
     is_positive = targets > 0
     series, targets, is_at_gap = series[is_positive], targets[is_positive], is_at_gap[is_positive]
     if (targets % 1 == 0).all() and np.mean(targets <= _SMALL_COUNT) >= _COMMON:
-        return GapRule("zero", share, "the values are small counts, and no row has a zero")
+        return GapRule("zero", share, "the values are small counts, and zeros are not written down")
     if _typical_variation(series, targets) >= _LEAST_VARIATION:
         if share >= _LARGE_SHARE:
-            return GapRule("zero", share, "they are so many, and no row has a zero")
+            return GapRule("zero", share, "they are so many, and zeros are not written down")
         if np.count_nonzero(lacking) >= _LEAST_GAPS_TO_COMPARE and _are_smaller(targets, is_at_gap):
-            return GapRule("zero", share, "they lie among small values, and no row has a zero")
+            return GapRule("zero", share, "they lie among small values, and zeros are not written down")
     return GapRule("missing", share, "the values around them are far from zero")
 
 

@@ -76,9 +76,16 @@ def test_each_step_is_calibrated_by_its_own_errors():
     errors = np.random.default_rng(0).normal(size=(5000, 3)) * deviations
     spreads = np.broadcast_to([-1, 2.0], (5000, 3, 2))
     expected = stats.norm.ppf(0.9) * deviations[:, None] / [1, 2]
-    np.testing.assert_allclose(weighing.calibration(errors, spreads, LEVELS, 500), expected, rtol=0.06)
-    np.testing.assert_allclose(weighing.calibration(errors, spreads, LEVELS, 2), expected**0.5, rtol=0.03)
-    np.testing.assert_array_equal(weighing.calibration(errors[:0], spreads[:0], LEVELS, 0), np.ones((3, 2)))
+    np.testing.assert_allclose(weighing.calibration(errors, spreads, LEVELS, 500, 1), expected, rtol=0.06)
+    np.testing.assert_allclose(weighing.calibration(errors, spreads, LEVELS, 2, 1), expected**0.5, rtol=0.03)
+    np.testing.assert_array_equal(weighing.calibration(errors[:0], spreads[:0], LEVELS, 0, 1), np.ones((3, 2)))
+
+
+def test_a_few_errors_that_lean_to_one_side_widen_both():
+    errors, spreads = np.linspace(1, 3, 12)[None], np.broadcast_to([-1, 1.0], (1, 12, 2))
+    np.testing.assert_allclose(weighing.calibration(errors, spreads, LEVELS, 1, 0.01), 2.6, atol=0.15)
+    usual = weighing.usual_spreads(errors, np.arange(1, 13)[None], LEVELS, 12)
+    np.testing.assert_allclose(usual, np.broadcast_to([-0.89, 0.89], (12, 2)), atol=0.02)
 
 
 def test_series_share_the_training_windows_evenly_and_none_reaches_past_its_end():
