@@ -8,7 +8,6 @@ from judged_series import measurer_of, noise, plan_of, results_of, table_of, win
 
 from prefect_tensorflow.evaluation.decision import Circumstances, decide
 from prefect_tensorflow.evaluation.estimates import Estimate
-from prefect_tensorflow.evaluation.forecast_gates import is_far_worse
 from prefect_tensorflow.evaluation.forecasts.changes import over_time
 from prefect_tensorflow.evaluation.forecasts.current_model import obstacle_to_comparing
 from prefect_tensorflow.schema.columns import Column
@@ -80,7 +79,7 @@ def test_seasonal_naive_itself_is_published_and_said_to_be_no_better():
 
 
 def test_one_window_leaves_a_lead_undecided_and_still_rejects_twice_the_error():
-    judged = windows_of(table_of(noise(1)))
+    judged = windows_of(table_of(noise(1)), horizon=6)
     errors = judged.naive_forecasts - judged.truth
     for factor in (0.2, 1.8):
         verdict = verdict_on(judged, results_of(judged, judged.truth + factor * errors))
@@ -195,8 +194,9 @@ def test_a_change_from_a_recorded_score_allows_for_how_its_backtests_differed():
 
 
 def test_a_doubled_error_on_one_value_is_put_down_to_chance():
-    assert not is_far_worse(2, 1, steps=1)
-    assert is_far_worse(2, 1, steps=10)
+    judged = windows_of(table_of(noise(1)), horizon=1)
+    errors = judged.naive_forecasts - judged.truth
+    assert verdict_on(judged, results_of(judged, judged.truth + 3 * errors)).action == "publish"
 
 
 @pytest.mark.parametrize(("width", "is_in_doubt"), [(0.01, True), (1.3, False)])
