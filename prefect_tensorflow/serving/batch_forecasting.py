@@ -43,7 +43,7 @@ def forecast_files(
     plan, limit = predictor.plan, spec.data.max_bad_fraction
     with rows_of_query(spec, login) as queried:
         found = read_series([*files, *queried], version.card, predictor.settings, workspace, limit)
-    origins = Origins.of(found.table, plan, as_of.time if as_of else None)
+    origins = Origins.of_input(found, plan, as_of.time if as_of else None)
     columns, counts = ForecastRows(plan, found.table), {"rows": 0, "rejected": 0}
     unusual = predictor.unusual(origins)
     notes = [*found.notes, *origins.notes, *unusual.notes(predictor.training)]

@@ -1,5 +1,6 @@
 """The origins of an input's series: the period after which each is continued, and which cannot be."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -11,6 +12,7 @@ from prefect_tensorflow.series.inference.hold_out import latest_period
 from prefect_tensorflow.series.plan import SeriesPlan
 from prefect_tensorflow.series.table import NEVER, SeriesTable, is_empty
 from prefect_tensorflow.series.windows import Windows, runs_from
+from prefect_tensorflow.serving.series_input import SeriesInput
 from prefect_tensorflow.spec.durations import time_in_words
 
 
@@ -34,6 +36,16 @@ class Origins:
     new_rows: Indices
     """The first rows of each series that has no target, up to a horizon of them."""
     notes: list[str]
+
+    @classmethod
+    def of_input(cls, found: SeriesInput, plan: SeriesPlan, as_of: float | None) -> Self:
+        """Like `of`. An error also names the input's bad rows, since a row that was left out may be what is lacking."""
+        try:
+            return cls.of(found.table, plan, as_of)
+        except InvalidDataError as error:
+            if not found.reports.total.rejected:
+                raise
+            raise InvalidDataError(" ".join([*found.notes, str(error)])) from None
 
     @classmethod
     def of(cls, table: SeriesTable, plan: SeriesPlan, as_of: float | None = None) -> Self:
@@ -73,7 +85,7 @@ class Origins:
         notes = [f"{what}: {which.sum():,} of {table.count:,}." for what, which in outcomes.items() if which.any()]
         if as_of is not None and _period_up_to(table, as_of) > latest + 1:
             notes.append(f"No row has a target after {end}, so the forecast begins there, and not at as_of.")
-        return cls(table, windows, new_rows, notes)
+        return cls(table, windows, new_rows, [*notes, *_on_unlearned_values(table, windows, plan)])
 
 
 def _common_end(table: SeriesTable) -> int:
@@ -130,6 +142,18 @@ def _require_known_values(table: SeriesTable, windows: Windows, plan: SeriesPlan
         f"{listed(names)} filled in and {quoted(plan.target.name)} empty. For this series they run from "
         f"{_time_of(table, series, steps[0])} to {_time_of(table, series, steps[-1])}.{of_default}{of_filter}"
     )
+
+
+def _on_unlearned_values(table: SeriesTable, windows: Windows, plan: SeriesPlan) -> Iterator[str]:
+    """Yields a note on each known category whose future has values that the model cannot tell from other rare ones."""
+    for covariate in (each for each in plan.with_role("known") if each.column.type == "category"):
+        rows = table.rows_up_to(windows.series[:, None], windows.steps(plan.horizon)).ravel()
+        planned = table.columns[covariate.column.name].take(rows).unique().to_pylist()
+        if unlearned := sorted(set(planned) - {"", *covariate.values}):
+            yield (
+                f"The model has not learned what {listed(unlearned, 5)} in {quoted(covariate.column.name)} does to the "
+                "target, since few or no training rows with a target have that. Check the forecasts of those periods."
+            )
 
 
 def _time_of(table: SeriesTable, series: int, period: int) -> str:

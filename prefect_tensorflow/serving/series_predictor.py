@@ -95,7 +95,7 @@ class SeriesPredictor:
                 f"The forecast of {found.table.count:,} series has {rows:,} rows, and the limit is {max_rows:,}. "
                 "Send the series in several requests."
             )
-        origins = Origins.of(found.table, self.plan, time)
+        origins = Origins.of_input(found, self.plan, time)
         series, batches = zip(*self.batches(origins, ForecastRows(self.plan, found.table)), strict=True)
         table = self._with_given_types(pa.Table.from_batches(batches), np.concatenate(series), data, found)
         unusual = self.unusual(origins)

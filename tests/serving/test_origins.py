@@ -113,3 +113,15 @@ def test_a_history_that_ends_well_before_as_of_is_noted():
 def test_an_item_that_has_not_sold_lately_is_forecast_from_its_future_rows():
     rows, _ = forecast(priced("a", range(6), [10, 11]), covariates=[PRICE], gaps="zero")
     assert rows == [("a", 10, 0), ("a", 11, 0)]
+
+
+def test_a_planned_value_that_the_model_has_not_learned_is_noted():
+    rows = [*rows_of("a", range(4), holiday=""), *rows_of("a", [4, 5], None, holiday="Closed")]
+    _, notes = forecast(rows, covariates=[HOLIDAY])
+    assert any(note.startswith('The model has not learned what "Closed" in "holiday" does') for note in notes)
+
+
+def test_an_unreadable_row_is_named_where_it_leaves_the_future_incomplete():
+    rows = [*priced("a", range(9), [10, 11]), *rows_of("a", [9], "12 pcs", price=2)]
+    with pytest.raises(InvalidDataError, match=r'12 pcs.* lacks "price" for 9'):
+        forecast(rows, covariates=[PRICE])
