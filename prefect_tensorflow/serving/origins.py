@@ -1,17 +1,18 @@
 """The origins of an input's series: the period after which each is continued, and which cannot be."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from prefect_tensorflow.errors import InvalidDataError, listed, quoted
-from prefect_tensorflow.schema.arrays import Indices, Mask, mask
+from prefect_tensorflow.schema.arrays import Indices
+from prefect_tensorflow.series.inference.hold_out import latest_period
 from prefect_tensorflow.series.plan import SeriesPlan
-from prefect_tensorflow.series.table import NEVER, SeriesTable
-from prefect_tensorflow.series.windows import Windows, places_within
+from prefect_tensorflow.series.table import NEVER, SeriesTable, is_empty
+from prefect_tensorflow.series.windows import Windows, runs_from
+from prefect_tensorflow.serving.series_input import SeriesInput
 from prefect_tensorflow.spec.durations import time_in_words
 
 
@@ -37,13 +38,27 @@ class Origins:
     notes: list[str]
 
     @classmethod
+    def of_input(cls, found: SeriesInput, plan: SeriesPlan, as_of: float | None) -> Self:
+        """Like `of`. An error also names the input's bad rows, since a row that was left out may be what is lacking."""
+        try:
+            return cls.of(found.table, plan, as_of)
+        except InvalidDataError as error:
+            if not found.reports.total.rejected:
+                raise
+            raise InvalidDataError(" ".join([*found.notes, str(error)])) from None
+
+    @classmethod
     def of(cls, table: SeriesTable, plan: SeriesPlan, as_of: float | None = None) -> Self:
         """Raises if no series has a target up to the time `as_of`, or if a future lacks a known value."""
-        latest = int(table.last.max())
+        latest = _common_end(table)
         if as_of is not None:
             table = replace(table, targets=np.where(table.times <= as_of, table.targets, np.nan))
             # Later targets show that the periods up to `as_of` have passed, and so that those without a row are zeros.
             latest = min(latest, _period_up_to(table, as_of)) if plan.gaps == "zero" else int(table.last.max())
+        elif plan.gaps == "zero" and plan.with_role("known"):
+            # Series that have sold nothing lately have no rows until their future begins.
+            future = table.periods[np.isnan(table.targets) & (table.periods > latest)]
+            latest = int(future.min()) - 1 if len(future) else latest
         is_new = table.last == NEVER
         if is_new.all():
             until = "" if as_of is None else f" up to {time_in_words(as_of, plan.frequency.is_of_dates)}"
@@ -59,15 +74,25 @@ class Origins:
         windows = Windows(series, origins[series], origins[series] + plan.horizon)
         _require_known_values(table, windows, plan)
         counts = np.minimum(np.diff(table.starts)[is_new], plan.horizon)
-        new_rows = np.repeat(table.starts[:-1][is_new], counts) + places_within(counts)
+        new_rows = runs_from(table.starts[:-1][is_new], counts)
         end = _time_of(table, int(table.last.argmax()), latest)
         outcomes = {
             f"Series that have no value of {quoted(plan.target.name)} yet get an error in place of a forecast": is_new,
             f"Series that end before {end} and have no future rows are left out": has_ended,
             f"Series that end before {end} are continued from their own ends": windows.origins < latest,
+            f"Series that go on after {end}, where the others end, are forecast from then too": table.last > origins,
         }
         notes = [f"{what}: {which.sum():,} of {table.count:,}." for what, which in outcomes.items() if which.any()]
-        return cls(table, windows, new_rows, notes)
+        if as_of is not None and _period_up_to(table, as_of) > latest + 1:
+            notes.append(f"No row has a target after {end}, so the forecast begins there, and not at as_of.")
+        return cls(table, windows, new_rows, [*notes, *_on_unlearned_values(table, windows, plan)])
+
+
+def _common_end(table: SeriesTable) -> int:
+    """Returns the latest period with a target. If gaps are zeros, a stray row must not move all series there."""
+    if table.gaps != "zero" or np.count_nonzero(table.last != NEVER) < 2:
+        return int(table.last.max())
+    return latest_period(table)
 
 
 def _origins(table: SeriesTable, plan: SeriesPlan, latest: int) -> Indices:
@@ -92,35 +117,43 @@ def _require_known_values(table: SeriesTable, windows: Windows, plan: SeriesPlan
     """Raises unless each step has a row, with a value in each known column that may not be empty."""
     if not (known := plan.with_role("known")):
         return
-    first_rows = table.rows_up_to(windows.series, windows.origins) + 1
-    counts = table.rows_up_to(windows.series, windows.ends) + 1 - first_rows
-    rows, owners = np.repeat(first_rows, counts) + places_within(counts), np.repeat(np.arange(len(counts)), counts)
+    steps = windows.steps(plan.horizon)
+    rows = table.rows_up_to(windows.series[:, None], steps)
+    has_row = table.periods[rows] == steps
     required = [covariate.column.name for covariate in known if not covariate.may_be_empty]
-    empty = {name: _is_empty(table.columns[name].take(rows)) for name in required}
-    is_complete = ~np.any([np.zeros(len(rows), bool), *empty.values()], axis=0)
-    lacking = plan.horizon - np.bincount(owners[is_complete], minlength=len(counts))
-    if not lacking.any():
+    empty = {name: is_empty(table.columns[name].take(rows.ravel())).reshape(rows.shape) for name in required}
+    is_lacking = ~has_row | np.any([np.zeros_like(has_row), *empty.values()], axis=0)
+    if plan.frequency.is_within_days and is_lacking.any():
+        is_lacking &= has_row | ~plan.frequency.may_be_skipped(table.times_of(windows.series, steps))
+    if not is_lacking.any():
         return
-    window = int(np.flatnonzero(lacking)[0])
-    series, steps = int(windows.series[window]), windows.take(slice(window, window + 1)).steps(plan.horizon)[0]
-    period = int(np.setdiff1d(steps, table.periods[rows[is_complete & (owners == window)]])[0])
-    is_its_row = (owners == window) & (table.periods[rows] == period)
+    place, lacking = tuple(np.argwhere(is_lacking)[0]), is_lacking.sum(axis=1)
+    series, period, steps = int(windows.series[place[0]]), int(steps[place]), steps[place[0]]
     names = [covariate.column.name for covariate in known]
-    columns = [name for name in required if empty[name][is_its_row].any()] or names
-    cause = "its cell is empty" if is_its_row.any() else "there is no row"
+    columns = [name for name in required if empty[name][place]] if has_row[place] else names
+    cause = "its cell is empty" if has_row[place] else "there is no row"
     total = int(lacking.sum())
     others = f" In all, {total:,} periods of {np.count_nonzero(lacking):,} series lack a value." if total > 1 else ""
+    of_default = " If an empty cell means a value, give that as its default in data.fields." if has_row[place] else ""
     of_filter = " The model's data.where must let those rows pass." if plan.where else ""
     raise InvalidDataError(
         f"The future of {table.name_of(series)} lacks {listed(columns)} for {_time_of(table, series, period)}: "
         f"{cause}.{others} Give each series a row for each of the {plan.horizon:,} periods after its history, with "
         f"{listed(names)} filled in and {quoted(plan.target.name)} empty. For this series they run from "
-        f"{_time_of(table, series, steps[0])} to {_time_of(table, series, steps[-1])}.{of_filter}"
+        f"{_time_of(table, series, steps[0])} to {_time_of(table, series, steps[-1])}.{of_default}{of_filter}"
     )
 
 
-def _is_empty(values: pa.Array) -> Mask:
-    return mask(pc.equal(values, "") if pa.types.is_dictionary(values.type) else pc.is_nan(values))
+def _on_unlearned_values(table: SeriesTable, windows: Windows, plan: SeriesPlan) -> Iterator[str]:
+    """Yields a note on each known category whose future has values that the model cannot tell from other rare ones."""
+    for covariate in (each for each in plan.with_role("known") if each.column.type == "category"):
+        rows = table.rows_up_to(windows.series[:, None], windows.steps(plan.horizon)).ravel()
+        planned = table.columns[covariate.column.name].take(rows).unique().to_pylist()
+        if unlearned := sorted(set(planned) - {"", *covariate.values}):
+            yield (
+                f"The model has not learned what {listed(unlearned, 5)} in {quoted(covariate.column.name)} does to the "
+                "target, since few or no training rows with a target have that. Check the forecasts of those periods."
+            )
 
 
 def _time_of(table: SeriesTable, series: int, period: int) -> str:

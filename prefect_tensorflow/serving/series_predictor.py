@@ -16,7 +16,7 @@ from prefect_tensorflow.schema.cells import Cells
 from prefect_tensorflow.schema.spellings import as_learned
 from prefect_tensorflow.schema.statistics import Statistics
 from prefect_tensorflow.series.table import SeriesTable
-from prefect_tensorflow.series.windows import places_within
+from prefect_tensorflow.series.windows import runs_from
 from prefect_tensorflow.serving.as_of import AsOf
 from prefect_tensorflow.serving.forecast_rows import ForecastRows, as_times
 from prefect_tensorflow.serving.given_types import given_values, times_like
@@ -66,7 +66,7 @@ class SeriesPredictor:
         table, windows = origins.table, origins.windows
         first_rows = table.rows_up_to(windows.series, windows.origins)
         counts = table.rows_up_to(windows.series, windows.ends) + 1 - first_rows
-        rows = np.repeat(first_rows, counts) + places_within(counts)
+        rows = runs_from(first_rows, counts)
         cells = {name: _with_nulls(values.take(rows)) for name, values in table.columns.items()}
         return self._usual.compare(cells, np.arange(len(rows)))
 
@@ -118,7 +118,7 @@ class SeriesPredictor:
                 f"The forecast of {found.table.count:,} series has {rows:,} rows, and the limit is {max_rows:,}. "
                 "Send the series in several requests."
             )
-        origins = Origins.of(found.table, self.plan, time)
+        origins = Origins.of_input(found, self.plan, time)
         series, batches, parsed = zip(*self.batches(origins, ForecastRows(self.plan, found.table)), strict=True)
         table = self._with_given_types(pa.Table.from_batches(batches), np.concatenate(series), data, found)
         unusual = self.unusual(origins)
