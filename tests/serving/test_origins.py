@@ -123,5 +123,5 @@ def test_a_planned_value_that_the_model_has_not_learned_is_noted():
 
 def test_an_unreadable_row_is_named_where_it_leaves_the_future_incomplete():
     rows = [*priced("a", range(9), [10, 11]), *rows_of("a", [9], "12 pcs", price=2)]
-    with pytest.raises(InvalidDataError, match=r'12 pcs.* lacks "price" for 9'):
+    with pytest.raises(InvalidDataError, match=r'"units" is not a number.* lacks "price" for 9'):
         forecast(rows, covariates=[PRICE])
