@@ -58,11 +58,11 @@ class Ui:
         self.page.goto(f"{self.url}/runs/flow-run/{run['id']}")
         self.page.get_by_role("tablist").get_by_text("Artifacts").click()
 
-    def open_summary(self, run, title):
+    def open_summary(self, run, title, words=None):
         """Goes from the run's page to its artifact with this title, and returns the text of that."""
         self.open_artifacts(run)
         self.page.get_by_role("link").filter(has_text=f"{title}:").first.click()
-        return self.text_with("Output:" if title == "Prediction" else "Open the report")
+        return self.text_with(words or ("Output:" if title == "Prediction" else "Open the report"))
 
     def open_report(self):
         self.page.get_by_role("link", name="Open the report").click()

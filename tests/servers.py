@@ -104,8 +104,9 @@ class Server:
 
 
 class PrefectServer(Server):
-    def __init__(self, folder):
-        (port,) = free_ports(1)
+    def __init__(self, folder, port=None):
+        """With the `port` of a server that runs already, it only asks that one."""
+        port = port or free_ports(1)[0]
         self.folder, self.url = folder, f"http://127.0.0.1:{port}"
         self.env = {"PREFECT_API_URL": f"{self.url}/api"}
         self.server_env = self.env | {
@@ -133,6 +134,12 @@ class PrefectServer(Server):
         """The deployment of this flow with this name, once it exists."""
         names = {"flows": {"name": {"any_": [flow]}}, "deployments": {"name": {"any_": [name]}}}
         return wait_for(lambda: self.api("deployments/filter", **names), 120, pause=0.5)[0]
+
+    def finished(self, run):
+        """The flow run, once it has ended."""
+        address = f"flow_runs/{run['id']}"
+        wait_for(lambda: self.api(address, "GET")["end_time"], 240, pause=0.3)
+        return self.api(address, "GET")
 
     def runs_named(self, name):
         return self.api("flow_runs/filter", flow_runs={"name": {"like_": f"{name} "}}, sort="START_TIME_ASC")

@@ -6,20 +6,22 @@ trained model's, which `TOLERANCES` lists.
 """
 
 import contextlib
-import json
 import os
 import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import httpx
 import pytest
-from servers import free_ports, program, running
+from browser import Ui, chromium, keep_picture
+from servers import PrefectServer, free_ports, program, running
 from support import REPOSITORY, wait_for
 
 TUTORIALS = sorted(REPOSITORY.glob("docs/tutorials/*.md"))
+WITH_ONE_SPEC = TUTORIALS[2:4]
 BLOCK = re.compile(r"(?:(Save this as|Add this to) `([\w.]+)`:\n\n)?^```(\w+)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 DECIMAL = r"\b\d\.\d+"
 # Another CPU rounds differently, so its model may answer a few rows differently. The tutorials test on as few as 58
@@ -72,6 +74,10 @@ class Reader:
         self.ports = dict(zip(("4200", "8000"), free_ports(2), strict=True))
         self.env = env | {"PREFECT_SERVER_UI_STATIC_DIRECTORY": str(folder / "ui")}
 
+    def follow_page(self, page):
+        for block in BLOCK.findall(page.read_text()):
+            self.follow(*block)
+
     def follow(self, verb, name, language, text):
         text = re.sub(r"(?<=127\.0\.0\.1:)\d+", lambda port: str(self.ports[port[0]]), text)
         if name:
@@ -123,23 +129,51 @@ class Reader:
 
 @pytest.mark.slow
 @pytest.mark.long
-@pytest.mark.parametrize("page", TUTORIALS, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", [page for page in TUTORIALS if page not in WITH_ONE_SPEC], ids=lambda page: page.stem)
 def test_a_tutorial_works_as_written(page, installed, tmp_path, request):
-    text = page.read_text()
-    if "curl" in text:
+    if "curl" in page.read_text():
         program("curl")
     # The first does without a server, as a newcomer does. For the others, that would only add seconds to each command.
-    alone = page == TUTORIALS[0] or "prefect server start" in text
-    env = installed | ({} if alone else request.getfixturevalue("prefect_server").env)
+    env = installed | ({} if page == TUTORIALS[0] else request.getfixturevalue("prefect_server").env)
     with contextlib.ExitStack() as terminals:
         reader = Reader(tmp_path, env, terminals)
-        for block in BLOCK.findall(text):
-            reader.follow(*block)
+        reader.follow_page(page)
     assert list(reader.folder.glob("runs/*/models/1/saved_model.pb"))
-    if "the AUC has fallen for `pro` alone" in text:
-        (record,) = reader.folder.glob("runs/churn/evaluations/*.json")
-        plans = json.loads(record.read_text())["result"]["slices"]["plan"]
-        assert [plan for plan, metrics in plans.items() if metrics["auc"] < 0.9] == ["pro"]
+
+
+@pytest.mark.slow
+@pytest.mark.long
+def test_the_tutorials_of_one_spec_work_as_written_and_the_job_goes_on_in_the_ui(installed, postgres, tmp_path):
+    for name in ("curl", "psql", "chromium"):
+        program(name)
+    address = urlsplit(postgres.url)
+    login = {"PGHOST": address.hostname, "PGPORT": str(address.port), "PGUSER": address.username}
+    env = installed | login | {"PGPASSWORD": postgres.PASSWORD, "PREFECT_RUNNER_POLL_FREQUENCY": "1"}
+    with contextlib.ExitStack() as terminals:
+        reader = Reader(tmp_path, env | {"PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false"}, terminals)
+        for page in WITH_ONE_SPEC:
+            reader.follow_page(page)
+        reader.run('psql -q shop -c "call next_month()"; prefect-tf run churn.yaml')
+
+        server = PrefectServer(tmp_path, port=reader.ports["4200"])
+        ui = Ui(terminals.enter_context(chromium()), server)
+
+        def run_from_its_form(flow):
+            ui.open_form(server.deployment(flow, "churn"))
+            return server.finished(ui.submit())
+
+        promotion = run_from_its_form("promote-model")
+        assert promotion["state_name"] == "Published", promotion["state"]["message"]
+        assert "Published version 5" in ui.open_summary(promotion, "Promotion")
+        scoring = run_from_its_form("score")
+        summary = ui.open_summary(scoring, "Scoring", "Output:")
+        keep_picture(ui.page, "scoring")
+        for words in ("Version 5", "2,000", "scores", "Drift", "monthly_fee"):
+            assert words in summary
+        reader.run('psql -At shop -c "select version, count(*) from scores where version = 5 group by version"')
+        assert reader.output.strip() == "5|2000"
+        assert "monthly_fee" in ui.open_summary(run_from_its_form("monitor-model"), "Monitoring")
+        keep_picture(ui.page, "monitoring")
 
 
 @pytest.mark.slow

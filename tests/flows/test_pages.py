@@ -6,7 +6,7 @@ import pytest
 from browser import Ui, chromium, keep_picture
 from prefect.settings import PREFECT_API_URL, temporary_settings
 from servers import running
-from support import COMMAND, customers, run_steps, spec_file, wait_for, write_csv
+from support import COMMAND, customers, run_steps, spec_file, write_csv
 
 from prefect_tensorflow import Spec
 from prefect_tensorflow.deployments import deployments_of
@@ -41,12 +41,6 @@ FAMILIES = {
     "ctc": {"model": "ctc"},
     "custom": {"model": {"type": "custom", "class": "networks:Wide"}},
 }
-
-
-def finished(server, run):
-    address = f"flow_runs/{run['id']}"
-    wait_for(lambda: server.api(address, "GET")["end_time"], 240, pause=0.3)
-    return server.api(address, "GET")
 
 
 def test_the_forms_below_are_those_of_all_families():
@@ -94,7 +88,7 @@ def test_each_runs_page_leads_to_the_metrics_the_model_and_the_report(prefect_se
             ("Rejected", ["evaluate.gates=[{metric: recall, min: 1.5}]", "train.seed=7"]),
         ]:
             body = {"name": f"my {state} run", "parameters": {"overrides": overrides}}
-            run = finished(server, server.api(f"deployments/{deployment['id']}/create_flow_run", **body))
+            run = server.finished(server.api(f"deployments/{deployment['id']}/create_flow_run", **body))
             assert run["state_name"] == state, run["state"]["message"]
             assert run["name"] == body["name"], run["state"]["message"]
             assert (run["state_type"] == "FAILED") == (state == "Rejected")
@@ -120,7 +114,7 @@ def test_the_pages_of_predictions_and_evaluations_say_what_was_done_and_where_it
 
     def run_of(flow, **parameters):
         address = f"deployments/{server.deployment(flow, 'scoring')['id']}/create_flow_run"
-        return finished(server, server.api(address, parameters=parameters))
+        return server.finished(server.api(address, parameters=parameters))
 
     # Started elsewhere, so that the relative paths are found only from the spec's folder.
     with running([*COMMAND, "serve", path], folder / "log", env, cwd=folder.parent), chromium() as page:
