@@ -142,7 +142,7 @@ class _Judging:
             change = self._change_of(column, training, now)
         message = f"Column {quoted(name)} has drifted by {distance:.2f} from the training rows{change}."
         if factor := change and expected_drift.change_of_unit(training[name], now[name]):
-            size = f"{float(f'{max(factor, 1 / factor):.1g}'):,.0f} times as {'large' if factor > 1 else 'small'}"
+            size = f"{float(f'{max(factor, 1 / factor):.2g}'):,.0f} times as {'large' if factor > 1 else 'small'}"
             message += f" Its values are about {size}, so its unit may have changed."
         only_warn = is_expected or of_values <= self._checks.max_drift
         yield from finding_of(self._checks, "drift", message, Remedy(may_drift=[name]), only_warn)

@@ -62,7 +62,7 @@ def test_a_plain_prediction_only_warns_of_another_unit(score):
     assert result.status == "scored"
     assert list(result.drift)[:2] == ["age", "prediction"]
     assert result.notes[0].startswith('Column "age" has drifted by 0.8')
-    assert result.notes[0].endswith("about 10 times as large, so its unit may have changed.")
+    assert result.notes[0].endswith("about 12 times as large, so its unit may have changed.")
     assert result.notes[1].startswith("The predictions have drifted")
 
 

@@ -46,6 +46,7 @@ class Layout:
     """
 
     def __init__(self, card: ModelCard) -> None:
+        time: Column | None
         if plan := card.forecast:
             entity, time = plan.entity, plan.time
             self.inputs = [covariate.column for covariate in plan.covariates]
