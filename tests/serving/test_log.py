@@ -1,6 +1,7 @@
 """`predict` tells of drift, rejects a scheduled scoring that meets a stop, and logs what it has scored."""
 
 import contextlib
+import time
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
@@ -27,7 +28,8 @@ from prefect_tensorflow.registry import cleaning, versions
 from prefect_tensorflow.serving.drift import Sample
 from prefect_tensorflow.serving.log import files
 from prefect_tensorflow.serving.log.batches import PartWriter
-from prefect_tensorflow.serving.log.layout import Layout
+from prefect_tensorflow.serving.log.layout import Request
+from prefect_tensorflow.serving.log.writer import Answer, LogWriter
 from prefect_tensorflow.serving.parsed_rows import ParsedRows
 from prefect_tensorflow.steps.file_scoring import Scheduled, evaluate_version, predict
 from prefect_tensorflow.storage.workspace import Workspace
@@ -152,11 +154,17 @@ def test_a_sample_is_bounded_and_even(spec):
     assert whole.statistics()["input/age"].numbers.mean == pytest.approx(24, abs=0.4)
 
 
-def test_an_entry_of_a_forecast_has_its_series_period_origin_and_covariates():
+def test_an_entry_of_a_forecast_has_its_series_period_origin_and_covariates(tmp_path):
     predictor = predictor_with(covariates=[PRICE])
     rows = [*rows_of("a", [1, 2], price=1), *rows_of("a", [3], None, price=2), *rows_of("a", [4], None, price=3)]
     scored = predictor.in_memory([*rows, *rows_of("new", [3], None, price=9)])
-    entries = Layout(predictor.card).entries(scored.table, scored.parsed)
+    workspace, now = Workspace(url=str(tmp_path)), time.time()
+    version = versions.Version.model_construct(number=1, candidate="0f", card=predictor.card)
+    writer = LogWriter(workspace, keep_days=1)
+    writer.start()
+    writer.add(Answer(version, "served", Request("1", now, now, rows=3), scored.table, scored.parsed), request_bytes=0)
+    writer.close()
+    (entries,) = files.find(workspace)[0].batches()
     assert entries["entity/shop"].to_pylist() == ["a", "a", "new"]
     assert entries.select(["time", "origin", "step", "input/price", "output/prediction"]).to_pydict() == {
         "time": [3, 4, 3],
