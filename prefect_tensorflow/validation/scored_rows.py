@@ -113,7 +113,9 @@ class _Judging:
     def __init__(self, usual: Usual, scored: Statistics, spec: Spec) -> None:
         self._usual, self._spec, self._checks, self._card = usual, spec, spec.checks, usual.version.card
         self._inputs, self._outputs = _under(INPUT, scored), _under(OUTPUT, scored)
-        self._warning_limit = min(spec.checks.warn_drift, spec.checks.max_drift)
+        # A handful of rows is often chosen by hand, and so is no sample. Only a large drift in it means anything.
+        slight = spec.checks.warn_drift if scored.rows >= LEAST_CHECKED_ROWS else 1
+        self._warning_limit = min(slight, spec.checks.max_drift)
         self._predicted = {} if self._card.forecast else compared_outputs(self._card.objective)
         self._has_expected_drift = False
         self.distances: dict[str, float] = {}
