@@ -113,7 +113,9 @@ class _Judging:
     def __init__(self, usual: Usual, scored: Statistics, spec: Spec) -> None:
         self._usual, self._spec, self._checks, self._card = usual, spec, spec.checks, usual.version.card
         self._inputs, self._outputs = _under(INPUT, scored), _under(OUTPUT, scored)
-        self._warning_limit = min(spec.checks.warn_drift, spec.checks.max_drift)
+        # A handful of rows is often chosen by hand, and so is no sample. Only a large drift in it means anything.
+        slight = spec.checks.warn_drift if scored.rows >= LEAST_CHECKED_ROWS else 1
+        self._warning_limit = min(slight, spec.checks.max_drift)
         self._predicted = {} if self._card.forecast else compared_outputs(self._card.objective)
         self._has_expected_drift = False
         self.distances: dict[str, float] = {}
@@ -142,7 +144,7 @@ class _Judging:
             change = self._change_of(column, training, now)
         message = f"Column {quoted(name)} has drifted by {distance:.2f} from the training rows{change}."
         if factor := change and expected_drift.change_of_unit(training[name], now[name]):
-            size = f"{float(f'{max(factor, 1 / factor):.1g}'):,.0f} times as {'large' if factor > 1 else 'small'}"
+            size = f"{float(f'{max(factor, 1 / factor):.2g}'):,.0f} times as {'large' if factor > 1 else 'small'}"
             message += f" Its values are about {size}, so its unit may have changed."
         only_warn = is_expected or of_values <= self._checks.max_drift
         yield from finding_of(self._checks, "drift", message, Remedy(may_drift=[name]), only_warn)
