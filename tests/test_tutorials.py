@@ -112,7 +112,7 @@ class Reader:
         prefect, api = self.ports.values()
         flags, port, route = {
             "prefect server": (f"--port {prefect}", prefect, "api/health"),
-            "prefect-tf serve": ("", prefect, "api/deployments/name/train-model/churn"),
+            "prefect-tf serve": ("", prefect, "api/deployments/name/monitor-model/churn"),
             "prefect-tf api": (f"--port {api}", api, "health"),
         }[" ".join(line.split()[:2])]
         log = self.logs / f"{line.split()[1]}.log"
