@@ -1,5 +1,7 @@
 """Monitors a year of flights month by month, with and without labels, and then a month in other units."""
 
+import logging
+
 import pyarrow.compute as pc
 from harness import run_cases, run_steps, spec_of
 from pyarrow import csv
@@ -13,6 +15,7 @@ from prefect_tensorflow.storage.workspace import Workspace
 
 def flights(data, root):
     """One model of the time in the air learns from January alone, and serves for the whole year."""
+    logging.disable(logging.WARNING)
     months = sorted((data / "flights").glob("*.csv.gz"))
     spec = spec_of(
         root,
@@ -30,10 +33,12 @@ def flights(data, root):
     def replay(name, path):
         predict(Run(spec, Workspace.of(spec)), [str(path)], str(root / "scores.parquet"))
         plain, labelled = (monitor(Run(spec, Workspace.of(spec)), labels) for labels in (None, [str(path)]))
-        column, distance = next(item for item in plain.drift.items() if item[0] not in ("month", "day"))
+        column, distance = next(iter(plain.drift_without(plain.expected_to_drift).items()))
+        remarks = [labelled.reason] if labelled.status == "rejected" else labelled.warnings
         print(
             f"{name}: {plain.status}, and with labels {labelled.status}. Drift of {column} {distance:.2f}, "
-            f"rmse {format_metric(labelled.metrics['rmse'])} on {labelled.labelled:,} rows. {labelled.reason}",
+            f"rmse {format_metric(labelled.metrics['rmse'])} on {labelled.labelled:,} rows.",
+            *remarks,
             flush=True,
         )
         return [plain.status == "rejected", labelled.status == "rejected"]

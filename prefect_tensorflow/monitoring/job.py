@@ -47,6 +47,7 @@ def watch(
         shadows=shadows.compare(log, versions.staged(workspace), judges, spec),
         warnings=[*log.warnings, *measured.warnings, *checked.warnings],
         notes=[*log.notes, *measured.notes],
+        expected_to_drift=traffic.expected_to_drift,
         report=(workspace / report / document.PAGE).url,
     )
     document.write_files(report_of(spec, result, checked), workspace / report)

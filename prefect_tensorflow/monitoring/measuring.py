@@ -9,9 +9,9 @@ import tensorflow as tf
 from prefect_tensorflow.errors import InvalidDataError, listed
 from prefect_tensorflow.evaluation.baseline import Baseline
 from prefect_tensorflow.evaluation.estimates import Scores
-from prefect_tensorflow.evaluation.monitoring import verdict_on
 from prefect_tensorflow.execution import plugins
 from prefect_tensorflow.monitoring.forecast_judge import ForecastJudge
+from prefect_tensorflow.monitoring.gates import apply_gates
 from prefect_tensorflow.monitoring.judges import LABEL, Judge, RowJudge
 from prefect_tensorflow.monitoring.label_sources import read_labels, schema_for_labels
 from prefect_tensorflow.monitoring.labels import Carried, Labels
@@ -119,7 +119,7 @@ def _gated(judge: Judge, matched: pa.Table, version: Version, workspace: Workspa
     days = matched[_DAY].to_numpy()
     first_day = days[-enough:][0]
     evidence, sections = judge.assess(rows := matched.filter(days >= first_day))
-    gates = verdict_on(version, judge.spec, evidence, drifts={}).gates
+    gates = apply_gates(judge.spec.evaluate, evidence)
     return Gated(date.fromordinal(first_day), date.fromordinal(days[-1]), len(rows), gates, sections)
 
 

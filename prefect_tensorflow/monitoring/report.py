@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from prefect_tensorflow.evaluation.report import document as doc
 from prefect_tensorflow.evaluation.report.opening import checks_table
 from prefect_tensorflow.monitoring import tables
@@ -14,6 +16,7 @@ from prefect_tensorflow.spec import Spec
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.lines import Line2D
 
 _TONES: dict[str, doc.Tone] = {"passed": "good", "unjudged": "wary", "rejected": "bad"}
 _SHOWN_DAYS, _SHOWN_COLUMNS, _CHARTED_COLUMNS = 100, 30, 4
@@ -51,7 +54,10 @@ def report_of(spec: Spec, result: MonitoringResult, checked: Checked) -> doc.Rep
 
 
 def _days_section(spec: Spec, result: MonitoringResult) -> doc.ReportSection:
-    charts = [_drift_chart(spec, result.days), _chart(result.days, "rows", lambda day: day.rows)]
+    charts = [
+        _drift_chart(spec, result.days, result.expected_to_drift),
+        _chart(result.days, "rows", lambda day: day.rows),
+    ]
     latest = result.versions[-1]
     for name, meaning in latest.meanings.items():
         charts.append(_answers_chart(result.days, name, meaning, latest.in_training.get(name)))
@@ -70,6 +76,7 @@ def _drift_sections(spec: Spec, result: MonitoringResult) -> list[doc.ReportSect
         distance, unknown = result.drift.get(name), result.unknown.get(name)
         tone: doc.Tone = "wary" if (distance or 0) > spec.checks.warn_drift else "plain"
         cell = doc.Cell(text="" if distance is None else f"{distance:.2f}", tone=tone)
+        cell = cell.replace(tone="muted", detail="expected") if name in result.expected_to_drift else cell
         rows.append((name, cell, f"{unknown:,}" if unknown else ""))
     table = doc.ReportTable.of(
         ["Column", "Drift of the latest traffic", "Rows with an unknown value, on all days"], rows
@@ -82,20 +89,19 @@ def _versions_section(result: MonitoringResult) -> doc.ReportSection:
     return doc.ReportSection(title="By version", blocks=[tables.by_version(result)])
 
 
-def _drift_chart(spec: Spec, days: Sequence[ServedDay]) -> Chart:
+def _drift_chart(spec: Spec, days: Sequence[ServedDay], expected: list[str]) -> Chart:
     largest: dict[str, float] = {}
     for day in days:
-        largest |= {name: max(distance, largest.get(name, 0)) for name, distance in day.drift.items()}
+        largest |= {name: max(distance, largest.get(name, 0)) for name, distance in day.drift_without(expected).items()}
     columns, axes = sorted(largest, key=largest.__getitem__, reverse=True)[:_CHARTED_COLUMNS], _axes(days, "drift")
-    lines = [
-        axes.plot([day.day for day in days], [day.drift.get(name) for day in days], "o-", markersize=3)[0]
-        for name in columns
-    ]
+    lines = [_plot(axes, days, [day.drift.get(name) for day in days]) for name in columns]
     axes.axhline(spec.checks.max_drift, color=OLD, linestyle="--")
     axes.set(ylim=(-0.03, 1.3), yticks=[0, 0.25, 0.5, 0.75, 1])
     if lines:
         axes.legend(lines, short_labels(columns, 14), loc="upper center", ncols=2, borderaxespad=0)
-    return as_chart(axes, "Drift by day", "The columns that went furthest. The dashed line is checks.max_drift.")
+    return as_chart(
+        axes, "Drift by day", "The furthest columns but for times and ids. The dashed line is checks.max_drift."
+    )
 
 
 def _answers_chart(days: Sequence[ServedDay], name: str, meaning: str, usual: float | None) -> Chart:
@@ -121,11 +127,17 @@ def _chart(
     for version in versions:
         own = [day for day in days if day.version == version]
         color = NEW if version == versions[-1] else OLD
-        axes.plot([day.day for day in own], list(map(value_of, own)), "o-", color=color, markersize=3)
+        _plot(axes, own, list(map(value_of, own)), color)
     if usual is not None:
         axes.axhline(usual, color=OLD, linestyle="--")
     earlier = f" Blue is version {versions[-1]}, and grey are earlier ones." if versions[1:] else ""
     return as_chart(axes, f"{name} by day", f"{note}{earlier}".strip())
+
+
+def _plot(axes: "Axes", days: Sequence[ServedDay], values: list[float | None], color: str | None = None) -> "Line2D":
+    """Draws a value for each day. One that is None leaves a gap."""
+    times = np.array([day.day for day in days], "datetime64[D]")
+    return axes.plot(times, np.array(values, np.float64), "o-", color=color, markersize=3)[0]
 
 
 def _axes(days: Sequence[ServedDay], label: str) -> "Axes":

@@ -54,6 +54,9 @@ class Served(Record):
     intervals: dict[str, tuple[float, float]] = {}
     """The 95% interval of each metric that has one."""
 
+    def drift_without(self, columns: list[str]) -> dict[str, float]:
+        return {name: distance for name, distance in self.drift.items() if name not in columns}
+
     def with_scores(self, scores: Scores | None) -> Self:
         if scores is None:
             return self
@@ -123,4 +126,6 @@ class MonitoringResult(Served):
     warnings: list[str] = []
     """What was not judged, and the findings that do not stop the run."""
     notes: list[str] = []
+    expected_to_drift: list[str] = []
+    """The columns that say when a row is or whom it is about, in which new rows are meant to differ."""
     report: str

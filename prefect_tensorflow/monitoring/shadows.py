@@ -52,7 +52,8 @@ def _pairs(log: Log) -> Iterator[tuple[int, str, pa.Table, pa.Table]]:
         theirs = _answered(shadow.file)
         for span in served:
             if span.first - _SLACK <= shadow.last and shadow.first <= span.last + _SLACK:
-                ours = _answered(span.file)
+                if (ours := _answered(span.file)) is None or theirs is None:
+                    continue
                 places = pc.index_in(_row_ids(ours), _row_ids(theirs))
                 ours, paired = ours.filter(places.is_valid()), theirs.take(places.drop_null())
                 if "step" in ours.column_names:  # With another horizon, the same row is that of another period.
@@ -69,8 +70,10 @@ def _spans(files: Iterable[LogFile]) -> Iterator[_Span]:
             yield _Span(file, ends["min"], ends["max"])
 
 
-def _answered(file: LogFile) -> pa.Table:
-    return without_errors(pa.Table.from_batches(list(file.batches())))
+def _answered(file: LogFile) -> pa.Table | None:
+    """The file's entries without an error, or None if it has been removed meanwhile."""
+    batches = list(file.batches())
+    return without_errors(pa.Table.from_batches(batches)) if batches else None
 
 
 def _row_ids(entries: pa.Table) -> pa.Array:

@@ -14,7 +14,7 @@ from prefect_tensorflow.spec.evaluation import TOP_METRICS
 def by_day(result: MonitoringResult, most: int) -> doc.ReportTable:
     """A row for each version on each of the last days."""
     days = result.days[-most:]
-    header, rows = _columns(days)
+    header, rows = _columns(days, result.expected_to_drift)
     return doc.ReportTable.of(
         ["Day", "Version", *header],
         ([str(day.day), str(day.version), *row] for day, row in zip(days, rows, strict=True)),
@@ -22,7 +22,7 @@ def by_day(result: MonitoringResult, most: int) -> doc.ReportTable:
 
 
 def by_version(result: MonitoringResult) -> doc.ReportTable:
-    header, rows = _columns(result.versions)
+    header, rows = _columns(result.versions, result.expected_to_drift)
     versions = (str(served.version) for served in result.versions)
     return doc.ReportTable.of(["Version", *header], ([first, *row] for first, row in zip(versions, rows, strict=True)))
 
@@ -30,14 +30,14 @@ def by_version(result: MonitoringResult) -> doc.ReportTable:
 def metrics(result: MonitoringResult) -> doc.ReportTable:
     """The metrics of all that was served, beside those that the current version had when it was published."""
     published = next((each.published_metrics for each in result.versions if each.version == result.version), {})
-    rows = (
+    rows: list[list[doc.Cell | str]] = [
         [
             metric_title(name, result.positive_labels),
             _metric_cell(result, name),
             format_metric(published[name]) if name in published else "",
         ]
         for name in result.metrics
-    )
+    ]
     return doc.ReportTable.of(["Metric", "Served", f"Version {result.version} when published"], rows)
 
 
@@ -73,14 +73,14 @@ def main_metrics(parts: Sequence[Served]) -> list[str]:
     return list(dict.fromkeys(next(names) for by_target in groups for _, names in by_target))
 
 
-def _columns(parts: Sequence[Served]) -> tuple[list[str], list[list[doc.Cell | str]]]:
+def _columns(parts: Sequence[Served], expected: list[str]) -> tuple[list[str], list[list[doc.Cell | str]]]:
     """The header and the rows of what days and versions have in common."""
     answers, main = list(dict.fromkeys(name for part in parts for name in part.answers)), main_metrics(parts)
     header = ["Rows", "Errors", "Largest drift", "Most unknown", *(name[0].upper() + name[1:] for name in answers)]
     rows: list[list[doc.Cell | str]] = []
     for part in parts:
         row: list[doc.Cell | str] = [f"{part.rows:,}", f"{part.errors:,}"]
-        row += [_largest(part.drift, "{:.2f}"), _largest(part.unknown, "{:,}")]
+        row += [_largest(part.drift_without(expected), "{:.2f}"), _largest(part.unknown, "{:,}")]
         row += [_answer(name, part.answers) for name in answers]
         rows.append([*row, f"{part.labelled:,}", *(_metric_cell(part, name) for name in main)] if main else row)
     return [*header, "Labelled", *main] if main else header, rows

@@ -13,11 +13,12 @@ from prefect_tensorflow.monitoring.results import ServedDay, ServedVersion
 from prefect_tensorflow.objectives.base import AnswerLevel
 from prefect_tensorflow.registry.versions import Version
 from prefect_tensorflow.schema.statistics import Statistics, StatisticsMerger
-from prefect_tensorflow.serving.drift import summarise_entries
+from prefect_tensorflow.serving.drift import compared_inputs, summarise_entries
 from prefect_tensorflow.serving.log.files import LogFile
-from prefect_tensorflow.serving.log.layout import OUTPUT
+from prefect_tensorflow.serving.log.layout import INPUT, OUTPUT
 from prefect_tensorflow.serving.unknown_values import count_unknown, known_values
 from prefect_tensorflow.spec import Spec
+from prefect_tensorflow.validation.expected_drift import is_time_or_id
 from prefect_tensorflow.validation.scored_rows import Judgement, Usual, judge
 
 ENOUGH_ROWS = 100
@@ -83,6 +84,12 @@ class _Surveyor:
     def judge(self, tally: Tally) -> Judgement:
         return judge(self._usual, tally.statistics.total(), self._spec) if self._usual else Judgement()
 
+    def times_and_ids(self, tally: Tally) -> list[str]:
+        """The columns in which these rows are meant to differ from those of training."""
+        now, training = tally.statistics.total(), self._usual.training if self._usual else Statistics()
+        inputs = compared_inputs(self._card)
+        return [c.name for c in inputs if is_time_or_id(c, self._card, training[c.name], now[INPUT + c.name])]
+
     def fields(self, tally: Tally) -> dict[str, Any]:
         """The tally as fields of `Served`."""
         return {
@@ -123,10 +130,11 @@ class Traffic:
     versions: list[ServedVersion]
     recent: list[Recent]
     """The latest traffic of the current version. It is empty if that has served nothing."""
+    expected_to_drift: list[str]
 
 
 def survey(log: Log, current: int, spec: Spec) -> Traffic:
-    days, versions, recent = [], [], []
+    days, versions, recent, expected = [], [], [], []
     for number, version in log.versions.items():
         surveyor, whole, latest = _Surveyor(version, log.usual[number], spec), Tally(), _Latest()
         for logged in reversed([each for each in log.days if each.version.number == number]):
@@ -138,11 +146,12 @@ def survey(log: Log, current: int, spec: Spec) -> Traffic:
             whole.add(of_day)
             days.append(ServedDay(day=logged.day, version=number, **surveyor.fields(of_day)))
         versions.append(_served_version(version, surveyor, whole))
+        expected += surveyor.times_and_ids(whole)
         if number == current:
             if log.rejected and log.rejected.stamp.version == number:
                 latest.offer(log.rejected, day_of(log.rejected), surveyor.tally(log.rejected))
             recent = latest.judged(surveyor)
-    return Traffic(sorted(days, key=lambda day: (day.day, day.version)), versions, recent)
+    return Traffic(sorted(days, key=lambda day: (day.day, day.version)), versions, recent, sorted(set(expected)))
 
 
 class _Latest:

@@ -90,7 +90,7 @@ def _remove_old_reports(workspace: Workspace, keep_days: int, today: date) -> No
 def overview_of(result: MonitoringResult) -> Overview:
     first, last = result.days[0].day, result.days[-1].day
     errors = f", of which {result.errors:,} got an error" if result.errors else ""
-    drift = itertools.islice(result.drift.items(), _SHOWN_COLUMNS)
+    drift = itertools.islice(result.drift_without(result.expected_to_drift).items(), _SHOWN_COLUMNS)
     unknown = itertools.islice(result.unknown.items(), _SHOWN_COLUMNS)
     facts = {
         "Rows": [f"{result.rows:,} served {f'on {last}' if first == last else f'from {first} to {last}'}{errors}"],

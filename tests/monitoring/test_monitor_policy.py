@@ -7,12 +7,15 @@ import pytest
 from support import spec_in, write_csv
 
 from prefect_tensorflow.errors import InvalidDataError
-from prefect_tensorflow.evaluation.results import GateResult
+from prefect_tensorflow.evaluation.estimates import Estimate, Scores
+from prefect_tensorflow.evaluation.results import Evidence, GateResult, TargetEvidence
+from prefect_tensorflow.monitoring.gates import apply_gates
 from prefect_tensorflow.monitoring.labels import Carried, LabelFiles
 from prefect_tensorflow.monitoring.traffic import Recent
 from prefect_tensorflow.monitoring.verdict import Gated, decide
 from prefect_tensorflow.schema.cells import Cells
 from prefect_tensorflow.schema.columns import Column, Schema, Task
+from prefect_tensorflow.spec.evaluation import Evaluate
 from prefect_tensorflow.spec.reading import Reading
 from prefect_tensorflow.storage import sources
 from prefect_tensorflow.validation.results import Finding
@@ -63,6 +66,27 @@ def test_the_verdict(tmp_path, case, status, said):
     checked = decide(spec, 2, case.get("recent", recent()), case.get("gated"), logged, TODAY)
     assert checked.status == status
     assert said in " ".join([checked.reason, *checked.warnings])
+
+
+@pytest.mark.parametrize(
+    ("metric", "before", "now", "limit", "outcome"),
+    [
+        ("rmse", 10, 10.1, None, "passed"),
+        ("rmse", 10, 16, None, "skipped"),
+        ("rmse", 10, 21, None, "failed"),
+        ("rmse", 10, 16, 5, "failed"),
+        ("auc", 0.9, 0.85, None, "skipped"),
+        ("auc", 0.9, 0.79, None, "failed"),
+    ],
+)
+def test_a_worse_main_metric_warns_until_its_error_has_doubled(metric, before, now, limit, outcome):
+    def estimates(value):
+        return {metric: Estimate(value=value, low=value - 1e-3, high=value + 1e-3, lower_is_better=metric == "rmse")}
+
+    scores = Scores(rows=5000, candidate=estimates(now)).against_recorded(estimates(before))
+    evidence = Evidence(scores=scores, targets=[TargetEvidence(name=None, metrics=[metric], lead=None)], baseline=1)
+    settings = Evaluate(gates=[{"metric": metric, "max_regression": limit}] if limit else [])
+    assert apply_gates(settings, evidence)[0].outcome == outcome
 
 
 def labels_from(folder, time=None, **columns):
