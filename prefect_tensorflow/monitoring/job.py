@@ -33,6 +33,8 @@ def watch(
         from prefect_tensorflow.monitoring.measuring import measure
 
         measured, judges = measure(labels, log, spec, version, workspace)
+    if version.card.forecast and not measured.gated:
+        measured.warnings.append("The forecasts themselves are not judged, which takes their periods' actual values.")
     logged = sorted({file.day for day in log.days for file in day.files})
     checked = decide(spec, version.number, traffic.recent, measured.gated, logged, today)
     result = MonitoringResult(

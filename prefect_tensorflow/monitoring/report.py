@@ -56,7 +56,7 @@ def report_of(spec: Spec, result: MonitoringResult, checked: Checked) -> doc.Rep
 def _days_section(spec: Spec, result: MonitoringResult) -> doc.ReportSection:
     charts = [
         _drift_chart(spec, result.days, result.expected_to_drift),
-        _chart(result.days, "rows", lambda day: day.rows),
+        _chart(result.days, "rows", lambda day: day.rows, from_zero=True),
     ]
     latest = result.versions[-1]
     for name, meaning in latest.meanings.items():
@@ -100,7 +100,7 @@ def _drift_chart(spec: Spec, days: Sequence[ServedDay], expected: list[str]) -> 
     if lines:
         axes.legend(lines, short_labels(columns, 14), loc="upper center", ncols=2, borderaxespad=0)
     return as_chart(
-        axes, "Drift by day", "The furthest columns but for times and ids. The dashed line is checks.max_drift."
+        axes, "drift by day", "The furthest columns but for times and ids. The dashed line is checks.max_drift."
     )
 
 
@@ -121,6 +121,7 @@ def _chart(
     value_of: Callable[[ServedDay], float | None],
     usual: float | None = None,
     note: str = "",
+    from_zero: bool = False,
 ) -> Chart:
     """A line for each version, of which the latest is blue."""
     axes, versions = _axes(days, name.rpartition("/")[2]), sorted({day.version for day in days})
@@ -130,6 +131,8 @@ def _chart(
         _plot(axes, own, list(map(value_of, own)), color)
     if usual is not None:
         axes.axhline(usual, color=OLD, linestyle="--")
+    if from_zero:
+        axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
     earlier = f" Blue is version {versions[-1]}, and grey are earlier ones." if versions[1:] else ""
     return as_chart(axes, f"{name} by day", f"{note}{earlier}".strip())
 

@@ -120,7 +120,7 @@ def test_an_incident_stops_the_run_until_it_is_mended(spec):
     assert monitored(spec, days=1).rows == 305
     report = read_beside(Workspace.of(spec).locate(result.report))
     assert [section.title for section in report.sections if section.is_key] == ["By day", "Drift"]
-    assert "Drift by day" in of_report(report)
+    assert "drift by day" in of_report(report)
 
 
 def test_sound_rows_of_the_same_day_do_not_hide_the_last_scoring(spec):
@@ -311,6 +311,7 @@ def test_forecasts_are_joined_by_series_and_period(tmp_path):
     history, later = frame[frame.date < "2023-05-02"], frame[frame.date >= "2023-05-02"]
     chain(new_run(spec := forecast_spec(tmp_path, history, **LOG)))
     out = scored(spec, tmp_path, None)
+    assert monitored(spec).warnings[0].startswith("The forecasts themselves are not judged")
     result = monitored(spec, tmp_path, later)
     assert (result.status, result.labelled, result.labels.matched) == ("passed", 84, 84)
     assert result.metrics["mae"] == pytest.approx(metrics.mean_absolute_error(later.units, out.prediction))
