@@ -13,6 +13,7 @@ from prefect_tensorflow.monitoring.logged import Log
 from prefect_tensorflow.monitoring.outcomes import outcome_files
 from prefect_tensorflow.monitoring.results import LabelSource
 from prefect_tensorflow.preprocessing.timeline import Timeline
+from prefect_tensorflow.reading.readers.base import NoRowsError
 from prefect_tensorflow.registry.card import STATISTICS
 from prefect_tensorflow.registry.versions import Version
 from prefect_tensorflow.schema.columns import Column, Schema, Task
@@ -49,14 +50,16 @@ def schema_for_labels(spec: Spec, version: Version, workspace: Workspace) -> Sch
 
 def read_labels(
     source: LabelSource, schema: Schema, log: Log, spec: Spec, version: Version, workspace: Workspace
-) -> Labels | None:
-    """The labels, read as the version reads them. None if they come from events, and no horizon is complete yet."""
+) -> Labels:
+    """The labels, read as the version reads them. Raises `NoRowsError` if there are none yet."""
     card, reading = version.card, InputSettings.of(spec, version).reading
     wanted = [*spec.evaluate.columns, *dependence_columns(schema), *filter(None, [schema.weight])]
     known_until = math.inf if source.tables else Timeline.of(schema, spec.data, []).named_as_of
     with _files(source, log, spec, version) as files:
+        if not files:
+            raise NoRowsError("The events cover the label horizon of no logged row.")
         given = LabelFiles(files, reading, schema, Carried.of(card), card.decimal_marks, workspace.options, known_until)
-        return given.read(wanted, spec.data.max_bad_fraction) if files else None
+        return given.read(wanted, spec.data.max_bad_fraction)
 
 
 @contextlib.contextmanager

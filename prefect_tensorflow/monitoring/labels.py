@@ -18,7 +18,7 @@ from prefect_tensorflow.preprocessing.splits import as_numbers, hash_rows
 from prefect_tensorflow.preprocessing.timeline import is_complete
 from prefect_tensorflow.reading.conversion import ConvertedRows, DecimalMarks
 from prefect_tensorflow.reading.loop import read
-from prefect_tensorflow.reading.readers.base import Span
+from prefect_tensorflow.reading.readers.base import NoRowsError, Span
 from prefect_tensorflow.reading.report import ReadReport, ReportsByFile
 from prefect_tensorflow.registry.card import ModelCard
 from prefect_tensorflow.schema.arrays import Indices, is_text, mask
@@ -147,7 +147,7 @@ class LabelFiles:
         reports.check_bad_rows(max_bad_fraction, "Correct the labels, or raise the limit.")
         total, notes = reports.total, reports.notes(derivation.inputs)
         if not sum(map(len, tables)):
-            raise InvalidDataError(
+            raise NoRowsError(
                 f"labels: none of the {total.rows:,} rows has both {listed(joined_on)} and {listed(schema.targets)}"
                 + (f", apart from {total.filtered:,} that data.where leaves out" if total.filtered else "")
                 + ". Give rows whose labels have arrived."

@@ -18,6 +18,7 @@ from prefect_tensorflow.monitoring.labels import Carried, Labels
 from prefect_tensorflow.monitoring.logged import Log, LoggedDay, columns_in, predictions_in
 from prefect_tensorflow.monitoring.results import LabelSource
 from prefect_tensorflow.monitoring.verdict import Gated, Measured
+from prefect_tensorflow.reading.readers.base import NoRowsError
 from prefect_tensorflow.registry.card import has_same_targets
 from prefect_tensorflow.registry.versions import Version
 from prefect_tensorflow.schema.columns import Schema
@@ -33,19 +34,28 @@ _LEAST_GATED_ROWS = 1000
 def measure(
     source: LabelSource, log: Log, spec: Spec, current: Version, workspace: Workspace
 ) -> tuple[Measured, _Judges]:
-    """Returns what the labels show, and the judges of their versions. Raises if no label matches an answer."""
+    """Returns what the labels show, and the judges of their versions."""
+    try:
+        return _measure(source, log, spec, current, workspace)
+    except NoRowsError as error:
+        if source.must_match:
+            raise InvalidDataError(str(error)) from None
+        return Measured(warnings=[f"No label has matched yet, so there are no metrics and no gates. {error}"]), {}
+
+
+def _measure(
+    source: LabelSource, log: Log, spec: Spec, current: Version, workspace: Workspace
+) -> tuple[Measured, _Judges]:
+    """Raises `NoRowsError` if no label matches an answer."""
     schema = schema_for_labels(spec, current, workspace)
-    if (labels := read_labels(source, schema, log, spec, current, workspace)) is None:
-        return Measured(
-            warnings=["No gate is applied, as the events cover the label horizon of no logged row yet."]
-        ), {}
+    labels = read_labels(source, schema, log, spec, current, workspace)
     measured = Measured(notes=list(labels.notes))
     if schema.weight and schema.weight not in labels.columns:
         measured.warnings.append(f"The labels lack {listed([schema.weight])}, so the metrics are not weighted.")
     with plugins.explaining_errors():
         judges = _judges(labels, schema, log, spec, workspace, measured.notes)
         if not (matched := _matched_by_version(measured, judges, log)):
-            raise InvalidDataError(_why_nothing_matches(labels, judges, log, measured.notes))
+            raise NoRowsError(_why_nothing_matches(labels, judges, log, measured.notes))
         measured.by_version = {number: judges[number].scores(rows) for number, rows in matched.items()}
         measured.scores = _pooled(measured, judges, matched, log)
         if current.number in matched:

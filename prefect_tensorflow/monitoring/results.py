@@ -15,6 +15,8 @@ class LabelSource(Record):
     """Files, a query, or the tables whose events give the outcomes. It holds secrets, so it is never stored."""
 
     files: list[Source] = []
+    must_match: bool = False
+    """Whether it is an error if no label matches. Those that the spec names may take weeks to arrive."""
     sql: str | None = None
     login: Login | None = None
     tables: TableSources | None = None

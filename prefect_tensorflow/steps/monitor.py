@@ -77,7 +77,8 @@ def _label_source(
     if patterns is None and named and (query := named.query):
         return LabelSource(sql=query.sql, login=Login.of(query, query.block and secret(query.block, _QUERY), _QUERY))
     given = named.input if patterns is None and named else patterns
-    return LabelSource(files=sources.find(given or [], workspace.options, outside=workspace.folder))
+    found = sources.find(given or [], workspace.options, outside=workspace.folder)
+    return LabelSource(files=found, must_match=patterns is not None)
 
 
 def _remove_old_reports(workspace: Workspace, keep_days: int, today: date) -> None:

@@ -182,6 +182,24 @@ def test_labels_come_from_the_specs_query(spec, tmp_path):
     assert result.metrics["auc"] == pytest.approx(metrics.roc_auc_score(frame.churned == "yes", chances(frame)))
 
 
+@pytest.mark.parametrize(
+    ("sql", "cause"),
+    [
+        ("select 1 as id, 'yes' as churned", 'No value of "id" is in both'),
+        ("select 10000 as id, null as churned", 'none of the 1 rows has both "id" and "churned"'),
+        ("select 1 as id, 'yes' as churned where 0", "the result has no rows"),
+    ],
+)
+def test_until_the_specs_labels_arrive_the_drift_is_judged(spec, tmp_path, sql, cause):
+    log(spec, people())
+    (tmp_path / "app.db").touch()
+    query = {"database": f"sqlite:///{tmp_path}/app.db", "sql": sql}
+    result = monitored(spec.with_overrides([f"monitor.labels.query={json.dumps(query)}"]))
+    assert (result.status, result.rows, result.metrics) == ("passed", 300, {})
+    assert result.warnings[0].startswith("No label has matched yet")
+    assert cause in result.warnings[0]
+
+
 def test_a_shadow_is_compared_on_the_requests_that_both_answered(spec, tmp_path):
     frame = people(400)
     served, staged = chances(frame.assign(plan="plus")), chances(frame)
@@ -295,7 +313,7 @@ def test_outcomes_give_the_labels_once_their_horizon_is_complete(tmp_path):
     chain(new_run(spec))
     end = invoices.time.max().normalize()
     scored(spec, tmp_path, None, as_of=str((end - pd.Timedelta(days=10)).date()))
-    assert "the events cover the label horizon of no logged row yet" in monitored(spec).warnings[0]
+    assert "The events cover the label horizon of no logged row" in monitored(spec).warnings[0]
     start = end - pd.Timedelta(days=40)
     out, bought = scored(spec, tmp_path, None, as_of=str(start.date())), invoices[invoices.cancellation == 0]
     buyers = bought.customer[bought.time.between(start, start + pd.Timedelta(days=28), "left")]
