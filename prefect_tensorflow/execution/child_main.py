@@ -123,7 +123,9 @@ def _outcome_of(request: Request) -> Returned | PrefectTensorFlowError:
         function = validate_call(pkgutil.resolve_name(request.function))
         return Returned(to_jsonable_python(function(**request.arguments)))
     except PrefectTensorFlowError as error:
-        return error_named(type(error).__name__, str(error))  # The caller may be unable to import its class.
+        # The caller may be unable to import its class, so it gets the nearest one of the package's own.
+        kind = next(kind for kind in type(error).__mro__ if kind.__module__ == PrefectTensorFlowError.__module__)
+        return error_named(kind.__name__, str(error))
     except Exception as error:
         log.debug("%s", traceback.format_exc())
         return StepFailedError(f"{type(error).__name__}: {str(error)[:2000]}")
