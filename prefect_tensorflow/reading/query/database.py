@@ -27,6 +27,7 @@ from prefect_tensorflow.errors import (
 from prefect_tensorflow.reading.query import connections
 from prefect_tensorflow.reading.query.login import Login
 from prefect_tensorflow.reading.readers import kinds
+from prefect_tensorflow.reading.readers.base import NoRowsError
 from prefect_tensorflow.spec.reading import DecimalMark
 
 B = TypeVar("B")
@@ -73,7 +74,7 @@ def _batches(
             batch_rows = min(_BATCH_BYTES * len(rows) // (bytes_of(batch) or 1) + 1, 4 * batch_rows, _MAX_BATCH_ROWS)
             has_rows = True
     if not has_rows:
-        raise InvalidDataError(f"{login.key}.sql: the result has no rows. Check its conditions, and the database.")
+        raise NoRowsError(f"{login.key}.sql: the result has no rows. Check its conditions, and the database.")
 
 
 def _execute(sql: str, connection: Connection) -> CursorResult[Any]:
