@@ -7,11 +7,12 @@ import time
 
 import psutil
 import pyarrow as pa
-from harness import run_cases, run_steps, spec_of
+from harness import run_cases, run_steps
 from processes import COMMAND
 from pyarrow import csv, parquet
 from serving import ask, server
 
+from prefect_tensorflow import Spec
 from prefect_tensorflow.serving.log import files
 from prefect_tensorflow.steps.file_scoring import predict
 from prefect_tensorflow.steps.runs import Run
@@ -53,8 +54,9 @@ def one_file(spec, table, root, rows):
 
 def adult(data, root, family="auto", requests=5000, rounds=3, rows=1_000_000):
     splits = {split: str(data / f"adult/{split}.csv") for split in ("train", "test")}
-    spec = spec_of(root, "adult", data=splits, target="income", model=family)
-    (spec_file := root / "adult.yaml").write_text(spec.model_dump_json(exclude_defaults=True))
+    settings = {"name": "adult", "data": splits, "target": "income", "model": family}
+    (spec_file := root / "adult.yaml").write_text(json.dumps(settings))
+    spec = Spec.load(spec_file)
     run_steps(spec)
     staged, _ = run_steps(spec.with_overrides(["ignore=[race]", "export.approval=true", "evaluate.override=shadow"]))
     assert staged.status == "staged", staged.reason

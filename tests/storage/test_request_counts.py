@@ -23,6 +23,7 @@ FOR_EACH_NEW_FILE = {
     "check the lease before the manifest is written": Counter(GET=1),
     "load the piece: its manifest, a listing of its stamps, and its statistics": Counter(GET=3),
     "read each shard once": Counter(GET=3),
+    "read the test shard for the model's usual predictions, which take up to 32 of them": Counter(GET=1),
 }
 
 
@@ -47,7 +48,7 @@ def counted(s3, monkeypatch):
 
 
 @pytest.mark.long
-def test_a_new_file_costs_24_requests_and_an_unchanged_one_none_but_damage_is_seen(s3, counted, tmp_path):
+def test_a_new_file_costs_25_requests_and_an_unchanged_one_none_but_damage_is_seen(s3, counted, tmp_path):
     first, again = {}, {}
     few, many = 6, 12  # Inference and the checks read up to six files once more.
     for files in (few, many):
