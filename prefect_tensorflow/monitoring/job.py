@@ -33,6 +33,8 @@ def watch(
         from prefect_tensorflow.monitoring.measuring import measure
 
         measured, judges = measure(labels, log, spec, version, workspace)
+    if version.card.forecast and not measured.gated:
+        measured.warnings.append("The forecasts themselves are not judged, which takes their periods' actual values.")
     logged = sorted({file.day for day in log.days for file in day.files})
     checked = decide(spec, version.number, traffic.recent, measured.gated, logged, today)
     result = MonitoringResult(
@@ -47,6 +49,7 @@ def watch(
         shadows=shadows.compare(log, versions.staged(workspace), judges, spec),
         warnings=[*log.warnings, *measured.warnings, *checked.warnings],
         notes=[*log.notes, *measured.notes],
+        expected_to_drift=traffic.expected_to_drift,
         report=(workspace / report / document.PAGE).url,
     )
     document.write_files(report_of(spec, result, checked), workspace / report)

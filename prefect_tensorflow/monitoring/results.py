@@ -15,6 +15,8 @@ class LabelSource(Record):
     """Files, a query, or the tables whose events give the outcomes. It holds secrets, so it is never stored."""
 
     files: list[Source] = []
+    must_match: bool = False
+    """Whether it is an error if no label matches. Those that the spec names may take weeks to arrive."""
     sql: str | None = None
     login: Login | None = None
     tables: TableSources | None = None
@@ -53,6 +55,9 @@ class Served(Record):
     metrics: dict[str, float | None] = {}
     intervals: dict[str, tuple[float, float]] = {}
     """The 95% interval of each metric that has one."""
+
+    def drift_without(self, columns: list[str]) -> dict[str, float]:
+        return {name: distance for name, distance in self.drift.items() if name not in columns}
 
     def with_scores(self, scores: Scores | None) -> Self:
         if scores is None:
@@ -123,4 +128,6 @@ class MonitoringResult(Served):
     warnings: list[str] = []
     """What was not judged, and the findings that do not stop the run."""
     notes: list[str] = []
+    expected_to_drift: list[str] = []
+    """The columns that say when a row is or whom it is about, in which new rows are meant to differ."""
     report: str
