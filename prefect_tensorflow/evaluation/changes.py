@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from prefect_tensorflow.execution.differences import changed_paths, file_changes
+from prefect_tensorflow.execution.differences import SECTIONS_WITHOUT_EFFECT, changed_paths, file_changes
 from prefect_tensorflow.preprocessing.dataset import Dataset
 from prefect_tensorflow.registry.card import ModelCard
 from prefect_tensorflow.registry.recorded_spec import RecordedSpec
@@ -15,7 +15,7 @@ from prefect_tensorflow.storage.sources import without_queries
 
 # These say where and how a run works or what becomes of its model, or name the files, which are compared by content.
 _WITHOUT_EFFECT = {
-    *((section,) for section in ("root", "storage", "beam", "steps", "score", "monitor")),
+    *((section,) for section in SECTIONS_WITHOUT_EFFECT),
     *(("export", key) for key in ("keep", "approval", "mlflow")),
     *(("data", key) for key in ("train", "validation", "test", "exclude")),
 }

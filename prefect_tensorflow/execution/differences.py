@@ -19,7 +19,8 @@ _IDENTITIES = {
     "trials": "the trials",
 }
 """What a user is told about each input that holds fingerprints and not settings."""
-_SECTIONS_WITHOUT_EFFECT = ("root", "storage", "beam", "steps", "score", "monitor")
+SECTIONS_WITHOUT_EFFECT = ("root", "storage", "beam", "steps", "score", "monitor")
+"""The sections of a spec that play no part in its model."""
 _MAX_NAMES = 5
 
 
@@ -34,7 +35,7 @@ class Basis(NamedTuple):
 
 def settings_with_effect(spec: Spec) -> dict[str, Any]:
     """Returns the settings that differ from their defaults, but none that names files or says where a run works."""
-    settings = {key: value for key, value in without_defaults(spec).items() if key not in _SECTIONS_WITHOUT_EFFECT}
+    settings = {key: value for key, value in without_defaults(spec).items() if key not in SECTIONS_WITHOUT_EFFECT}
     settings["data"] = {key: value for key, value in settings["data"].items() if key not in (*SPLITS, "exclude")}
     return without_queries(settings)
 

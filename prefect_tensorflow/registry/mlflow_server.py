@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from prefect_tensorflow.errors import StepFailedError
+from prefect_tensorflow.execution.differences import SECTIONS_WITHOUT_EFFECT
 from prefect_tensorflow.registry.card import REPORT, is_report_file
 from prefect_tensorflow.registry.versions import Version
 from prefect_tensorflow.storage.entries import first_damage
@@ -35,7 +36,6 @@ _ENVIRONMENT = {
     # It would copy the files of whatever project lies in the working folder into the model.
     "MLFLOW_UV_AUTO_DETECT": "false",
 }
-_SECTIONS_OF_NO_MODEL = ("root", "storage", "beam", "steps", "score", "monitor")
 _MAX_KEY_LENGTH = 250
 _MAX_VALUE_LENGTH = 6000
 _MAX_MESSAGE_LENGTH = 300
@@ -71,7 +71,7 @@ def _add(client: "MlflowClient", name: str, version: Version, workspace: Workspa
 
     assert version.published
     run, time = _run_of(client, name, version), round(version.published.timestamp() * 1000)
-    settings = {section: values for section, values in version.settings.items() if section not in _SECTIONS_OF_NO_MODEL}
+    settings = {key: values for key, values in version.settings.items() if key not in SECTIONS_WITHOUT_EFFECT}
     params = {_as_key(path): text[:_MAX_VALUE_LENGTH] for path, text in _flattened(settings)}
     metrics = [Metric(_as_key(key), value, time, 0) for key, value in version.metrics.items() if value is not None]
     client.log_batch(run.run_id, metrics, [Param(*param) for param in params.items()], synchronous=True)

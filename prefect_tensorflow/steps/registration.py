@@ -27,7 +27,9 @@ def register(run: Run) -> None:
     served = versions.served_numbers(workspace)
     if settings is None or not served:
         return
-    kept, name = [versions.read(workspace, number) for number in served], settings.name or run.spec.name
+    # An earlier version whose record is damaged must not keep the alias from the current one, as after a rollback.
+    earlier = [version for version in versions.recorded(workspace) if version.number in served[:-1]]
+    kept, name = [*earlier, versions.read(workspace, served[-1])], settings.name or run.spec.name
     run.start_clock("export")
     for number, uri in run.call(_REGISTER, uri=settings.uri, name=name, kept=kept, workspace=workspace):
         note = f"Version {number} is registered in MLflow as {uri}."

@@ -170,10 +170,16 @@ class _Scoring:
 
     @property
     def _record_path(self) -> str:
-        """Each destination has a record of its own, so that a trial with another table takes no file from this one."""
-        place = self.settings.output or self.destination.name
+        return f"files/{self._destination_id}.json"
+
+    @property
+    def _destination_id(self) -> str:
+        """Keeps the scored files and the log of each destination apart, so that a trial with another changes none."""
+        into = self.settings.into
+        place = (into.database or into.block if into else self.settings.output) or ""
         # Without the folder around the root, so that a project keeps its record when it is moved.
-        return f"files/{fingerprint_of(place.replace(os.path.dirname(self.run.spec.root), '', 1))}.json"
+        place = place.replace(os.path.dirname(self.run.spec.root), "", 1)
+        return fingerprint_of([place, into.schema_, into.table] if into else place)
 
     def _destination_at(self, when: ScoringTime) -> Destination:
         if into := self.settings.into:
@@ -209,7 +215,7 @@ class _Scoring:
             self.settings.explain,
             as_of=self._time_of_rows(has_input=files is not None),
             secrets_of=self.secrets_of,
-            scheduled=file_scoring.Scheduled(name_in_log, self.time.utc, deliver),
+            scheduled=file_scoring.Scheduled(f"{self._destination_id}-{name_in_log}", self.time.utc, deliver),
         )
 
     def _time_of_rows(self, has_input: bool) -> str | None:

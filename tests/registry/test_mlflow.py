@@ -15,7 +15,7 @@ from support import command, customers, new_run, published, run_steps, spec_file
 from prefect_tensorflow import Spec, load_model
 from prefect_tensorflow.cli import main
 from prefect_tensorflow.errors import InvalidSpecError
-from prefect_tensorflow.registry import mlflow_server, versions
+from prefect_tensorflow.registry import mlflow_server, publishing, versions
 from prefect_tensorflow.steps import registration
 from prefect_tensorflow.storage.workspace import Workspace
 
@@ -139,6 +139,20 @@ def test_each_version_is_registered_once_even_if_mlflow_was_down(server, mlflow,
         pd.testing.assert_frame_equal(model.predict(frame), load_model(spec, number).predict(frame))
     explained = model.predict(frame, params={"explain": 1})
     pd.testing.assert_frame_equal(explained, load_model(spec, 2).predict(frame, explain=1))
+
+
+@pytest.mark.slow
+@pytest.mark.long
+def test_a_rollback_from_a_version_with_a_damaged_record_moves_the_alias(server, mlflow, tmp_path):
+    published(tmp_path)
+    path = spec_file(tmp_path, export__mlflow={"uri": server.url, "name": "restored"})
+    run = new_run(Spec.load(path))
+    publishing.publish(versions.current(run.workspace).replace(run="second"), run.workspace, keep=5)
+    registration.register(run)
+    (run.workspace / versions.record_path(2)).write(b"{")
+    assert main(["rollback", str(path)]) == 0
+    current = mlflow.MlflowClient().get_model_version_by_alias("restored", "current")
+    assert current.tags["prefect_tensorflow.version"] == "3"
 
 
 @pytest.mark.slow

@@ -14,6 +14,7 @@ from support import SMALL_TREES, PowerCut, built_once, customers, new_run, run_s
 
 from prefect_tensorflow import InvalidDataError, InvalidSpecError, Spec
 from prefect_tensorflow.registry import versions
+from prefect_tensorflow.serving.log import files as log_files
 from prefect_tensorflow.serving.scheduled import destinations
 from prefect_tensorflow.serving.scheduled.times import ScoringTime, version_at
 from prefect_tensorflow.spec.scoring import Score
@@ -91,6 +92,15 @@ def test_a_query_may_change_its_types_and_a_bad_row_is_named(spec, sqlite):
     [bad] = sqlite.rows(rest="where error is not null")
     assert (bad["key"], bad["prediction"]) == ("1050", None)
     assert bad["error"].startswith("score.query after row 21, row 30: ")
+
+
+def test_a_scoring_replaces_in_the_log_only_what_it_replaces_in_its_table(spec, sqlite):
+    insert(sqlite.path, new_customers(1000))
+    spec = spec.with_overrides(["monitor.log=true"])
+    for table, rows in [("scores", 50), ("scores", 40), ("trial", 30)]:
+        query = sqlite.place | {"sql": f"select * from customers limit {rows}"}
+        scored(spec, query=query, into=sqlite.into | {"table": table})
+    assert [sum(map(len, file.batches())) for file in log_files.find(new_run(spec).workspace)] == [40, 30]
 
 
 @pytest.fixture(params=["table", "files"])

@@ -50,7 +50,7 @@ class DatedFile(Record):
         """Writes the scores, and returns notes on that."""
         self.check()
         schema, rows = scores.arrow_schema(), scores.batches()
-        if first := next(self._kept(scores), None):
+        if (first := next(self._kept(scores), None)) is not None:  # It may have no rows.
             *leading, error = schema
             schema = pa.schema([*leading, *(field for field in first.schema if field.name not in schema.names), error])
             rows = (_with_columns(batch, schema) for batch in itertools.chain(self._kept(scores), rows))
@@ -97,7 +97,10 @@ class DatedFile(Record):
                 parsing = csv.ParseOptions(newlines_in_values=True)
                 batches = csv.open_csv(file, reading, parsing, csv.ConvertOptions(column_types=types, **nulls))
             else:  # At once, since a column that is not known may be null in the first rows.
-                batches = json.read_json(file, parse_options=json.ParseOptions(explicit_schema=known)).to_batches()
+                # Arrow takes a date that is written as text only for a timestamp.
+                fields = [f.with_type(pa.timestamp("s")) if pa.types.is_date(f.type) else f for f in known]
+                parsing = json.ParseOptions(explicit_schema=pa.schema(fields))
+                batches = json.read_json(file, parse_options=parsing).to_batches()
             yield from map(pa.table, batches)
 
     @contextlib.contextmanager

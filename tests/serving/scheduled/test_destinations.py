@@ -223,6 +223,22 @@ def test_a_dated_file_keeps_the_rows_that_are_not_replaced(tmp_path, scores, suf
     assert list(read(file).key) == ["g", "h"]
 
 
+def test_a_dated_file_keeps_the_rows_that_follow_many_replaced_ones(tmp_path, scores):
+    file = dated_file(tmp_path, "parquet")
+    file.write(scores("a" * 40_000 + "b", inputs={"one": 40_000, "two": 1}))
+    file.write(scores("c", inputs={"one": 1}))
+    assert list(read(file).key) == ["b", "c"]
+
+
+@pytest.mark.parametrize("suffix", FORMATS)
+def test_a_dated_file_with_the_days_of_a_forecast_can_be_written_again(tmp_path, scores, suffix):
+    file, days = dated_file(tmp_path, suffix), {"day": [date(2024, 6, 2)]}
+    file.write(scores("a", days, scoring="2024-06-01T04:00:00"))
+    for key in "bc":
+        file.write(scores(key, days, scoring="2024-06-01T16:00:00"))
+    assert read(file)[["key", "day"]].astype(str).values.tolist() == [["a", "2024-06-02"], ["c", "2024-06-02"]]
+
+
 @pytest.mark.parametrize("suffix", FORMATS)
 def test_rows_of_another_type_are_not_mixed_into_a_dated_file(tmp_path, scores, suffix):
     file = dated_file(tmp_path, suffix)
