@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from prefect_tensorflow.objectives.joint import JointObjective
 from prefect_tensorflow.reading.summaries import summarise
@@ -13,7 +14,7 @@ from prefect_tensorflow.schema.statistics import Statistics
 
 PREDICTIONS = f"{ASSETS}/predictions.json"
 """The file in a model's folder. A forecaster has none."""
-COUNTED_VALUES = 20_000
+_COUNTED_VALUES = 20_000
 _MOST_PROBABILITIES = 20
 
 
@@ -35,8 +36,10 @@ def compared_outputs(objective: JointObjective) -> dict[str, list[Column]]:
 
 
 def summarise_columns(columns: list[Column], values: Mapping[str, pa.Array | pa.ChunkedArray]) -> Statistics:
-    """Returns the statistics of Arrow columns, of which there is at least one."""
-    cells = {
-        c.name: Cells.of(values[c.name].cast(pa.float64()) if c.type == "number" else values[c.name]) for c in columns
-    }
-    return summarise(columns, cells, COUNTED_VALUES)
+    """Returns the statistics of Arrow columns, of which there is at least one. NaN and infinities count as missing."""
+    cells = {c.name: Cells.of(_finite(values[c.name]) if c.type == "number" else values[c.name]) for c in columns}
+    return summarise(columns, cells, _COUNTED_VALUES)
+
+
+def _finite(numbers: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    return pc.if_else(pc.is_finite(numbers), numbers.cast(pa.float64()), None)

@@ -9,12 +9,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from prefect_tensorflow.monitoring.logged import Log, columns_in, predictions_in, without_errors
+from prefect_tensorflow.monitoring.logged import STEP, Log, columns_in, predictions_in, without_errors
 from prefect_tensorflow.monitoring.results import Shadow
 from prefect_tensorflow.monitoring.traffic import Levels
+from prefect_tensorflow.reading.parsers.strings import as_text
 from prefect_tensorflow.registry.versions import Version
 from prefect_tensorflow.schema.arrays import is_text
 from prefect_tensorflow.serving.log.files import LogFile
+from prefect_tensorflow.serving.log.layout import ENTITY
 from prefect_tensorflow.spec import Spec
 
 if TYPE_CHECKING:
@@ -54,13 +56,22 @@ def _pairs(log: Log) -> Iterator[tuple[int, str, pa.Table, pa.Table]]:
             if span.first - _SLACK <= shadow.last and shadow.first <= span.last + _SLACK:
                 if (ours := _answered(span.file)) is None or theirs is None:
                     continue
-                places = pc.index_in(_row_ids(ours), _row_ids(theirs))
-                ours, paired = ours.filter(places.is_valid()), theirs.take(places.drop_null())
-                if "step" in ours.column_names:  # With another horizon, the same row is that of another period.
-                    is_same = pc.equal(ours["origin"], paired["origin"]), pc.equal(ours["step"], paired["step"])
-                    ours, paired = ours.filter(pc.and_(*is_same)), paired.filter(pc.and_(*is_same))
+                ours, paired = in_pairs(ours, theirs)
                 if len(ours) and span.file.stamp.version:
                     yield span.file.stamp.version, shadow.file.stamp.candidate, ours, paired
+
+
+def in_pairs(served: pa.Table, shadow: pa.Table) -> tuple[pa.Table, pa.Table]:
+    """The entries of two models that answer the same row of a request, in the same order.
+
+    Forecasts are paired by series and period, since with another horizon the same row is about another of those.
+    """
+    entity = [name for name in served.column_names if name.startswith(ENTITY)]
+    names = ["request", *entity, "time"] if STEP in served.column_names else ["request", "row"]
+    if not set(names) <= set(shadow.column_names):
+        return served[:0], shadow[:0]
+    places = pc.index_in(_row_ids(served, names), _row_ids(shadow, names))
+    return served.filter(places.is_valid()), shadow.take(places.drop_null())
 
 
 def _spans(files: Iterable[LogFile]) -> Iterator[_Span]:
@@ -76,8 +87,9 @@ def _answered(file: LogFile) -> pa.Table | None:
     return without_errors(pa.Table.from_batches(batches)) if batches else None
 
 
-def _row_ids(entries: pa.Table) -> pa.Array:
-    return pc.binary_join_element_wise(entries["request"], entries["row"].cast(pa.string()), "/").combine_chunks()
+def _row_ids(entries: pa.Table, names: list[str]) -> pa.Array:
+    texts = (as_text(entries[name].combine_chunks()).values.fill_null("") for name in names)
+    return pc.binary_join_element_wise(*texts, "\0")
 
 
 class _Comparison:

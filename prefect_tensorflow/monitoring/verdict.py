@@ -115,6 +115,8 @@ def _blind_spots(
         yield "monitor.log is off, so the log may lack the latest rows."
     if not recent:
         yield f"Version {version} is current, and the log has no row that it served."
+    if any(part.rows > part.errors and not part.judgement.rows for part in recent):
+        yield f"The training statistics of version {version} are damaged or missing, so its drift is not known."
     if rejected := next((part for part in recent if part.is_rejected), None):
         yield f"The latest scoring, for {rejected.last_day}, was rejected and wrote nothing."
     pauses = ((later - earlier).days for earlier, later in itertools.pairwise(logged))

@@ -54,12 +54,15 @@ def of_column(column: str, one: Statistics, other: Statistics) -> float:
     return max(distance(one[column], other[column]), change)
 
 
-def distance(one: ColumnStatistics, other: ColumnStatistics) -> float:
-    """The distance of the values that are present, from 0 to 1, less what chance gives 19 times out of 20."""
+def distance(one: ColumnStatistics, other: ColumnStatistics, tolerance: float = 0) -> float:
+    """The distance of the values that are present, from 0 to 1, less what chance gives 19 times out of 20.
+
+    Numbers count as equal if they differ by no more than the share `tolerance` of their size.
+    """
     if one.counts and other.counts and one.counts.total and other.counts.total:
         return _total_variation(one.counts, other.counts)
     if one.numbers and other.numbers:
-        return _kolmogorov_smirnov(one.numbers, other.numbers)
+        return _kolmogorov_smirnov(one.numbers, other.numbers, tolerance)
     return 0.0
 
 
@@ -104,10 +107,11 @@ def _distinct(column: ColumnStatistics) -> int:
     return column.numbers.distinct if column.numbers else 0
 
 
-def _kolmogorov_smirnov(one: Numbers, other: Numbers) -> float:
+def _kolmogorov_smirnov(one: Numbers, other: Numbers, tolerance: float) -> float:
     """The largest gap between the cumulative distributions, less its critical value at 5%."""
     points = np.union1d(one.points, other.points)
-    gap = np.abs(one.share_up_to(points) - other.share_up_to(points)).max()
+    reach = points + tolerance * np.abs(points)
+    gap = max((a.share_up_to(points) - b.share_up_to(reach)).max() for a, b in ((one, other), (other, one)))
     return max(float(gap) - 1.36 * (1 / one.count + 1 / other.count) ** 0.5, 0.0)
 
 

@@ -12,6 +12,9 @@ from prefect_tensorflow.validation import drift
 _LONGEST_CYCLE = 366
 _UNIT_FACTOR = 5
 """Numbers that are so many times as large or as small are more likely in another unit than from another season."""
+_SURE_UNIT_FACTOR = 25
+"""Beyond this, neither a season nor growth explains it."""
+_QUARTILES = [0.25, 0.5, 0.75]
 
 
 def is_time_or_id(column: Column, card: ModelCard, before: ColumnStatistics, now: ColumnStatistics) -> bool:
@@ -20,6 +23,9 @@ def is_time_or_id(column: Column, card: ModelCard, before: ColumnStatistics, now
     if column.type == "timestamp" or name in (card.subject.time, *split_by, *card.subject.entity):
         return True
     if column.is_found_id or is_named_as_id(name):
+        return True
+    sources = column.formula.sources if column.formula else ()
+    if [source.type for source in card.columns if source.stored_name in sources] == ["timestamp"]:
         return True
     # A backfill goes back in time, so it is enough that the values suit a calendar field by themselves.
     return any(drift.has_advanced(name, earlier, now, _LONGEST_CYCLE) for earlier in (before, now))
@@ -36,17 +42,32 @@ def follows_events(column: Column, card: ModelCard) -> bool:
 
 
 def is_counter(before: ColumnStatistics, now: ColumnStatistics, moves_with_files: bool) -> bool:
-    """Whether whole numbers have moved beyond their training range without spreading out, as another unit would."""
-    if drift.counts_on(before, now):
-        return True
+    """Whether the numbers have gone on beyond their training range without spreading out, as another unit would."""
     old, new = before.numbers, now.numbers
-    if not (old and new and old.whole and new.whole) or before.counts or new.minimum < old.points[-1]:
+    if not (old and new) or before.counts or new.minimum < old.points[-1]:
         return False
-    width = old.maximum - old.minimum
-    if new.distinct == 1:  # Far out, one value for all rows is more likely a mark for "no data".
-        return moves_with_files or new.minimum - old.maximum <= width
+    width, is_whole = old.maximum - old.minimum, old.whole and new.whole
     # A count of rows spreads over as many values as there are rows.
-    return new.maximum - new.minimum <= max(width, 2 * new.distinct)
+    if new.maximum - new.minimum > max(width, 2 * new.distinct if is_whole else 0):
+        return False
+    # It also gets far. Other numbers out there are more likely a mark for "no data", or years of birth for ages.
+    counts_rows = 2 * old.distinct >= old.count and new.distinct > 1
+    is_in_reach = counts_rows or moves_with_files or new.minimum - old.maximum <= width
+    return (is_whole and is_in_reach) or drift.counts_on(before, now)
+
+
+def is_like_one_season(before: ColumnStatistics, now: ColumnStatistics) -> bool:
+    """Whether the numbers are a part of the training range, as one day's temperatures are, and in the same unit.
+
+    A single value in most rows is not, since that is more likely a default.
+    """
+    if not (before.numbers and now.numbers) or change_of_unit(before, now):
+        return False
+    old = before.numbers.without_outliers()
+    low, first, third, high = now.numbers.quantiles([0.05, 0.25, 0.75, 0.95])
+    # A range that includes zero also includes its own numbers in any larger unit.
+    has_shrunk = _SURE_UNIT_FACTOR * max(abs(first), abs(third)) <= abs(old.quantiles(_QUARTILES)).max()
+    return bool(old.points[0] <= low and high <= old.points[-1] and first < third and not has_shrunk)
 
 
 def keeps_growing(before: ColumnStatistics, latest: ColumnStatistics, now: ColumnStatistics, limit: float) -> bool:
@@ -63,23 +84,28 @@ def is_within_range(before: ColumnStatistics, now: ColumnStatistics) -> bool:
 
 
 def is_on_another_scale(before: ColumnStatistics, now: ColumnStatistics) -> bool:
-    """Whether the typical number is many times as large as the largest in training, or as small as the smallest."""
+    """Whether the typical number is many times beyond the training range, or the unit has surely changed."""
     if not (before.numbers and now.numbers):
         return False
+    # The range of a long tail is so wide that it hides even a hundredfold change.
+    if (factor := change_of_unit(before, now)) and max(factor, 1 / factor) >= _SURE_UNIT_FACTOR:
+        return True
     low, high, median = before.numbers.points[0], before.numbers.points[-1], _median(now.numbers)
     return abs(median) > _UNIT_FACTOR * max(abs(low), abs(high)) > 0 or 0 < _UNIT_FACTOR * median < low
 
 
 def change_of_unit(before: ColumnStatistics, now: ColumnStatistics) -> float | None:
-    """Returns the large factor by which both quartiles of the numbers have grown or shrunk, if there is one."""
+    """Returns the large factor by which all quartiles of the numbers have grown or shrunk, if there is one."""
     if not (before.numbers and now.numbers) or before.counts:
         return None
-    old, new = (numbers.quantiles([0.25, 0.5, 0.75]) for numbers in (before.numbers, now.numbers))
+    old, new = (numbers.quantiles(_QUARTILES) for numbers in (before.numbers, now.numbers))
+    if old[0] == new[0] == 0:  # Zero is the same in any unit.
+        old, new = old[1:], new[1:]
     if not (old * new > 0).all():
         return None
     factors = new / old
     is_large = factors.min() >= _UNIT_FACTOR or factors.max() <= 1 / _UNIT_FACTOR
-    return float(factors[1]) if is_large and factors.max() <= 2 * factors.min() else None
+    return float(factors[-2]) if is_large and factors.max() <= 2 * factors.min() else None
 
 
 def _median(numbers: Numbers) -> float:

@@ -8,6 +8,7 @@ from typing import Self
 from prefect_tensorflow.errors import listed, quoted
 from prefect_tensorflow.export.prediction_statistics import PREDICTIONS, compared_outputs
 from prefect_tensorflow.features import privacy
+from prefect_tensorflow.objectives.joint import under
 from prefect_tensorflow.objectives.metrics import format_metric
 from prefect_tensorflow.registry.card import STATISTICS
 from prefect_tensorflow.registry.versions import Version
@@ -25,6 +26,8 @@ from prefect_tensorflow.validation.new_rows import LEAST_CHECKED_ROWS
 from prefect_tensorflow.validation.results import Finding, Remedy
 
 _NOTED_WARNINGS = 10
+_ROUNDING = 1e-4
+"""Machines and sizes of batches differ in a prediction's last digits. That is no drift, however many rows share it."""
 
 
 @dataclass(frozen=True)
@@ -151,8 +154,9 @@ class _Judging:
 
     def of_predictions(self, usual: Statistics) -> Iterator[Finding]:
         for name, columns in self._predicted.items():
-            distance = max(drift.distance(usual[column.name], self._outputs[column.name]) for column in columns)
-            self.distances[name] = distance
+            distances = [drift.distance(usual[c.name], self._outputs[c.name], _ROUNDING) for c in columns]
+            not_finite = [self._outputs.missing_share(column.name) for column in columns]
+            self.distances[name] = distance = max(*distances, *not_finite)
             if distance <= self._warning_limit:
                 continue
             which = f" of {quoted(name.removesuffix('/prediction'))}" if len(self._predicted) > 1 else ""
@@ -178,6 +182,8 @@ class _Judging:
         before, latest, now = usual.training[name], usual.latest[name], self._inputs[name]
         moves_with_files = name in usual.version.moving_columns
         if expected_drift.is_counter(before, now, moves_with_files):
+            return True
+        if column.type == "number" and expected_drift.is_like_one_season(before, now):
             return True
         if (latest.numbers or latest.counts) and drift.distance(latest, now) <= self._checks.max_drift:
             return True
@@ -218,5 +224,4 @@ def _change_of_shares(earlier: ColumnStatistics, later: ColumnStatistics) -> str
 
 def _under(prefix: str, statistics: Statistics) -> Statistics:
     """Returns the statistics of the columns whose names start with the prefix, without that."""
-    columns = {name.removeprefix(prefix): own for name, own in statistics.columns.items() if name.startswith(prefix)}
-    return statistics.replace(columns=columns)
+    return statistics.replace(columns=under(prefix, statistics.columns))

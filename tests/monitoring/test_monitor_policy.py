@@ -1,6 +1,6 @@
 """The verdict and the join of labels, without a model."""
 
-from datetime import date, timedelta
+from datetime import UTC, date, datetime, timedelta
 
 import pyarrow as pa
 import pytest
@@ -11,6 +11,7 @@ from prefect_tensorflow.evaluation.estimates import Estimate, Scores
 from prefect_tensorflow.evaluation.results import Evidence, GateResult, TargetEvidence
 from prefect_tensorflow.monitoring.gates import apply_gates
 from prefect_tensorflow.monitoring.labels import Carried, LabelFiles
+from prefect_tensorflow.monitoring.shadows import in_pairs
 from prefect_tensorflow.monitoring.traffic import Recent
 from prefect_tensorflow.monitoring.verdict import Gated, decide
 from prefect_tensorflow.schema.cells import Cells
@@ -21,7 +22,7 @@ from prefect_tensorflow.storage import sources
 from prefect_tensorflow.validation.results import Finding
 from prefect_tensorflow.validation.scored_rows import Judgement
 
-TODAY = date(2024, 6, 30)
+TODAY, MIDNIGHT = date(2024, 6, 30), datetime(2024, 6, 30, tzinfo=UTC)
 STOP, WARN = (Finding(check="drift", action=action, message="It has drifted.") for action in ("stop", "warn"))
 SCHEMA = Schema(
     columns=[Column(name="id", type="category"), Column(name="on", type="timestamp"), Column(name="y", type="number")],
@@ -48,6 +49,7 @@ def gated(gate):
         ({"recent": recent(errors=501)}, "rejected", "501 got an error"),
         ({"recent": []}, "unjudged", "Version 2 is current, and the log has no row that it served."),
         ({"recent": recent(kind="the rejected scoring")}, "unjudged", "was rejected and wrote nothing"),
+        ({"recent": [Recent("the requests", TODAY, TODAY, 1000, 0, Judgement())]}, "unjudged", "drift is not known"),
         ({"log": False}, "unjudged", "monitor.log is off"),
         ({"log": False, "recent": recent(STOP)}, "rejected", "monitor.log is off"),
         ({"ages": [4, 3, 2]}, "passed", "No check stops"),
@@ -87,6 +89,17 @@ def test_a_worse_main_metric_warns_until_its_error_has_doubled(metric, before, n
     evidence = Evidence(scores=scores, targets=[TargetEvidence(name=None, metrics=[metric], lead=None)], baseline=1)
     settings = Evaluate(gates=[{"metric": metric, "max_regression": limit}] if limit else [])
     assert apply_gates(settings, evidence)[0].outcome == outcome
+
+
+def test_forecasts_with_another_horizon_are_paired_by_series_and_period():
+    def forecast(horizon):
+        pairs = [(shop, step) for shop in ("a", "b", None) for step in range(1, horizon + 1)]
+        rows = [{"entity/shop": shop, "time": MIDNIGHT + timedelta(days=step), "step": step} for shop, step in pairs]
+        return pa.Table.from_pylist([row | {"request": "1", "row": place} for place, row in enumerate(rows)])
+
+    served, staged = in_pairs(forecast(2), forecast(4))
+    assert served["row"].to_pylist() == [0, 1, 2, 3, 4, 5]
+    assert staged["row"].to_pylist() == [0, 1, 4, 5, 8, 9]
 
 
 def labels_from(folder, time=None, **columns):
