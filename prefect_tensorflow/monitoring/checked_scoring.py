@@ -17,7 +17,7 @@ from prefect_tensorflow.storage.sources import Source
 from prefect_tensorflow.storage.workspace import Workspace
 from prefect_tensorflow.validation import advice
 from prefect_tensorflow.validation.results import Finding
-from prefect_tensorflow.validation.scored_rows import Judgement, Usual, judge
+from prefect_tensorflow.validation.scored_rows import Judgement, Usual, judge, with_faulty_files
 from prefect_tensorflow.validation.scored_series import with_latest_periods
 
 
@@ -40,7 +40,8 @@ def predict_files(
     Returns fields of a `PredictionResult`, and under `log_problem` why the entries for the log are not all there.
     """
     scored = score_files(spec, workspace, version, settings, extras, table_sources, scratch, files, parts)
-    judgement = judge(Usual.of(version, workspace), scored.statistics, spec)
+    usual = Usual.of(version, workspace)
+    judgement = with_faulty_files(judge(usual, scored.statistics, spec), usual, scored.by_file, spec)
     return _conclude(scored, judgement, spec, workspace.locate(output), overwrite, may_reject)
 
 

@@ -3,8 +3,8 @@
 import contextlib
 import functools
 import tempfile
-from collections import Counter
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from prefect_tensorflow.preprocessing.stored_features import StoredFeatures
 from prefect_tensorflow.reading.loop import read
 from prefect_tensorflow.reading.readers.base import Span
 from prefect_tensorflow.reading.report import ReadReport, ReportsByFile
-from prefect_tensorflow.registry.card import STATISTICS
+from prefect_tensorflow.registry.card import STATISTICS, ModelCard
 from prefect_tensorflow.registry.versions import Version
 from prefect_tensorflow.schema.statistics import Statistics
 from prefect_tensorflow.serving.drift import Sample
@@ -77,6 +77,8 @@ class ScoredFiles:
     """Those of a sample of the rows, as `summarise_entries` gives them."""
     log_problem: str | None
     """Why some entries for the log could not be stored."""
+    by_file: Iterable[tuple[str, Statistics]] = ()
+    """The name and the statistics of each of the user's files, if there are several."""
 
 
 def score_files(
@@ -123,20 +125,35 @@ def score_files(
         unusual.matches.require_any(card.related, _NO_MATCH_ADVICE)
     notes = [*settings.notes, *unusual.matches.notes(card.related, related.stoppages), *related.notes]
     notes += [*reports.notes(settings.sent_columns, card.disputed_dates), *unusual.notes(training)]
-    sample, rows_by_file = Sample(card), Counter[str]()
+    rows_by_file = Counter[str]()
     for piece, found in zip(pieces, findings, strict=True):
         rows_by_file[piece.source.url] += found.report.rows
-        for batch in read_parts([_sample_of(piece, scratch)]):
-            sample.merge(pa.table(batch))
     counts = {"rows": total.rows, "rejected": total.rejected, "unknown": unusual.unknown_rows}
     return ScoredFiles(
         predictions=read_parts([workspace / parts / f"{piece.number}.arrow" for piece in pieces]),
         schema=extras.output_schema(card),
         counts=counts | {"input_rows": [rows_by_file[source.url] for source in named]},
         notes=notes,
-        statistics=sample.statistics(),
+        statistics=_statistics_of(pieces, card, scratch),
         log_problem=next((found.log_problem for found in findings if found.log_problem), None),
+        by_file=_statistics_by_file(pieces, card, scratch),
     )
+
+
+def _statistics_by_file(pieces: list[_Piece], card: ModelCard, scratch: Workspace) -> Iterator[tuple[str, Statistics]]:
+    by_url = defaultdict(list)
+    for piece in pieces:
+        if not piece.source.is_snapshot:  # The parts of a query's result are one delivery.
+            by_url[piece.source.url].append(piece)
+    if len(by_url) > 1:
+        yield from ((own[0].source.name, _statistics_of(own, card, scratch)) for own in by_url.values())
+
+
+def _statistics_of(pieces: list[_Piece], card: ModelCard, scratch: Workspace) -> Statistics:
+    sample = Sample(card)
+    for batch in read_parts([_sample_of(piece, scratch) for piece in pieces]):
+        sample.merge(pa.table(batch))
+    return sample.statistics()
 
 
 def _sample_of(piece: _Piece, scratch: Workspace) -> Location:

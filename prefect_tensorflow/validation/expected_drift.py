@@ -83,6 +83,15 @@ def is_within_range(before: ColumnStatistics, now: ColumnStatistics) -> bool:
     return not (old and new) or old.minimum <= _median(new) <= old.maximum
 
 
+def is_part_of_training(before: ColumnStatistics, now: ColumnStatistics) -> bool:
+    """Whether some of the training rows, such as those of one branch, may have had these values."""
+    if before.counts and now.counts:
+        known = sum(count for value, count in now.counts.top.items() if before.counts.count(value))
+        # Where some values were not counted, any value may be among those.
+        return bool(before.counts.rest) or 2 * known >= sum(now.counts.top.values())
+    return is_within_range(before, now) and not is_on_another_scale(before, now)
+
+
 def is_on_another_scale(before: ColumnStatistics, now: ColumnStatistics) -> bool:
     """Whether the typical number is many times beyond the training range, or the unit has surely changed."""
     if not (before.numbers and now.numbers):

@@ -1,7 +1,8 @@
 """Judges rows that were scored, and so have no labels, by how far they and their predictions are from the usual."""
 
 import contextlib
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -103,6 +104,25 @@ def judge(usual: Usual, scored: Statistics, spec: Spec) -> Judgement:
     return Judgement(drift=furthest_first, findings=findings, unjudged=unjudged, rows=scored.rows)
 
 
+def with_faulty_files(
+    judgement: Judgement, usual: Usual, files: Iterable[tuple[str, Statistics]], spec: Spec
+) -> Judgement:
+    """Puts the stops of single files before the findings on all rows, among which sound files could hide them."""
+    faults: dict[tuple[str, str], dict[str, Finding]] = defaultdict(dict)
+    for name, scored in files:
+        if scored.rows >= LEAST_CHECKED_ROWS:
+            for column, stop in _Judging(usual, scored, spec).stops_of_one_file():
+                faults[column, stop.check][name] = stop
+    stops = []
+    for by_file in faults.values():
+        (name, stop), *others = by_file.items()
+        likewise = f" Likewise in {listed([other for other, _ in others], 3, 200)}." if others else ""
+        # What accepts the worst file accepts them all.
+        remedy = max((each.remedy for each in by_file.values()), key=lambda each: each.max_missing_rise)
+        stops.append(stop.replace(message=f"In {name}: {stop.message}{likewise}", remedy=remedy))
+    return judgement.replace(findings=[*stops, *judgement.findings])
+
+
 def finding_of(checks: Checks, check: str, message: str, remedy: Remedy, only_warn: bool) -> list[Finding]:
     """Returns the finding with the action that the spec gives its check, or none if that is ignored."""
     if (action := getattr(checks, check)) == "ignore":
@@ -151,6 +171,14 @@ class _Judging:
             message += f" Its values are about {size}, so its unit may have changed."
         only_warn = is_expected or of_values <= self._checks.max_drift
         yield from finding_of(self._checks, "drift", message, Remedy(may_drift=[name]), only_warn)
+
+    def stops_of_one_file(self) -> Iterator[tuple[str, Finding]]:
+        """Yields each stop with its column. A file may hold one branch or one kind of row, and that is no fault."""
+        for column in compared_inputs(self._card):
+            is_part = expected_drift.is_part_of_training(self._usual.training[column.name], self._inputs[column.name])
+            for finding in self.of_input(column):
+                if finding.action == "stop" and not (is_part and finding.check == "drift"):
+                    yield column.name, finding
 
     def of_predictions(self, usual: Statistics) -> Iterator[Finding]:
         for name, columns in self._predicted.items():

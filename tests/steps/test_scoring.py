@@ -197,6 +197,20 @@ def test_rows_in_other_units_are_rejected_and_are_scored_once_they_are_mended(sp
     assert scored(spec, **settings).rows == len(sqlite.rows()) == 300
 
 
+@pytest.mark.parametrize("fault", [{"age": range(4000, 4060)}, {"age": [""] * 60}, {"plan": ["gold"] * 60}])
+def test_sound_files_do_not_hide_a_faulty_one(spec, sqlite, tmp_path, fault):
+    settings = {"input": f"{tmp_path}/new/*.csv", "into": sqlite.into}
+    write_csv(tmp_path / "new/sound.csv", new_customers(1000, 600))
+    write_csv(tmp_path / "new/one_plan.csv", new_customers(2000, 60, plan=["pro"] * 60))
+    write_csv(tmp_path / "new/faulty.csv", new_customers(3000, 60, **fault))
+    result = scored(spec, **settings)
+    assert result.status == "rejected"
+    assert result.reason.startswith(f'In {tmp_path}/new/faulty.csv: Column "{next(iter(fault))}"')
+    (tmp_path / "new/faulty.csv").unlink()
+    assert scored(spec, **settings).status == "scored"
+    assert len(sqlite.rows()) == 660
+
+
 def test_a_backfill_takes_the_version_of_its_time_or_says_that_it_cannot(stored):
     workspace = new_run(stored).workspace
     first, second = versions.recorded(workspace)
