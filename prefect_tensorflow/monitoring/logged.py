@@ -112,11 +112,14 @@ def files_since(spec: Spec, workspace: Workspace, days: int | None, today: date)
 
 
 def day_of(file: LogFile) -> date:
-    """The day that a file's rows were scored for. That of a backfill is earlier than the one on which it ran."""
+    """The day that a file's rows were scored for. That of a backfill is earlier than the one on which it ran.
+
+    It is never later, or a scoring for the future would stay the latest traffic and hide all that follows it.
+    """
     if file.stamp.source == "http":
         return file.day
     first = next(filter(len, file.batches(["scored_for"])), None)
-    return file.day if first is None else first["scored_for"][0].as_py().date()
+    return file.day if first is None else min(first["scored_for"][0].as_py().date(), file.day)
 
 
 def without_errors(entries: pa.Table) -> pa.Table:

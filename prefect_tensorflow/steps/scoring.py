@@ -75,6 +75,8 @@ def score(
         raise InvalidSpecError("version: only a published model writes to the destination of score. Give --output.")
     when = ScoringTime.parse(as_of, settings.is_daily)
     chosen, notes = version_at(when, run.workspace) if version is None else (versions.kept(run.workspace, version), [])
+    if when.is_far_ahead:
+        notes.append(f"The scoring is for {when.name}, which is in the future. If that is not meant, check --as-of.")
     with _own_workspace(run) as workspace:
         return _Scoring(run, settings, when, chosen, workspace, overwrite, secrets_of, secret_of, notes).carry_out()
 

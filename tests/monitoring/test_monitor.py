@@ -71,7 +71,7 @@ def chances(frame):
     return (1 / (1 + np.exp(-score.clip(-5, 5) / 0.7))).to_numpy(np.float32)
 
 
-def log(spec, frame, days_ago=0, answers=None, status="served", source="http", version=1, request=None):
+def log(spec, frame, days_ago=0, answers=None, status="served", source="http", version=1, request=None, days_ahead=0):
     """Writes the rows into the log, with these probabilities of churning."""
     workspace, time = Workspace.of(spec), datetime.now(UTC) - timedelta(days=days_ago)
     schema, yes = Layout(versions.read(workspace, 1).card).schema, chances(frame) if answers is None else answers
@@ -83,7 +83,8 @@ def log(spec, frame, days_ago=0, answers=None, status="served", source="http", v
         "error": pa.nulls(len(frame)),
     }
     stamp = Stamp(status, source, version, "abc" if version else "def")
-    asked = Request(request or uuid.uuid4().hex, time.timestamp(), time.timestamp(), len(frame))
+    scored_for = time + timedelta(days=days_ahead)
+    asked = Request(request or uuid.uuid4().hex, time.timestamp(), scored_for.timestamp(), len(frame))
     entries = stamp.applied_to(pa.table(columns).select(schema.names).cast(schema), [asked])
     LogFile.new(workspace, stamp, uuid.uuid4().hex, time).write(entries.to_batches(), entries.schema)
 
@@ -130,6 +131,12 @@ def test_sound_rows_of_the_same_day_do_not_hide_the_last_scoring(spec):
     result = monitored(spec)
     assert result.status == "rejected"
     assert result.drift["visits"] > 0.8
+
+
+def test_a_scoring_for_the_future_does_not_hide_later_ones(spec):
+    log(spec, people(), days_ago=1, source="batch", days_ahead=365)
+    log(spec, people().assign(age=people().age * 365), source="batch")
+    assert monitored(spec).status == "rejected"
 
 
 def test_no_log_is_no_pass(spec, tmp_path):

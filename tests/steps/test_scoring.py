@@ -226,6 +226,12 @@ def test_a_backfill_takes_the_version_of_its_time_or_says_that_it_cannot(stored)
     assert chosen(first.published) == (2, "Version 1 is no longer kept")
 
 
+def test_a_scoring_for_the_future_says_so(spec, sqlite, tmp_path):
+    write_csv(tmp_path / "new.csv", new_customers(1000))
+    result = scored(spec, "2999-01-01", input=f"{tmp_path}/new.csv", into=sqlite.into)
+    assert "2999-01-01, which is in the future" in result.notes[0]
+
+
 def test_the_staged_model_writes_to_no_destination(spec, sqlite):
     with pytest.raises(InvalidSpecError, match="only a published model"):
         scored(spec, version="staged", input="a.csv", into=sqlite.into)

@@ -60,6 +60,10 @@ class ScoringTime:
     def is_backfill(self) -> bool:
         return datetime.now(UTC) - self.utc > timedelta(days=1)
 
+    @property
+    def is_far_ahead(self) -> bool:
+        return self.utc - datetime.now(UTC) > timedelta(days=1)
+
     def in_path(self, path: str) -> str:
         """Returns the path with `{date}` and `{time}` filled in. Some filesystems take no colon."""
         return path.replace("{date}", f"{self.utc:%Y-%m-%d}").replace("{time}", f"{self.utc:%Y-%m-%dT%H-%M-%S}")
