@@ -276,3 +276,8 @@ def test_of_a_folder_of_images_only_the_new_ones_are_scored(sqlite, tmp_path):
     assert scored(spec, **settings).rows == 1
     assert len(sqlite.rows()) == len(images) + 1
     assert all(row["input"].endswith(row["key"]) for row in sqlite.rows())
+    # The folder that all images share moves up with the second year.
+    for year in ("2024", "2025"):
+        (folder := tmp_path / "new" / year / "01").mkdir(parents=True)
+        (folder / f"{year}{images[0].suffix}").write_bytes(images[0].read_bytes())
+        assert scored(spec, f"{year}-01-31", input=f"{tmp_path}/new", into=sqlite.into).rows == 1

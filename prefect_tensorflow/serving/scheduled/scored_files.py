@@ -69,8 +69,9 @@ class NewFiles:
             new = {}
             for image in source.images or [""]:
                 file = next(identified)
-                # An image's path is its key, and a folder's name may give a column. So both are part of the content.
-                digest = fingerprint_of([file.digest, file.partitions, image])
+                # An image's name is its key, and a folder's name may give a column. So both are part of the content.
+                # The rest of its path is not, since where that starts depends on which other images are there.
+                digest = fingerprint_of([file.digest, file.partitions, "/".join(image.split("/")[-2:])])
                 if digest not in seen:
                     seen.add(digest)
                     new[image] = InputFile(name=file.name, digest=digest)
