@@ -57,6 +57,7 @@ def _measure(
         if not (matched := _matched_by_version(measured, judges, log)):
             raise NoRowsError(_why_nothing_matches(labels, judges, log, measured.notes))
         measured.by_version = {number: judges[number].scores(rows) for number, rows in matched.items()}
+        measured.warnings += _warnings_of_hindsight(measured, log)
         measured.scores = _pooled(measured, judges, matched, log)
         if current.number in matched:
             measured.gated = _gated(judges[current.number], matched[current.number], current, workspace)
@@ -93,6 +94,21 @@ def _matched_by_version(measured: Measured, judges: _Judges, log: Log) -> dict[i
             earlier = [by_version[number]] if number in by_version else []
             by_version[number] = judge.latest(pa.concat_tables([*earlier, rows]))
     return dict(sorted(by_version.items()))
+
+
+def _warnings_of_hindsight(measured: Measured, log: Log) -> list[str]:
+    """A sentence if some metrics are those of backfills for days before their version was published."""
+    days = [
+        str(day.day)
+        for day in log.days
+        if (day.day, day.version.number) in measured.by_day
+        and day.version.published
+        and day.day < min(day.version.published.date(), day.files[-1].day)
+    ]
+    if not days:
+        return []
+    cause = "A backfill scored them with a later version, which may have learned from their labels."
+    return [f"The metrics of these days may be too good: {listed(dict.fromkeys(days), 3)}. {cause}"]
 
 
 def _matched_on(day: LoggedDay, judge: Judge) -> pa.Table | None:

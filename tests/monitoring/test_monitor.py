@@ -139,6 +139,13 @@ def test_a_scoring_for_the_future_does_not_hide_later_ones(spec):
     assert monitored(spec).status == "rejected"
 
 
+def test_the_metrics_of_a_backfill_with_a_later_version_get_a_warning(spec, tmp_path):
+    log(spec, people(), source="batch")
+    assert "too good" not in str(monitored(spec, tmp_path, people()).warnings)
+    log(spec, people(), source="batch", days_ahead=-400)
+    assert "too good" in str(monitored(spec, tmp_path, people()).warnings)
+
+
 def test_no_log_is_no_pass(spec, tmp_path):
     with pytest.raises(InvalidSpecError, match=r"monitor\.log: it is off"):
         monitored(spec.with_overrides(["monitor.log=false"]))
