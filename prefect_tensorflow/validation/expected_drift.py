@@ -89,7 +89,11 @@ def is_part_of_training(before: ColumnStatistics, now: ColumnStatistics) -> bool
         known = sum(count for value, count in now.counts.top.items() if before.counts.count(value))
         # Where some values were not counted, any value may be among those.
         return bool(before.counts.rest) or 2 * known >= sum(now.counts.top.values())
-    return is_within_range(before, now) and not is_on_another_scale(before, now)
+    if not (before.numbers and now.numbers):
+        return True
+    # A model's statistics hide their extremes behind round bounds, which can lie well beyond the last point.
+    points = before.numbers.points
+    return points[0] <= _median(now.numbers) <= points[-1] and not is_on_another_scale(before, now)
 
 
 def is_on_another_scale(before: ColumnStatistics, now: ColumnStatistics) -> bool:

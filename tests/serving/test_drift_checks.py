@@ -17,6 +17,7 @@ from prefect_tensorflow.schema.statistics import Statistics
 from prefect_tensorflow.serving.origins import Origins
 from prefect_tensorflow.serving.series_input import read_series_in_memory
 from prefect_tensorflow.spec import Spec
+from prefect_tensorflow.validation.expected_drift import is_part_of_training
 from prefect_tensorflow.validation.scored_rows import Judgement, Usual, judge
 from prefect_tensorflow.validation.scored_series import with_latest_periods
 
@@ -124,6 +125,14 @@ def test_what_is_derived_from_a_date_moves_with_it():
 )
 def test_a_day_within_the_range_of_a_year_only_warns_and_another_unit_stops(before, now, expected):
     assert actions("level", before, now) == expected
+
+
+@pytest.mark.parametrize(("median", "expected"), [(0, True), (25, True), (32, False)])
+def test_one_file_may_hold_any_part_of_the_training_range(median, expected):
+    degrees, column = np.linspace(-5, 30.5, 3000), Column(name="degrees", type="number")
+    before = shareable(statistics_of({"degrees": degrees}), [column], Spec.parse(settings_with()))
+    now = statistics_of({"degrees": np.linspace(median - 3, median + 3, 100)})
+    assert is_part_of_training(before["degrees"], now["degrees"]) is expected
 
 
 def test_a_long_tail_that_moves_does_not_hide_another_unit():
