@@ -70,9 +70,12 @@ def _label_source(
     if not card.objective.targets:
         raise InvalidSpecError(f"labels: version {version.number} has no target. Monitor it without labels.")
     if not (card.key or card.subject.entity or card.forecast):
+        advice = "Name the column of ids under key, and train again."
+        if card.image_columns:
+            advice = "An image's path is no key for labels. List the images in a table with ids, and name those as key."
         raise InvalidSpecError(
             f"labels: version {version.number} has neither a key nor an entity, so no label can be joined to its "
-            "answers. Name the column of ids under key, and train again. `prefect-tf evaluate` needs no key."
+            f"answers. {advice} `prefect-tf evaluate` needs no key."
         )
     if patterns is None and named and (query := named.query):
         return LabelSource(sql=query.sql, login=Login.of(query, query.block and secret(query.block, _QUERY), _QUERY))

@@ -17,8 +17,10 @@ from prefect_tensorflow.registry import versions
 from prefect_tensorflow.serving.log import files as log_files
 from prefect_tensorflow.serving.scheduled import destinations
 from prefect_tensorflow.serving.scheduled.times import ScoringTime, version_at
+from prefect_tensorflow.spec.monitoring import Monitor
 from prefect_tensorflow.spec.scoring import Score
 from prefect_tensorflow.steps.file_scoring import predict
+from prefect_tensorflow.steps.monitor import monitor
 from prefect_tensorflow.steps.scoring import score
 from prefect_tensorflow.steps.scoring_overview import of_scoring
 
@@ -276,6 +278,8 @@ def test_of_a_folder_of_images_only_the_new_ones_are_scored(sqlite, tmp_path):
     assert scored(spec, **settings).rows == 1
     assert len(sqlite.rows()) == len(images) + 1
     assert all(row["input"].endswith(row["key"]) for row in sqlite.rows())
+    with pytest.raises(InvalidSpecError, match="List the images in a table"):
+        monitor(new_run(spec.model_copy(update={"monitor": Monitor(log=True)})), ["labels.csv"])
     # The folder that all images share moves up with the second year.
     for year in ("2024", "2025"):
         (folder := tmp_path / "new" / year / "01").mkdir(parents=True)
