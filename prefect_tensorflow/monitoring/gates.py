@@ -33,6 +33,6 @@ class _GatesInService(Gates):
         loss = self._loss(gated)
         error = loss.before if gated.scores.candidate[metric].lower_is_better else 1 - loss.before
         change = self._change_in_words(gated, loss)
-        if is_far_worse(loss.amount, error):
+        if is_far_worse(loss.amount, error, gated.scores.rows):
             return GateResult.of(False, f"{change}, so the error has more than doubled")
         return GateResult.skipped(f"{change}. To stop on so much, give it a gate with max_regression")
