@@ -46,6 +46,8 @@ def is_counter(before: ColumnStatistics, now: ColumnStatistics, moves_with_files
     old, new = before.numbers, now.numbers
     if not (old and new) or before.counts or new.minimum < old.points[-1]:
         return False
+    if new.maximum <= old.points[-1]:  # It is stuck at its highest value, as a flag that is always set is.
+        return False
     width, is_whole = old.maximum - old.minimum, old.whole and new.whole
     # A count of rows spreads over as many values as there are rows.
     if new.maximum - new.minimum > max(width, 2 * new.distinct if is_whole else 0):

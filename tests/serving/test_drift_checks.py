@@ -88,6 +88,7 @@ def test_the_limits_and_actions_of_the_checks_apply(now, settings, expected):
         ("serial", range(1000), range(50_000, 50_200), ["warn"]),
         ("weeks_open", list(range(50)) * 20, [70] * 200, ["warn"]),
         ("weeks_open", list(range(50)) * 20, [60, 70] * 100, ["warn"]),
+        ("is_member", [0, 0, 0, 1] * 250, [1] * 200, ["stop"]),
         ("age", list(range(18, 68)) * 20, list(range(1960, 2000)) * 5, ["stop"]),
         ("rating", list(range(1, 11)) * 100, list(range(10, 101, 10)) * 20, ["stop"]),
     ],
