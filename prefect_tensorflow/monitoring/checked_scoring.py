@@ -16,8 +16,8 @@ from prefect_tensorflow.storage.locations import Location
 from prefect_tensorflow.storage.sources import Source
 from prefect_tensorflow.storage.workspace import Workspace
 from prefect_tensorflow.validation import advice
-from prefect_tensorflow.validation.results import Finding
-from prefect_tensorflow.validation.scored_rows import Judgement, Usual, judge, with_faulty_files
+from prefect_tensorflow.validation.results import Finding, Remedy
+from prefect_tensorflow.validation.scored_rows import Judgement, Usual, finding_of, judge, with_faulty_files
 from prefect_tensorflow.validation.scored_series import with_latest_periods
 
 
@@ -69,6 +69,9 @@ def forecast_files(
 def _conclude(
     scored: ScoredFiles, judgement: Judgement, spec: Spec, output: Location, overwrite: bool, may_reject: bool
 ) -> dict[str, Any]:
+    remedy = Remedy(relax=["stale_table"])
+    stale = [each for fact in scored.stale for each in finding_of(spec.checks, "stale_table", fact, remedy, False)]
+    judgement = judgement.replace(findings=[*stale, *judgement.findings])
     notes = [*(judgement.remark_on_few_rows if may_reject else ()), *judgement.notes, *scored.notes]
     outcome = {**scored.counts, "drift": judgement.drift, "notes": notes, "log_problem": scored.log_problem}
     if may_reject and judgement.stops:

@@ -58,7 +58,8 @@ def forecast_series(
         "forecast": _extent(origins, plan).model_dump(),
         "unknown": unusual.unknown_rows,
     }
-    return ScoredFiles(forecast, columns.schema, counts, notes, sample.statistics(), entries.problem), origins
+    stale = origins.stale_history(as_of.time) if as_of else []
+    return ScoredFiles(forecast, columns.schema, counts, notes, sample.statistics(), entries.problem, stale), origins
 
 
 @contextlib.contextmanager

@@ -77,6 +77,8 @@ class ScoredFiles:
     """Those of a sample of the rows, as `summarise_entries` gives them."""
     log_problem: str | None
     """Why some entries for the log could not be stored."""
+    stale: list[str]
+    """A sentence for each related table, or for a forecast's history, that has stopped getting rows."""
     by_file: Iterable[tuple[str, Statistics]] = ()
     """The name and the statistics of each of the user's files, if there are several."""
 
@@ -123,7 +125,7 @@ def score_files(
     unusual = sum((found.unusual for found in findings), Unusual())
     if spec.data.max_bad_fraction < 1:
         unusual.matches.require_any(card.related, _NO_MATCH_ADVICE)
-    notes = [*settings.notes, *unusual.matches.notes(card.related, related.stoppages), *related.notes]
+    notes = [*settings.notes, *unusual.matches.notes(card.related), *related.notes]
     notes += [*reports.notes(settings.sent_columns, card.disputed_dates), *unusual.notes(training)]
     rows_by_file = Counter[str]()
     for piece, found in zip(pieces, findings, strict=True):
@@ -136,6 +138,7 @@ def score_files(
         notes=notes,
         statistics=_statistics_of(pieces, card, scratch),
         log_problem=next((found.log_problem for found in findings if found.log_problem), None),
+        stale=unusual.matches.stale_tables(related.stoppages),
         by_file=_statistics_by_file(pieces, card, scratch),
     )
 

@@ -87,6 +87,20 @@ class Origins:
             notes.append(f"No row has a target after {end}, so the forecast begins there, and not at as_of.")
         return cls(table, windows, new_rows, [*notes, *_on_unlearned_values(table, windows, plan)])
 
+    def stale_history(self, as_of: float) -> list[str]:
+        """Returns a sentence if all forecasts end before the period that precedes `as_of`.
+
+        That one may still be asked for, since a period's value is often reported well after its end.
+        """
+        last = int(self.windows.ends.argmax())
+        series, origin, end = (
+            int(each[last]) for each in (self.windows.series, self.windows.origins, self.windows.ends)
+        )
+        if end >= _period_up_to(self.table, as_of) - 1:
+            return []
+        origin_text, end_text = (_time_of(self.table, series, period) for period in (origin, end))
+        return [f"The history has no value after {origin_text}, so the forecast ends in the past, at {end_text}."]
+
 
 def _common_end(table: SeriesTable) -> int:
     """Returns the latest period with a target. If gaps are zeros, a stray row must not move all series there."""

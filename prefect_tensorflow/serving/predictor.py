@@ -214,7 +214,9 @@ class Predictor:
             table, reading_notes = pa.concat_tables(tables), file.reader.notes
         scored = []
         for (start, stop), found in zip(itertools.pairwise(starts.tolist()), findings, strict=True):
-            notes = found.matches.notes(settings.joined, self.tables.stoppages) if self.tables else []
+            notes = []
+            if self.tables:
+                notes += [*found.matches.notes(settings.joined), *found.matches.stale_tables(self.tables.stoppages)]
             notes += found.notes(self.training, for_sender=True)
             as_given = {} if is_table else self._as_given(data[start:stop])
             if settings.as_of and as_of is None and not is_table:

@@ -47,7 +47,8 @@ class Checks(Section):
     suspect_labels: Action = "stop"
     """The current model beat a trivial baseline on its own test rows, and does not on the new rows."""
     stale_table: Action = "stop"
-    """A related table has stopped getting events, or gets far fewer than it did. Predictions only warn of it."""
+    """A related table has stopped getting events, or gets far fewer than it did. A scheduled scoring meets it too, also
+    if a forecast's history is so old that the forecast lies in the past."""
     lost_matches: Action = "stop"
     """The share of rows that find a match in a related table fell by more than `max_missing_rise`."""
     damaged_model: Action = "stop"

@@ -252,6 +252,11 @@ def test_a_backfill_of_active_entities_gives_what_that_day_would_have_given(sqli
     bought = tables["invoices"].query("cancellation == 0 and '2023-05-17' <= time < @day")
     assert {int(row["customer"]) for row in backfilled} == set(bought.customer)
 
+    stale = scored(spec, "2023-09-15", into=sqlite.into)
+    assert stale.status == "rejected"
+    assert "has stopped getting events" in stale.reason
+    assert sqlite.rows() == backfilled
+
 
 @pytest.mark.long
 def test_a_forecast_continues_the_series_from_the_time_of_the_scoring(database, tmp_path):
@@ -265,6 +270,15 @@ def test_a_forecast_continues_the_series_from_the_time_of_the_scoring(database, 
         found = pd.DataFrame(database.rows(rest="order by store, date"))
         assert sorted(set(map(str, found.date))) == [f"2023-04-{day}" for day in range(11, 18)]
         assert list(found.prediction) == pytest.approx(list(expected.prediction))
+
+    last_day = pd.read_csv(tmp_path / "data.csv", parse_dates=["date"]).date.max()
+    just_in_time, too_late = (f"{last_day + pd.Timedelta(days=days):%Y-%m-%d}" for days in (8, 9))
+    assert scored(spec, just_in_time, into=database.into).status == "scored"
+    written, stale = database.rows(), scored(spec, too_late, into=database.into)
+    assert stale.status == "rejected"
+    assert "the forecast ends in the past" in stale.reason
+    assert database.rows() == written
+    assert scored(spec.with_overrides(["checks.stale_table=warn"]), too_late, into=database.into).status == "scored"
 
 
 @pytest.mark.long

@@ -65,8 +65,8 @@ class Matches(Record):
             latest_time=max((part.latest_time for part in (self, other) if part.latest_time is not None), default=None),
         )
 
-    def notes(self, plans: list[TablePlan], stoppages: "Stoppages") -> list[str]:
-        """A sentence for each join with unknown keys, and for each table that had stopped by the latest row's time."""
+    def notes(self, plans: list[TablePlan]) -> list[str]:
+        """A sentence for each join with unknown keys."""
         notes = []
         for columns, tables in _tables_by_join(plans).items():
             names, keyless = [table.name for table in tables], self.keyless.get(columns, 0)
@@ -78,7 +78,11 @@ class Matches(Record):
             unmatched = [name for name in names if not self.by_table.get(name)]
             if self.rows > _FEW_ROWS and 0 < len(unmatched) < len(names):
                 notes.append(f"None of the {self.rows:,} rows has a fact or an earlier event in {listed(unmatched)}.")
-        return notes if self.latest_time is None else [*notes, *stoppages.at(self.latest_time)]
+        return notes
+
+    def stale_tables(self, stoppages: "Stoppages") -> list[str]:
+        """A sentence for each table that had stopped by the latest row's time."""
+        return [] if self.latest_time is None else stoppages.at(self.latest_time)
 
     def require_any(self, plans: list[TablePlan], advice: str) -> None:
         """Raises `InvalidDataError` if there are more than a few rows, and no table matched any."""
