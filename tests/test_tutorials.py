@@ -72,7 +72,11 @@ class Reader:
         self.folder, self.logs, self.terminals, self.output = folder / "empty", folder, terminals, ""
         self.folder.mkdir()
         self.ports = dict(zip(("4200", "8000"), free_ports(2), strict=True))
-        self.env = env | {"PREFECT_SERVER_UI_STATIC_DIRECTORY": str(folder / "ui")}
+        self.env = env | {
+            "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(folder / "ui"),
+            # Whatever `--port` says, the UI would look for the server at the usual one.
+            "PREFECT_SERVER_UI_API_URL": f"http://127.0.0.1:{self.ports['4200']}/api",
+        }
 
     def follow_page(self, page):
         for block in BLOCK.findall(page.read_text()):

@@ -92,7 +92,8 @@ class LabelledFiles:
     def notes(self) -> list[str]:
         """The notes that `predict` would give: what was guessed in reading, and which values are unusual."""
         guesses = self._reports.notes(self._derivation.inputs, self._predictor.card.disputed_dates)
-        of_joins = [*self._unusual.matches.notes(self._settings.joined, self._related.stoppages), *self._related.notes]
+        matches, related = self._unusual.matches, self._related
+        of_joins = [*matches.notes(self._settings.joined), *matches.stale_tables(related.stoppages), *related.notes]
         incomplete = [f"Some rows are left out. {self._on_incomplete_rows()}"] if self._incomplete_rows else []
         return [*incomplete, *of_joins, *guesses, *self._unusual.notes(self._predictor.training)]
 

@@ -85,7 +85,8 @@ def decide(
         for outcome in ("failed", "skipped")
     )
     stops = [*(finding.message for finding in findings if finding.action == "stop"), *failed]
-    unjudged = (text for part in recent for text in (*part.judgement.unjudged, *part.judgement.remark_on_few_rows))
+    unjudged = [text for part in recent for text in part.judgement.unjudged]
+    unjudged += [f"In {part.in_words}: {text}" for part in recent for text in part.judgement.remark_on_few_rows]
     warnings = [*dict.fromkeys(unjudged), *skipped, *(each.message for each in findings if each.action == "warn")]
     details = findings, gates, gated.sections if gated else []
     if stops:

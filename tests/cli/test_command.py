@@ -45,7 +45,7 @@ def test_keep_may_be_repeated(folder, monkeypatch):
         return {}, ""
 
     monkeypatch.setattr("prefect_tensorflow.execution.children.warm_up", lambda _: None)
-    monkeypatch.setattr("prefect_tensorflow.cli.flow_commands._call_flow", note_arguments)
+    monkeypatch.setattr("prefect_tensorflow.cli.flow_commands.call_flow", note_arguments)
     main(["predict", str(spec_file(folder)), "in.csv", "--output", "out.csv", "--keep", 'a,"b,c"', "--keep", "d"])
     assert asked["keep"] == ["a", "b,c", "d"]
 
