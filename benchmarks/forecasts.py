@@ -109,7 +109,7 @@ def beside_statsforecast(data, root):
     if not (python := python_of("statsforecast")):
         print("StatsForecast is not installed.")
         return
-    for name in ("tourism_quarterly", "hospital", "m3_monthly"):
+    for name in ("tourism_quarterly", "hospital"):
         listed, folder = sets_in(data)[name], root / name
         ours = forecast(data, listed, folder)
         arguments = [folder / "history.csv", str(listed.horizon), str(listed.season), folder / "theirs.csv"]

@@ -1,6 +1,7 @@
 """What the log and the shadow add to a request over HTTP, and what drift and the log add to scoring a file."""
 
 import asyncio
+import contextlib
 import json
 import statistics
 import time
@@ -23,16 +24,21 @@ SERVERS = {"no log": [], "log": LOG, "log and shadow": [*LOG, "--shadow"]}
 
 
 def one_row(spec, spec_file, rows, requests, rounds):
-    """Each kind of server has a turn in each round, so that a change in the machine's speed affects all alike."""
+    """The servers take short turns, so that a change in the machine's speed affects all alike."""
     bodies = [json.dumps({"rows": [row]}).encode() for row in rows]
-    seconds, cpu = {name: [] for name in SERVERS}, dict.fromkeys(SERVERS, 0)
-    for _ in range(rounds):
-        for name, options in SERVERS.items():
-            with server([*COMMAND, "api", spec_file, "--port", 0, *options]) as (process, port):
-                asyncio.run(ask(port, bodies, 100))
-                cpu[name] -= sum(psutil.Process(process.pid).cpu_times()[:2])
+    seconds, cpu = {name: [] for name in SERVERS}, {}
+    with contextlib.ExitStack() as stack:
+        commands = {name: [*COMMAND, "api", spec_file, "--port", 0, *options] for name, options in SERVERS.items()}
+        servers = {name: stack.enter_context(server(command)) for name, command in commands.items()}
+        for name, (process, port) in servers.items():
+            asyncio.run(ask(port, bodies, 100))
+            cpu[name] = -sum(psutil.Process(process.pid).cpu_times()[:2])
+        for _ in range(rounds):
+            for name, (_, port) in servers.items():
                 seconds[name] += asyncio.run(ask(port, bodies, requests))
-                cpu[name] += sum(psutil.Process(process.pid).cpu_times()[:2])
+                time.sleep(0.5)  # So that what is left to do falls into no other server's turn.
+        for name, (process, _) in servers.items():
+            cpu[name] += sum(psutil.Process(process.pid).cpu_times()[:2])
     for name, own in seconds.items():
         figures = (
             f"{title} {1000 * measure(own):.2f} ms ({measure(own) / measure(seconds['no log']) - 1:+.1%})"
@@ -41,7 +47,7 @@ def one_row(spec, spec_file, rows, requests, rounds):
         print(f"one row, {name}: {', '.join(figures)}, {1000 * cpu[name] / len(own):.2f} ms of CPU")
     found = files.find(Workspace.of(spec))
     entries = sum(len(batch) for file in found for batch in file.batches(["row"]))
-    print(f"one row: {entries:,} of {3 * rounds * (100 + requests):,} entries, in {len(found)} files", flush=True)
+    print(f"one row: {entries:,} of {3 * (100 + rounds * requests):,} entries, in {len(found)} files", flush=True)
 
 
 def one_file(spec, table, root, rows):
@@ -52,7 +58,7 @@ def one_file(spec, table, root, rows):
         print(f"{rows:,} rows, {'log' if is_logged else 'no log'}: {time.perf_counter() - started:.1f} s", flush=True)
 
 
-def adult(data, root, family="auto", requests=5000, rounds=3, rows=1_000_000):
+def adult(data, root, family="auto", requests=500, rounds=16, rows=1_000_000):
     splits = {split: str(data / f"adult/{split}.csv") for split in ("train", "test")}
     settings = {"name": "adult", "data": splits, "target": "income", "model": family}
     (spec_file := root / "adult.yaml").write_text(json.dumps(settings))
