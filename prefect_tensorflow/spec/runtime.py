@@ -58,6 +58,14 @@ class TrainAttempts(Attempts):
     """Train in this deployment of `training_step_flow`, as in `train-step/gpu`, and so on its work pool."""
     concurrency_limit: str | None = None
     """The name of a global concurrency limit in Prefect. The training waits for a slot of it."""
+    parallel_trials: int | None = Field(None, ge=1, le=64)
+    """How many runs of the deployment share a search. By default one for each worker that is online in its pool."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.parallel_trials not in (None, 1) and not self.deployment:
+            raise ValueError("parallel_trials needs a deployment, since one trial uses all cores of its machine.")
+        return self
 
 
 class Steps(Section):

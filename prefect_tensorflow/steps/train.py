@@ -15,6 +15,7 @@ from prefect_tensorflow.preprocessing import views
 from prefect_tensorflow.preprocessing.dataset import Dataset
 from prefect_tensorflow.registry.card import Candidate
 from prefect_tensorflow.registry.subject import Subject
+from prefect_tensorflow.results import Tuning
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.spec.evaluation import Export
 from prefect_tensorflow.spec.features import FEATURE_CLASSES, Feature, Pretrained
@@ -103,6 +104,8 @@ class Training(StoredStep[Candidate]):
     result_type = Candidate
     judged: Judged | None = None
     """For a refit: the model that is trained again."""
+    search: Search | None = None
+    """The search whose best trial it is, if any."""
 
     def __init__(self, run: Run, dataset: Dataset, spec: Spec, place: Placement) -> None:
         self.run, self.dataset, self.spec, self.place = run, dataset, spec, place
@@ -146,24 +149,31 @@ class _CandidateTraining(Training):
 class _TunedTraining(_CandidateTraining):
     """A search, whose best trial becomes the candidate."""
 
+    search: Search
+
     def __init__(self, run: Run, dataset: Dataset, spec: Spec, place: Placement) -> None:
         super().__init__(run, dataset, spec, place)
-        self._search = Search(run, spec, dataset, lambda trial: weights_inputs(run, trial, dataset).fingerprint)
+        self.search = Search(run, spec, dataset, lambda trial: weights_inputs(run, trial, dataset).fingerprint)
 
     def inputs(self) -> CandidateInputs:
-        untuned, search, budget = super().inputs(), self._search.inputs, self.spec.tune
+        untuned, search, budget = super().inputs(), self.search.inputs, self.spec.tune
         return untuned.replace(
             tune={"trials": budget.trials, "max_seconds": budget.max_seconds, "space": search.space},
             revisions={**untuned.revisions, search.part: search.revision},
         )
 
     def fit(self) -> None:
-        """Runs the search, and commits its best trial to the entry.
-
-        That trial is first stored as a run with its settings would store it, so that such a run reuses it.
-        """
+        """Takes part in the search, and ends once this or another worker has committed its best trial to the entry."""
         with progress.part(0, _SEARCH_SHARE):
-            tuning = self._search.run()
+            tuning = self.search.run()
+        while not self.entry.load(Candidate):
+            with self.search.claims.trying("export") as is_ours:
+                if is_ours and not self.entry.load(Candidate):
+                    self._export(tuning)
+                    return
+
+    def _export(self, tuning: Tuning) -> None:
+        """The best trial is first stored as a run with its settings would store it, so that such a run reuses it."""
         log.info("Exporting trial %d.", tuning.best)
         best = _CandidateTraining(self.run, self.dataset, self.spec.with_settings(tuning.best_trial.settings), here)
         with progress.part(_SEARCH_SHARE, 1):
@@ -172,11 +182,11 @@ class _TunedTraining(_CandidateTraining):
             self.entry.attempt().commit(
                 candidate.replace(entry=self.entry.path, tuning=tuning),
                 needs=[*candidate.files.values(), candidate.probe, *filter(None, [candidate.choices])],
-                uses=[best.entry.path, *(self._search.entry(trial.number).path for trial in tuning.trials)],
+                uses=[best.entry.path, *(self.search.entry(trial.number).path for trial in tuning.trials)],
             )
 
     def drop_progress(self) -> None:
-        self._search.clear()
+        self.search.clear()
 
 
 def here(training: Training) -> None:

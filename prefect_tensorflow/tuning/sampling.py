@@ -1,7 +1,7 @@
 """Proposes each trial's settings with Optuna.
 
-The study is built anew from the finished trials, and its sampler is seeded by their number. So a proposal follows from
-what is stored, whether or not the search was interrupted.
+The study is built anew from the finished trials, and its sampler is seeded by the trial's number. So a proposal follows
+from what is stored, whether or not the search was interrupted.
 """
 
 import contextlib
@@ -30,11 +30,16 @@ _MOST_DRAWS = 500
 """A space that gives no new, valid settings in so many draws counts as exhausted."""
 
 
-def propose(spec: Spec, space: Sequence[Dimension], trials: Sequence[Trial]) -> dict[str, Any] | None:
-    """Returns valid values for keys of the space that no trial has had, or None if none are found."""
-    tried = [spec.with_settings(trial.settings) for trial in trials]
+def propose(
+    spec: Spec, space: Sequence[Dimension], trials: Sequence[Trial], pending: Sequence[dict[str, Any]] = ()
+) -> dict[str, Any] | None:
+    """Returns valid values for keys of the space that no trial has had, or None if none are found.
+
+    `pending` has the settings of later trials than `trials`, whose outcomes are not waited for.
+    """
+    tried = [spec.with_settings(settings) for settings in (*(trial.settings for trial in trials), *pending)]
     with _quiet():
-        for parts in _candidates(spec, subsearches(space, trials), len(trials)):
+        for parts in _candidates(spec, subsearches(space, trials), len(tried)):
             settings = {key: value for part in parts for key, value in part.items()}
             with contextlib.suppress(InvalidSpecError):  # Values that are each valid need not suit one another.
                 if spec.with_settings(settings) not in tried:
@@ -43,7 +48,7 @@ def propose(spec: Spec, space: Sequence[Dimension], trials: Sequence[Trial]) -> 
 
 
 def _candidates(spec: Spec, searches: list[Subsearch], done: int) -> Iterator[Sequence[dict[str, Any]]]:
-    """Yields settings for each of the searches, the most promising first. `done` trials have ended."""
+    """Yields settings for each of the searches, the most promising first. `done` trials come before."""
     if (done + 1) % _TRIALS_PER_COMBINATION == 0:
         yield [best.settings for search in searches if (best := best_of(search.trials))]
     seeds = np.random.SeedSequence([spec.train.seed, done]).generate_state(2 * len(searches)).reshape(-1, 2).tolist()

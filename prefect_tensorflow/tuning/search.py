@@ -1,12 +1,16 @@
-"""Runs trials until the budget is spent. Each trains in a process of its own, and commits an entry of its own."""
+"""Runs trials until the budget is spent. Each trains in a process of its own, and commits an entry of its own.
+
+Several workers can run one search. A trial's settings then follow from all but the few trials just before it, so
+they do not depend on which worker was quicker.
+"""
 
 import itertools
 import logging
 import math
 import statistics
 import time
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from prefect_tensorflow.errors import InvalidSpecError
 from prefect_tensorflow.execution import progress
@@ -24,6 +28,7 @@ from prefect_tensorflow.storage.records import Record
 from prefect_tensorflow.storage.sources import without_queries
 from prefect_tensorflow.training.checkpoints import Checkpoints
 from prefect_tensorflow.training.cluster import Machine
+from prefect_tensorflow.tuning.claims import Claims
 from prefect_tensorflow.tuning.spaces import space_of
 
 KIND = "trials"
@@ -55,6 +60,15 @@ class _Stored(Record):
     """The fingerprint under which its checkpoints are stored."""
 
 
+class _OpenTrial(NamedTuple):
+    """A trial that may begin, or that another worker is at."""
+
+    number: int
+    settings: dict[str, Any]
+    known: list[Trial]
+    """The first trials, from which it was proposed and against which it may be pruned."""
+
+
 class Search:
     """The trials of one spec on one dataset. The budget is no part of their names, so a larger one goes on."""
 
@@ -64,24 +78,27 @@ class Search:
         self._workspace, self._space = run.workspace, space_of(spec)
         self.inputs = SearchInputs(weights=training_of(spec), space=self._space)
         self._kind = f"{KIND}/{self.inputs.fingerprint}"
+        self._workers = spec.steps.train.parallel_trials or 1
+        self.claims = Claims(self._workspace, self.inputs.fingerprint, self._workers)
+        self._ended: dict[int, Trial] = {}
+        self._proposed: dict[int, dict[str, Any] | None] = {}
         self._begun_here: set[str] = set()
         """The trainings whose checkpoints this search has made, and may therefore remove."""
 
     def run(self) -> Tuning:
         """Goes on from the stored trials to the end of the budget, and returns all trials."""
         self._check_that_it_can_run()
-        trials: list[Trial] = []
-        if stored := list(self._stored()):
-            log.info("Tuning goes on from %d stored trials.", len(stored))
-        while not self._is_spent(trials):
-            if len(trials) < len(stored):
-                trials.append(stored[len(trials)].trial)
-            elif (settings := self._next_settings(trials)) is not None:
-                trials.append(self._try(settings, trials))
-                self._remove_beaten_checkpoints(trials)
-            else:
-                log.info("Tuning ends, as the space has no untried settings left.")
-                break
+        trials, open_trials = self._state()
+        if trials:
+            log.info("Tuning goes on from %d stored trials.", len(trials))
+        while open_trials:
+            # If all are claimed, asking for the oldest shows whether its worker still lives.
+            chosen = next((each for each in open_trials if self.claims.is_free(str(each.number))), open_trials[0])
+            with self.claims.trying(str(chosen.number)) as is_ours:
+                if is_ours and not self._ended_trial(chosen.number):
+                    self._try(chosen)
+            trials, open_trials = self._state()
+            self._remove_beaten_checkpoints(trials)
         if not (best := best_of(trials)):
             cause = f"The first had the spec's settings. {trials[0].reason}"
             raise InvalidSpecError(f"tune: no trial gave a model. {cause}")
@@ -93,16 +110,37 @@ class Search:
     def clear(self) -> None:
         """Removes the trials and their checkpoints, so that the search starts anew."""
         Checkpoints(self._workspace, self._training_of(self._spec)).clear()
-        for stored in self._stored():
-            Checkpoints(self._workspace, stored.training).clear()
-        (self._workspace / entries.FOLDER / self._kind).remove()
+        folder = self._workspace / entries.FOLDER / self._kind
+        for number in (int(child.name) for child in folder.children() if child.name.isdecimal()):
+            if stored := self.entry(number).load(_Stored):
+                Checkpoints(self._workspace, stored.training).clear()
+        folder.remove()
 
-    def _stored(self) -> Iterator[_Stored]:
-        """Yields the stored trials in their order, up to the first that is missing."""
+    def _state(self) -> tuple[list[Trial], list[_OpenTrial]]:
+        """Returns the trials that have ended and those that are open, each in order. With none open, all is done."""
+        ended: list[Trial] = []
+        open_trials: list[_OpenTrial] = []
+        all_settings: list[dict[str, Any]] = []
+        # More trials are open than there are workers, so that a slow one does not keep the others waiting.
+        unseen = 2 * (self._workers - 1)
         for number in itertools.count(1):
-            if not (stored := self.entry(number).load(_Stored)):
-                return
-            yield stored
+            seen = max(number - 1 - unseen, 0)
+            if (open_trials and open_trials[0].number <= seen) or self._is_spent(number, ended[:seen]):
+                break
+            if trial := self._ended_trial(number):
+                ended.append(trial)
+                all_settings.append(trial.settings)
+            elif (settings := self._proposal(number, ended[:seen], all_settings[seen:])) is not None:
+                open_trials.append(_OpenTrial(number, settings, ended[:seen]))
+                all_settings.append(settings)
+            else:
+                break
+        return ended, open_trials
+
+    def _ended_trial(self, number: int) -> Trial | None:
+        if number not in self._ended and (stored := self.entry(number).load(_Stored)):
+            self._ended[number] = stored.trial
+        return self._ended.get(number)
 
     def _check_that_it_can_run(self) -> None:
         if not self._dataset.rows_in("validation"):
@@ -112,39 +150,49 @@ class Search:
             advice = "Tune on one machine, and paste the best settings into the spec."
             raise InvalidSpecError(f"tune: trials do not run on a TF_CONFIG cluster. {advice}")
 
-    def _is_spent(self, trials: list[Trial]) -> bool:
+    def _is_spent(self, number: int, known: list[Trial]) -> bool:
+        """Whether the budget leaves no room for the trial with this number."""
         budget = self._spec.tune
-        is_late = budget.max_seconds is not None and sum(trial.seconds for trial in trials) >= budget.max_seconds
-        return is_late or len(trials) == budget.trials
+        is_late = budget.max_seconds is not None and sum(self._seconds_before(number, known)) >= budget.max_seconds
+        return is_late or number - 1 == budget.trials
 
-    def _next_settings(self, trials: list[Trial]) -> dict[str, Any] | None:
-        """Returns the next trial's settings. The first has none, so tuning never does worse than the spec's own."""
+    def _seconds_before(self, number: int, known: list[Trial]) -> list[float]:
+        """Returns what each earlier trial adds to the search's time. One that is not known counts as a usual one."""
+        seconds = [trial.seconds / self._workers for trial in known]
+        return seconds + [statistics.fmean(seconds or [0])] * (number - 1 - len(known))
+
+    def _proposal(self, number: int, known: list[Trial], pending: list[dict[str, Any]]) -> dict[str, Any] | None:
+        """Returns a trial's settings. The first has none, so tuning never does worse than the spec's own."""
         from prefect_tensorflow.tuning.sampling import propose  # Optuna is slow to import.
 
-        return propose(self._spec, self._space, trials) if trials else {}
+        if number not in self._proposed:
+            self._proposed[number] = propose(self._spec, self._space, known, pending) if number > 1 else {}
+            if self._proposed[number] is None:
+                log.info("Tuning ends, as the space has no untried settings left.")
+        return self._proposed[number]
 
-    def _try(self, settings: dict[str, Any], earlier: list[Trial]) -> Trial:
-        """Trains with these settings, from their checkpoint if there is one, and commits the trial."""
+    def _try(self, planned: _OpenTrial) -> None:
+        """Trains with a trial's settings, from their checkpoint if there is one, and commits the trial."""
+        number, settings, known = planned
         spec, started = self._spec.with_settings(settings), time.monotonic()
         training = self._training_of(spec)
         checkpoints = Checkpoints(self._workspace, training)
         if not checkpoints.paths():
             self._begun_here.add(training)
-        finished = curves_to_beat(earlier)
+        finished = curves_to_beat(known)
         arguments = {"dataset": self._dataset, "workspace": self._workspace, "fingerprint": training}
-        number, share = len(earlier) + 1, share_of_next_trial(self._spec.tune, [trial.seconds for trial in earlier])
+        share = share_of_next_trial(self._spec.tune, self._seconds_before(number, known))
         try_out = ChildFunction("prefect_tensorflow.models.fit:try_out", uses_gpu=spec.may_use_gpu)
         with progress.part(*share, title=f"trial {number}"):
             outcome = self._run.call(try_out, spec=spec, finished=finished, **arguments)
         trial = Trial(number=number, settings=settings, seconds=time.monotonic() - started, **outcome)
         entry = self.entry(trial.number)
-        is_best = best_of([*earlier, trial]) is trial
+        is_best = best_of(sorted([*self._state()[0], trial], key=lambda each: each.number)) is trial
         uses = [*checkpoints.paths(), checkpoints.logs] if is_best else []
         entry.attempt().commit(_Stored(trial=trial, training=training), uses=uses)
         # So that `clean` spares a search that has not finished.
         self._workspace.commit(latest_path(KIND), LatestEntry(entry=entry.path))
         log.info("%s", trial.in_words(self._spec.tune.trials, is_best))
-        return trial
 
     def _remove_beaten_checkpoints(self, trials: list[Trial]) -> None:
         """Keeps only the best trial's, from which it is exported without a second training."""

@@ -3,6 +3,7 @@
 import json
 import sys
 
+import psutil
 import pytest
 import yaml
 from servers import kill_tree, running
@@ -175,3 +176,40 @@ def test_training_queues_for_a_slot_and_runs_on_a_pool_of_its_own(prefect_server
     assert all("epoch 1" in messages(training) for training in trainings)
     assert "epoch 1" not in messages(run)
     assert "evaluate: running" in messages(run)
+
+
+@pytest.mark.slow
+@pytest.mark.long
+def test_the_workers_of_a_pool_share_a_search_and_a_lost_one_costs_only_its_trial(prefect_server, folder):
+    from prefect.workers.process import ProcessWorker
+
+    server, template = prefect_server, ProcessWorker.get_default_base_job_template()
+    server.api("work_pools/", name="searching", type="process", base_job_template=template)
+    entrypoint = "prefect_tensorflow.flows.training_step:training_step_flow"
+    deployments = [{"name": "searching", "entrypoint": entrypoint, "work_pool": {"name": "searching"}}]
+    (folder / "prefect.yaml").write_text(json.dumps({"pull": [], "deployments": deployments}))
+    env = server.env | {"PREFECT_WORKER_QUERY_SECONDS": "1", "PREFECT_CLI_PROMPT": "false"}
+    with running([*PREFECT, "deploy", "--all"], folder / "log", env, cwd=folder) as deploy:
+        assert deploy.wait(120) == 0, (folder / "log").read_text()
+    tune = {"trials": 6, "space": [{"key": "model.learning_rate", "low": 0.02, "high": 0.3}]}
+    path = spec_file(folder, model="trees", tune=tune, steps={"train": {"deployment": "train-step/searching"}})
+    worker = [*PREFECT, "worker", "start", "--pool", "searching", "--limit", "1"]
+
+    def holders():
+        files = folder.glob("runs/model/lease/searches/*/*/*.json")
+        return {holder["pid"] for holder in (json.loads(file.read_text()) for file in files) if not holder["released"]}
+
+    with (
+        running(worker, folder / "one.log", env, cwd=folder) as one,
+        running(worker, folder / "two.log", env, cwd=folder),
+    ):
+        wait_for(lambda: len(server.api("work_pools/searching/workers/filter")) == 2, 120, pause=0.5)
+        with running([*COMMAND, "run", path], folder / "run.log", env) as run:
+            wait_for(lambda: holders() & {child.pid for child in psutil.Process(one.pid).children(True)}, 180, 0.05)
+            kill_tree(one)
+            assert run.wait(300) == 0, (folder / "run.log").read_text()
+    assert "in 2 runs side by side" in (folder / "run.log").read_text()
+    assert "attempt 1 failed" not in (folder / "run.log").read_text()
+    assert len(list(folder.glob("runs/model/steps/trials/*/*/manifest.json"))) == 6
+    assert (folder / "runs/model/models/1/saved_model.pb").exists()
+    assert not (folder / "runs/model/lease/searches").exists()

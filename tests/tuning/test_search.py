@@ -1,8 +1,11 @@
+import contextlib
 import json
 import logging
 import os
 import signal
 import subprocess
+import threading
+import time
 from pathlib import Path
 
 import families
@@ -26,10 +29,11 @@ from support import (
 
 from prefect_tensorflow import Spec
 from prefect_tensorflow.execution import progress
+from prefect_tensorflow.models import fit
 from prefect_tensorflow.models.trees.boosting import Boosting
 from prefect_tensorflow.registry.cleaning import clean
 from prefect_tensorflow.steps.runs import Run
-from prefect_tensorflow.steps.train import train
+from prefect_tensorflow.steps.train import candidate_training, train
 from prefect_tensorflow.storage.workspace import Workspace
 from prefect_tensorflow.tasks import run_page
 from prefect_tensorflow.training.checkpoints import Checkpoints
@@ -108,6 +112,44 @@ def test_a_search_that_is_cut_off_in_a_trial_and_cleaned_ends_as_an_undisturbed_
     undisturbed = chain(new_run(spec("whole")), "train").outputs.train
     assert outcomes(resumed.tuning) == outcomes(undisturbed.tuning)
     assert resumed.identity == undisturbed.identity
+
+
+def test_workers_share_a_search_and_neither_their_pace_nor_a_loss_changes_it(folder, monkeypatch):
+    class Lost(BaseException):
+        pass
+
+    tried = []
+
+    def try_out(spec, dataset, workspace, fingerprint, finished):
+        rate = spec.model.learning_rate
+        tried.append((spec.name, threading.current_thread().name, rate))
+        if threading.current_thread().name == "unlucky":
+            raise Lost
+        time.sleep(0.05 if threading.current_thread().name == "slow" else 0.005)
+        return {"state": "finished", "loss": abs(rate - 0.1)}
+
+    def tunings(name, workers):
+        steps = {"train": {"deployment": "train-step/pool", "parallel_trials": 3}}
+        spec = spec_in(folder, name=name, **TREES, steps=steps, tune={"trials": 16, "space": [RATES]})
+        dataset, found = chain(new_run(spec), "preprocess").outputs.preprocess, []
+
+        def work():
+            with contextlib.suppress(Lost):
+                found.append(outcomes(candidate_training(new_run(spec), dataset).search.run()))
+
+        threads = [threading.Thread(target=work, name=worker) for worker in workers]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+        return found
+
+    monkeypatch.setattr(fit, "try_out", try_out)
+    (alone,) = tunings("alone", ["quick"])
+    assert tunings("shared", ["unlucky", "slow", "quick"]) == [alone, alone]
+    done = [(worker, rate) for name, worker, rate in tried if name == "shared" and worker != "unlucky"]
+    assert {worker for worker, _ in done} == {"slow", "quick"}
+    assert len(done) == len({rate for _, rate in done}) == 16
 
 
 def test_a_trial_that_diverges_is_only_a_bad_trial(folder):
