@@ -5,6 +5,7 @@ Flows are imported late. Importing Prefect is slow, and other processes are star
 
 import argparse
 import csv
+import functools
 import logging
 import os
 import pkgutil
@@ -21,10 +22,12 @@ from prefect_tensorflow.execution import children, fork_servers
 from prefect_tensorflow.execution.importing import quick_imports
 from prefect_tensorflow.results import EvaluationResult, PredictionResult, RunResult
 from prefect_tensorflow.spec import Spec
+from prefect_tensorflow.spec.paths import is_url
 from prefect_tensorflow.steps import file_scoring, other_machines, overview, preprocess, train
 from prefect_tensorflow.steps.scoring import ScoringResult
 from prefect_tensorflow.steps.scoring_overview import of_scoring
 from prefect_tensorflow.steps.summary import summarise
+from prefect_tensorflow.tasks import head_start
 from prefect_tensorflow.tasks.session import new_run
 from prefect_tensorflow.training.cluster import Machine
 
@@ -42,12 +45,12 @@ def run(arguments: argparse.Namespace) -> Outcome:
         machine = Machine.here()
         if machine and machine.rank > 0:
             return _run_as_worker(spec, machine)
-        # A temporary server takes as long to start as these imports. With a running one, an unchanged run ends sooner.
-        if not os.environ.get("PREFECT_API_URL"):
-            children.warm_up(preprocess.HEAVY_HALF)
-            if arguments.until not in ("preprocess", "validate"):
-                children.warm_up(train.heavy_half(spec))
-        return call_flow("training_flow", [spec, arguments.until, arguments.force], _describe_run, arguments.json)
+        until, force = arguments.until, arguments.force
+        if force or _is_first_run(spec):  # Any other run may turn out to have nothing to do.
+            for function in filter(None, [preprocess.HEAVY_HALF, train.warm_up_for(spec, until)]):
+                children.warm_up(function)
+        begin = functools.partial(head_start.begin, spec, until, force)
+        return call_flow("training_flow", [spec, until, force], _describe_run, arguments.json, begin)
     except PrefectTensorFlowError as error:
         return _describe_run(error.result or summarise(None, error))
 
@@ -84,6 +87,11 @@ def serve(arguments: argparse.Namespace) -> Outcome:
     return {}, ""
 
 
+def _is_first_run(spec: Spec) -> bool:
+    """Whether the model has no folder yet. A store is not asked, since its client's threads would prevent any fork."""
+    return not is_url(spec.root) and not Path(spec.root, spec.name).exists()
+
+
 def _run_as_worker(spec: Spec, machine: Machine) -> Outcome:
     """Joins the training on a cluster's machine other than the chief. Only the chief runs the flow."""
     console.show_messages()
@@ -114,14 +122,21 @@ def _describe_evaluation(result: EvaluationResult) -> Outcome:
     return result.model_dump(mode="json"), f"{console.overview(overview.of_evaluation(result))}\n\n{table}"
 
 
-def call_flow(name: str, given: list[Any], describe: Callable[[Any], Outcome], as_json: bool) -> Outcome:
+def call_flow(
+    name: str,
+    given: list[Any],
+    describe: Callable[[Any], Outcome],
+    as_json: bool,
+    meanwhile: Callable[[], None] | None = None,
+) -> Outcome:
     """Calls the flow with the given arguments and describes its result, even if the Prefect server goes away.
 
     Prefect's client tries for minutes to deliver a run's last state, logs and events, and nothing can interrupt it. So
-    `GRACE_SECONDS` after the work has ended, the outcome is printed and the process exits.
+    `GRACE_SECONDS` after the work has ended, the outcome is printed and the process exits. `meanwhile` is as for
+    `start_prefect`.
     """
     with quick_imports():
-        startup.start_prefect()
+        startup.start_prefect(meanwhile)
         flow = pkgutil.resolve_name(f"prefect_tensorflow:{name}")
     import httpx
     from prefect.events.worker import EventsWorker

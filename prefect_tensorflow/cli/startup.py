@@ -4,6 +4,7 @@ import argparse
 import importlib
 import logging
 import os
+from collections.abc import Callable
 
 from prefect_tensorflow.cli import console, temporary_server
 from prefect_tensorflow.errors import StepFailedError
@@ -18,16 +19,23 @@ def open_run(arguments: argparse.Namespace) -> Run:
     return new_run(Spec.load(arguments.spec, arguments.set))
 
 
-def start_prefect() -> None:
-    """Imports Prefect and checks its server. Its logs reach the terminal only if the user has set a level."""
-    if "PREFECT_LOGGING_LEVEL" not in os.environ:
+def start_prefect(meanwhile: Callable[[], None] | None = None) -> None:
+    """Imports Prefect and checks its server. Its logs reach the terminal only if the user has set a level.
+
+    If a temporary server has to come up, `meanwhile` is called as soon as that has been started.
+    """
+    is_quiet = "PREFECT_LOGGING_LEVEL" not in os.environ
+    if is_quiet:
         os.environ.setdefault("PREFECT_SERVER_LOGGING_LEVEL", "CRITICAL")
     is_temporary = not os.environ.get("PREFECT_API_URL") and temporary_server.start_if_needed()
+    if is_quiet:
+        console.show_messages()
+    if is_temporary and meanwhile:
+        meanwhile()
     importlib.import_module("prefect.main")  # This sets Prefect's logging up.
-    if "PREFECT_LOGGING_LEVEL" not in os.environ:
+    if is_quiet:
         for name in ("", "prefect._internal"):
             logging.getLogger(name).handlers = [logging.NullHandler()]
-        console.show_messages()
     if not is_temporary:
         require_server()
 

@@ -4,8 +4,8 @@ from prefect_tensorflow.errors import PrefectTensorFlowError, RejectedError
 from prefect_tensorflow.results import RunResult
 from prefect_tensorflow.spec import Spec, StepName
 from prefect_tensorflow.spec.form import SpecForm
-from prefect_tensorflow.steps.train import heavy_half
-from prefect_tensorflow.tasks import session
+from prefect_tensorflow.steps.train import warm_up_for
+from prefect_tensorflow.tasks import head_start, session
 from prefect_tensorflow.tasks.ending import conclude_training
 from prefect_tensorflow.tasks.model_flow import model_flow
 from prefect_tensorflow.tasks.steps import (
@@ -35,9 +35,9 @@ def training_flow(
     """
     run = None
     try:
-        run = session.new_run(spec.with_overrides(overrides or ()), force)
-        if until not in ("preprocess", "validate"):
-            run.warms_up = heavy_half(run.spec)
+        begun = head_start.waiting()
+        run = begun.run if begun else session.new_run(spec.with_overrides(overrides or ()), force)
+        run.warms_up = warm_up_for(run.spec, until)
         with session.writing(run):
             _run_and_register(run.spec, until)
     except PrefectTensorFlowError as error:

@@ -16,7 +16,7 @@ from prefect_tensorflow.preprocessing.dataset import Dataset
 from prefect_tensorflow.registry.card import Candidate
 from prefect_tensorflow.registry.subject import Subject
 from prefect_tensorflow.results import Tuning
-from prefect_tensorflow.spec import Spec
+from prefect_tensorflow.spec import Spec, StepName
 from prefect_tensorflow.spec.evaluation import Export
 from prefect_tensorflow.spec.features import FEATURE_CLASSES, Feature, Pretrained
 from prefect_tensorflow.spec.predictions import Predictions
@@ -228,6 +228,11 @@ def trained_spec(run: Run, dataset: Dataset) -> Spec:
 def heavy_half(spec: Spec) -> ChildFunction:
     """Returns the function that fits the model in a child process."""
     return ChildFunction("prefect_tensorflow.models.fit:fit", uses_gpu=spec.may_use_gpu)
+
+
+def warm_up_for(spec: Spec, until: StepName | None) -> ChildFunction | None:
+    """Returns the function whose module a run imports as soon as it has any work, unless it stops before training."""
+    return None if until in ("preprocess", "validate") else heavy_half(spec)
 
 
 def weights_inputs(run: Run, spec: Spec, dataset: Dataset) -> WeightsInputs:

@@ -97,7 +97,8 @@ def _without_needless_traceback(record: logging.LogRecord) -> bool:
     return not isinstance(error, PrefectTensorFlowError) or isinstance(error, StepFailedError)
 
 
-progress.send_logs_to(_RunLogHandler())
+RUN_LOG = _RunLogHandler()
+progress.send_logs_to(RUN_LOG)
 for _name in ("prefect.engine", "prefect.flow_runs", "prefect.task_runs"):
     logging.getLogger(_name).addFilter(_without_needless_traceback)
 logging.getLogger("prefect.task_runs").addFilter(interruptions.without_false_crash)

@@ -11,6 +11,7 @@ from prefect_tensorflow.spec import Spec, StepName
 from prefect_tensorflow.spec.data import Data
 from prefect_tensorflow.steps.runs import Run
 from prefect_tensorflow.storage.workspace import Workspace
+from prefect_tensorflow.tasks import head_start
 
 _current_run: ContextVar[Run | None] = ContextVar("prefect_tensorflow_run", default=None)
 
@@ -29,9 +30,9 @@ def new_run(spec: Spec, force: StepName | None = None) -> Run:
 @contextlib.contextmanager
 def writing(run: Run) -> Iterator[Run]:
     """Makes the run the one writer, and the run of every task inside."""
-    token = _current_run.set(run)
+    token, begun = _current_run.set(run), head_start.waiting()
     try:
-        with run.writing():
+        with begun.lease if begun and begun.run is run else run.writing():
             yield run
     finally:
         _current_run.reset(token)

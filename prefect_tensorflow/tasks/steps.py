@@ -33,7 +33,7 @@ from prefect_tensorflow.steps import train as train_step
 from prefect_tensorflow.steps import validate as validate_step
 from prefect_tensorflow.steps.runs import Run
 from prefect_tensorflow.storage.records import Record
-from prefect_tensorflow.tasks import interruptions, outbox, own_flows, reporting, run_page, session
+from prefect_tensorflow.tasks import head_start, interruptions, outbox, own_flows, reporting, run_page, session
 from prefect_tensorflow.tasks.placement import place_training
 from prefect_tensorflow.validation.results import ValidationResult
 
@@ -79,6 +79,8 @@ def with_retries(step: Task[..., R], spec: Spec) -> Callable[..., R]:
 def preprocess(spec: Spec) -> Dataset:
     """Turns the source files into TFRecords and statistics."""
     with attempt("preprocess", spec) as run:
+        if begun := head_start.take():
+            return begun.dataset(reporting.RUN_LOG)
         return preprocess_step.preprocess(run, session.query_secrets(run.spec.data), task_run.id)
 
 

@@ -1,10 +1,14 @@
 """The Prefect server that lasts as long as a command."""
 
+import contextlib
+import json
 import os
+import sqlite3
 import subprocess
 import sys
 
 import pytest
+from support import command, spec_file
 
 START = """
 from prefect_tensorflow.execution import server_processes
@@ -28,6 +32,16 @@ executed = {"filter": {"event": {"name": ["prefect.automation.action.executed"]}
 while not client.request("POST", "/events/filter", json=executed).json()["events"]:
     time.sleep(0.2)
 """
+WATCH = """
+import glob, sys, time
+def watch(event, arguments):
+    if event == "import" and arguments[0] in ("tensorflow", "prefect.server.api.server"):
+        while arguments[0] != "tensorflow" and not glob.glob({folder!r} + "/runs/*/steps/preprocess/latest.json"):
+            time.sleep(0.05)
+        with open({folder!r} + "/imported", "a") as file:
+            print(arguments[0], file=file)
+sys.addaudithook(watch)
+"""
 
 
 @pytest.mark.slow
@@ -40,3 +54,31 @@ def test_it_builds_a_new_database_and_serves_its_blocks_and_automations(tmp_path
             [sys.executable, "-c", START + script], env=environment, capture_output=True, text=True, timeout=120
         )
         assert finished.returncode == 0, finished.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.long
+def test_a_run_begins_before_it_answers_and_an_unchanged_one_imports_no_tensorflow(folder):
+    # A process that imports one of the two libraries writes that down. The server first waits for the records.
+    (folder / "site").mkdir()
+    (folder / "site" / "sitecustomize.py").write_text(WATCH.format(folder=str(folder)))
+    path, home = spec_file(folder), folder / "prefect"
+    environment = {"PREFECT_HOME": str(home), "PYTHONPATH": os.pathsep.join([str(folder / "site"), *sys.path])}
+
+    def run():
+        (folder / "imported").write_text("")
+        finished = command("run", path, "--json", env=environment, cold=True)
+        assert finished.returncode == 0, finished.stderr
+        return json.loads(finished.stdout), set((folder / "imported").read_text().split())
+
+    result, imported = run()
+    assert result["status"] == "published"
+    assert result["steps"]["preprocess"] == "ran"
+    assert imported == {"tensorflow", "prefect.server.api.server"}
+    with contextlib.closing(sqlite3.connect(home / "prefect.db")) as database:
+        logged = [message for (message,) in database.execute("select message from log where task_run_id is not null")]
+    assert logged.count("preprocess: running (first run)") == 1
+
+    result, imported = run()
+    assert result["status"] == "unchanged"
+    assert imported == {"prefect.server.api.server"}
