@@ -75,7 +75,11 @@ async def _serve(server: "uvicorn.Server", listener: socket.socket) -> None:
     """Runs the server. The services behind automations are slow to start, and so run only if there is one."""
     from prefect.settings import temporary_settings
 
-    with temporary_settings({} if await _has_automations() else {"server.services.triggers.enabled": False}):
+    # Clearing out old events would lock the database just as the first request comes, which then waits two seconds.
+    settings = {"server.services.db_vacuum.enabled": set(), "server.services.triggers.enabled": False}
+    if await _has_automations():
+        del settings["server.services.triggers.enabled"]
+    with temporary_settings(settings):
         await server.serve([listener])
 
 

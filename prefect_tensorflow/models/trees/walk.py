@@ -107,18 +107,21 @@ def _sums_of_block(bins: tf.Tensor, trees: PackedTrees) -> tf.Tensor:
     rows, (rounds, outputs) = tf.shape(bins)[0], tf.unstack(tf.shape(trees.roots))
     rounds_at_once = _WALKS_AT_ONCE // (rows * outputs) + 1
     bitsets, shared_levels = _bitsets(bins, trees), tf.reduce_sum(tf.cast(rows >= _ROWS_FOR_LEVELS, tf.int32))
+    # A product with ones adds up several times faster than `reduce_sum`, and is exact for whole numbers of this size.
+    nodes = tf.cast(trees.nodes, tf.float64)
 
     def add_rounds(start: tf.Tensor, total: tf.Tensor) -> tf.Tensor:
         roots, depth = tf.reshape(trees.roots[start : start + rounds_at_once], [-1]), trees.depths[start]
         branches, taken = _descend_together(roots, rows, tf.minimum(depth, shared_levels), bitsets, trees)
         leaves = tf.cond(
             depth > shared_levels,
-            lambda: _take(trees.nodes, _descend_apart(_take(branches, taken), depth - shared_levels, bitsets, trees)),
-            lambda: _take(_take(trees.nodes, branches), taken),
+            lambda: _take(nodes, _descend_apart(_take(branches, taken), depth - shared_levels, bitsets, trees)),
+            lambda: _take(_take(nodes, branches), taken),
         )
-        return total + tf.reduce_sum(tf.reshape(tf.cast(leaves, tf.int64), [-1, outputs * rows]), axis=0)
+        leaves = tf.reshape(leaves, [-1, outputs * rows])
+        return total + tf.matmul(tf.ones([1, tf.shape(leaves)[0]], tf.float64), leaves)
 
-    total = _loop(0, rounds, rounds_at_once, add_rounds, tf.zeros([outputs * rows], tf.int64))
+    total = tf.cast(_loop(0, rounds, rounds_at_once, add_rounds, tf.zeros([1, outputs * rows], tf.float64)), tf.int64)
     return tf.transpose(tf.reshape(total, [outputs, rows])) - tf.cast(rounds, tf.int64) * ZERO_LEAF
 
 
@@ -145,11 +148,11 @@ def _descend_together(
     def descend(level: tf.Tensor, branches: tf.Tensor, arrived: tf.Tensor, paths: tf.Tensor) -> tuple[tf.Tensor, ...]:
         offsets, conditions = _splits_at(branches, trees)
         right = tf.bitwise.bitwise_and(arrived, tf.reshape(tf.gather(bitsets, conditions), tf.shape(arrived)))
-        turns = _spread(_as_bytes(tf.reduce_sum(right, axis=0, keepdims=True)))  # A row is in one branch of a tree.
+        turns = _as_bytes(tf.reduce_sum(right, axis=0, keepdims=True))  # A row is in one branch of a tree.
         return (
             tf.concat([branches + offsets, branches + offsets + tf.sign(offsets)], axis=0),
             tf.concat([arrived - right, right], axis=0),
-            paths + turns * tf.cast(tf.bitwise.left_shift(1, level), tf.int64),
+            paths + _spread(turns, tf.bitwise.left_shift(1, level)),
         )
 
     # `branches` has each tree's node in each branch, `arrived` its rows, and `paths` each row's branch in a byte.
@@ -198,9 +201,9 @@ def _padded(matrix: tf.Tensor, axis: int) -> tf.Tensor:
     return tf.pad(matrix, [[0, -tf.shape(matrix)[axis] % 8 if own == axis else 0] for own in range(2)])
 
 
-def _spread(packed: tf.Tensor) -> tf.Tensor:
-    """Returns an int64 for each byte, whose eight bytes are its bits."""
-    return _take(_SPREAD_BYTES, tf.cast(packed, tf.int32))
+def _spread(packed: tf.Tensor, bit_value: tf.Tensor | int = 1) -> tf.Tensor:
+    """Returns an int64 for each byte, whose eight bytes are its bits times `bit_value`."""
+    return _take(tf.cast(bit_value, tf.int64) * _SPREAD_BYTES, tf.cast(packed, tf.int32))
 
 
 def _as_bytes(words: tf.Tensor) -> tf.Tensor:
