@@ -14,8 +14,8 @@ R = TypeVar("R", bound=Record)
 RunEach = Callable[[str, Callable[[Any], None], Sequence[Any], int], None]
 """Takes a name for the work, a function, its elements and their bytes, and calls the function with each element."""
 
-LEAST_SHARED_BYTES = 4 << 20
-"""Less work than this is done on the spot, since starting workers would take longer."""
+LEAST_SHARED_BYTES = 8 << 20
+"""Less work than this is done on the spot. Even if it is compressed, starting workers would cost what they save."""
 
 
 class Unit(Protocol):

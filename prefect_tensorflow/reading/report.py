@@ -57,9 +57,9 @@ class ParseCounts(Record):
             if is_text(raw.values.type) or pa.types.is_integer(raw.values.type):
                 texts = raw.values.cast(pa.string())
                 rows["padded"] = look_like_codes(pc.ascii_trim_whitespace(texts)) & rows["present"]
-                if parsed.bad.any():
-                    is_amount = matches(texts, _MEASUREMENT) | matches(texts, _ESTIMATE)
-                    rows["bad_codes"] = parsed.bad & matches(texts, r"\d") & ~is_amount
+                # Compiling the patterns of amounts takes longer than all else, for each column of categories.
+                if parsed.bad.any() and (has_digit := parsed.bad & matches(texts, r"\d")).any():
+                    rows["bad_codes"] = has_digit & ~matches(texts, _MEASUREMENT) & ~matches(texts, _ESTIMATE)
         return cls.model_validate({name: int(counts[which].sum()) for name, which in rows.items()})
 
     def __add__(self, other: "ParseCounts") -> "ParseCounts":

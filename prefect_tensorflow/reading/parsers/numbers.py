@@ -25,6 +25,7 @@ _MONEY_WITH_COMMAS = rf"^[-+−(]?\p{{Sc}}{_SPACE} *[-+−(]?[\d,]+[-)]?$"
 _EUROS_WITH_POINTS = rf"^[-+−(]?[\d.]+{_SPACE}€\)?$"
 _ACCOUNTING_ZERO = rf"^(\p{{Sc}}{_SPACE} *-|-{_SPACE} *\p{{Sc}})$"
 """How Excel's accounting format shows 0: a dash beside the currency sign."""
+_PART_OF_ANY_NUMBER = r"[\d０-９-]|(?i:inf)"
 PAIR = r"^\([-+]?\d+(\.\d+)?,[-+]?\d+(\.\d+)?\)$"
 """Two numbers in brackets, such as (3,21). Only other values can show that an accountant meant -3.21 by it."""
 _SAMPLED_VALUES = 1000
@@ -101,6 +102,8 @@ def _parse_text(texts: pa.Array, column: Column, notation: Notation) -> Parsed:
     if is_plain:
         with contextlib.suppress(pa.ArrowInvalid):
             return Parsed.good(written.cast(pa.float64()))
+    if not matches(written, _PART_OF_ANY_NUMBER).any():  # The grammars are slow to compile.
+        return Parsed(pa.nulls(len(written), pa.float64()), mask(written.is_valid()), _PROBLEM)
     texts = _without_symbols(written)
     if notation.is_by_value:
         digits = _digits_by_value(texts, written, notation)
