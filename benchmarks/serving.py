@@ -172,6 +172,30 @@ def adult_dnn(data, root):
     adult(data, root, "dnn")
 
 
+def beside_xgboost(data, root):
+    """The CPU time of the default model for 100,000 rows of a DataFrame, and that of 1,000 trees of depth 6."""
+    import xgboost
+
+    files = {split: str(data / f"adult/{split}.csv") for split in ("train", "test")}
+    spec = spec_of(root, "adult", data=files, target="income")
+    run_steps(spec)
+    frame = pa.concat_tables([csv.read_csv(files["train"])] * 4)[:100_000].to_pandas()
+    labels = frame.pop("income").str.contains(">")
+    coded = frame.astype(dict.fromkeys(frame.select_dtypes(exclude="number"), "category"))
+    training = xgboost.DMatrix(coded[:32_000], labels[:32_000], enable_categorical=True)
+    booster = xgboost.train({"objective": "binary:logistic", "max_depth": 6, "eta": 0.02}, training, 1000)
+
+    def cpu_seconds(predict, rows):
+        started = time.process_time()
+        predict(rows)
+        return time.process_time() - started
+
+    loaded = load_model(spec)
+    rounds = [(cpu_seconds(loaded.predict, frame), cpu_seconds(booster.inplace_predict, coded)) for _ in range(5)]
+    ours, theirs = np.median(rounds, axis=0)
+    print(f"load_model {ours:.2f} CPU-s, XGBoost {theirs:.2f} CPU-s: {ours / theirs:.2f} times")
+
+
 def one_entity(data, root):
     """One driver over HTTP, with the default model and three tables of races. Aggregates add to the chosen features."""
     folder = shutil.copytree(data / "related/f1", root / "f1", copy_function=shutil.copyfile)
@@ -223,4 +247,4 @@ def ask_entities(spec_file, asked, table):
 
 
 if __name__ == "__main__":
-    run_cases(__doc__, [adult, adult_dnn, one_entity])
+    run_cases(__doc__, [adult, adult_dnn, beside_xgboost, one_entity])
