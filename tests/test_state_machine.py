@@ -229,7 +229,7 @@ class Root(RuleBasedStateMachine):
 
         def take_over():
             with pytest.MonkeyPatch.context() as patch:
-                patch.setattr(lease, "_live_holder", lambda file: None)  # As after 20 silent seconds far away.
+                patch.setattr(lease, "_live_holder", lambda *_: None)  # As after 20 silent seconds far away.
                 successors.append(self.run("export"))
             self.models_are_safe()
 

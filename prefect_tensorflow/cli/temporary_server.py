@@ -76,10 +76,10 @@ async def _serve(server: "uvicorn.Server", listener: socket.socket) -> None:
     from prefect.settings import temporary_settings
 
     # Clearing out old events would lock the database just as the first request comes, which then waits two seconds.
-    settings = {"server.services.db_vacuum.enabled": set(), "server.services.triggers.enabled": False}
-    if await _has_automations():
-        del settings["server.services.triggers.enabled"]
-    with temporary_settings(settings):
+    with (
+        temporary_settings({"server.services.db_vacuum.enabled": set()}),
+        temporary_settings({} if await _has_automations() else {"server.services.triggers.enabled": False}),
+    ):
         await server.serve([listener])
 
 

@@ -17,6 +17,7 @@ import logging
 import os
 import shutil
 import signal
+import threading
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -87,20 +88,26 @@ def warm_up(function: ChildFunction) -> None:
         connection.send((function.module, False))
 
 
-def call(function: ChildFunction, arguments: Mapping[str, Any], deadline: float | None) -> Any:
+def call(
+    function: ChildFunction,
+    arguments: Mapping[str, Any],
+    deadline: float | None,
+    cancelled: threading.Event | None = None,
+) -> Any:
     """Returns the function's result as JSON data. Its process, and all that it started, are gone by then.
 
-    Raises `StepFailedError` if the process dies, or at the deadline, which is by `time.monotonic`.
+    Raises `StepFailedError` if the process dies, or at the deadline, which is by `time.monotonic`. Another thread
+    can end the call in the same way, by setting `cancelled`.
     """
-    with contextlib.closing(_Child(function)) as child:
+    with contextlib.closing(_Child(function, cancelled)) as child:
         return child.call(to_jsonable_python(arguments), deadline)
 
 
 class _Child:
     """The caller's side of one child process."""
 
-    def __init__(self, function: ChildFunction) -> None:
-        self._function = function
+    def __init__(self, function: ChildFunction, cancelled: threading.Event | None) -> None:
+        self._function, self._cancelled = function, cancelled
         self._connection, self._output = fork_servers.connect(function.uses_tensorflow)
         self._scratch: Path | None = None
         self._running_pid: int | None = None
@@ -154,6 +161,8 @@ class _Child:
     def _receive(self, deadline: float | None) -> Any:
         """Returns the next message, or None if the other end has closed."""
         while deadline is None or time.monotonic() < deadline:
+            if self._cancelled and self._cancelled.is_set():
+                raise StepFailedError("It was cancelled.")
             # In short waits, since Prefect can cancel a task's thread only while that runs Python.
             if self._connection.poll(0.2):
                 try:

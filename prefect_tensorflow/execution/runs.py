@@ -2,6 +2,7 @@
 
 import contextlib
 import pkgutil
+import threading
 import time
 import uuid
 from collections.abc import Iterator
@@ -48,6 +49,8 @@ class RunContext:
     """The name of its flow run in Prefect."""
     deadline: float | None = None
     """When the current attempt times out, by `time.monotonic`."""
+    cancelled: threading.Event = field(default_factory=threading.Event)
+    """Setting it ends a call that another thread waits for."""
 
     @property
     def title(self) -> str:
@@ -72,4 +75,4 @@ class RunContext:
             return to_jsonable_python(pkgutil.resolve_name(function.function)(**arguments))
         if self.warms_up and not function.uses_tensorflow:
             children.warm_up(self.warms_up)
-        return children.call(function, arguments, self.deadline)
+        return children.call(function, arguments, self.deadline, self.cancelled)

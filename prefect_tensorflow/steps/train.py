@@ -167,8 +167,8 @@ class _TunedTraining(_CandidateTraining):
         with progress.part(0, _SEARCH_SHARE):
             tuning = self.search.run()
         while not self.entry.load(Candidate):
-            with self.search.claims.trying("export") as is_ours:
-                if is_ours and not self.entry.load(Candidate):
+            with self.search.claims.first_free(["export"]) as claimed:
+                if claimed and not self.entry.load(Candidate):
                     self._export(tuning)
                     return
 

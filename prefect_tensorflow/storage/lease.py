@@ -49,8 +49,11 @@ class Holder(Document):
 
 
 @contextlib.contextmanager
-def hold(folder: Location) -> Iterator[int]:
-    """Holds the lease and yields its number. Raises `BusyError` if another run has it, or `LeaseError` if it hangs."""
+def hold(folder: Location, given_up: Holder | None = None) -> Iterator[int]:
+    """Holds the lease and yields its number. Raises `BusyError` if another run has it, or `LeaseError` if it hangs.
+
+    A holder that the caller has `given_up` is not waited for, unless it has shown a sign of life since.
+    """
     holder = Holder(
         token=uuid.uuid4().hex,
         host=socket.gethostname(),
@@ -58,7 +61,7 @@ def hold(folder: Location) -> Iterator[int]:
         pid=os.getpid(),
         started=_started(psutil.Process()),
     )
-    number = _take(folder, holder)
+    number = _take(folder, holder, given_up)
     file = _file(folder, number)
     done = threading.Event()
 
@@ -106,11 +109,11 @@ def check(folder: Location, number: int) -> None:
         )
 
 
-def _take(folder: Location, holder: Holder) -> int:
+def _take(folder: Location, holder: Holder, given_up: Holder | None) -> int:
     """Creates the next lease file and returns its number. Raises `BusyError` if another run is in the way."""
     earlier = _numbers(folder)
     last = max(earlier, default=0)
-    if last and (other := _live_holder(_file(folder, last))):
+    if last and (other := _live_holder(_file(folder, last), given_up)):
         raise BusyError(f"Another run (process {other.pid} on {other.host}) is writing to {folder.parent.url}.")
     number = last + 1
     # The listing guards against a contender so slow that its number has been used and removed meanwhile.
@@ -145,13 +148,13 @@ def _read(file: Location) -> Holder | None:
     return Holder.read(file, "Make sure that no run is writing to this root, then delete the file and run again.")
 
 
-def _live_holder(file: Location) -> Holder | None:
+def _live_holder(file: Location, given_up: Holder | None) -> Holder | None:
     """The lease's holder if it is still at work, which takes waiting for a heartbeat.
 
     Raises `LeaseError` for a holder on this machine that neither ends nor beats.
     """
     holder = _read(file)
-    if holder is None or holder.released or holder.token in _released_tokens:
+    if holder is None or holder == given_up or holder.released or holder.token in _released_tokens:
         return None
     is_here = holder.machine == _machine()
     if is_here and not _is_running(holder):

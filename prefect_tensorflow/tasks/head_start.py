@@ -17,6 +17,9 @@ from prefect_tensorflow.steps.preprocess import preprocess
 from prefect_tensorflow.steps.runs import Run
 from prefect_tensorflow.storage.workspace import Workspace
 
+_SECONDS_TO_STOP = 2
+"""Enough to end a child process. The thread itself may take long to hash a file, which does no harm."""
+
 
 class HeadStart:
     """A run that holds its lease, and whose first attempt at `preprocess` is under way in a thread."""
@@ -29,6 +32,7 @@ class HeadStart:
         self._records: queue.SimpleQueue[logging.LogRecord] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._work, name="head start", daemon=True)
         self._thread.start()
+        self.lease.callback(self._stop)
 
     def dataset(self, run_log: logging.Handler) -> Dataset:
         """Waits for the attempt's result, or raises its error. Its log records, also earlier ones, go to `run_log`."""
@@ -36,6 +40,12 @@ class HeadStart:
             with contextlib.suppress(queue.Empty):
                 run_log.handle(self._records.get(timeout=0.02))
         return self._dataset.result()
+
+    def _stop(self) -> None:
+        """Ends the attempt before the lease is released, if the flow has not waited for it."""
+        if not self._dataset.done():
+            self.run.cancelled.set()
+            self._thread.join(_SECONDS_TO_STOP)
 
     def _work(self) -> None:
         keeper = QueueHandler(self._records)

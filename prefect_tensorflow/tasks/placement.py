@@ -14,7 +14,7 @@ from prefect.deployments import run_deployment
 from prefect.exceptions import ObjectNotFound
 from prefect.states import Cancelled, Cancelling
 
-from prefect_tensorflow.errors import StepFailedError, error_named, quoted
+from prefect_tensorflow.errors import PrefectTensorFlowError, StepFailedError, error_named, quoted
 from prefect_tensorflow.execution.children import OUT_OF_TIME
 from prefect_tensorflow.steps.train import PlacementError, Training
 from prefect_tensorflow.tasks.outbox import best_effort
@@ -95,6 +95,8 @@ def _train_in_deployment(deployment: str, training: Training, workers: int) -> N
         "lease": run.workspace.lease_number,
         "fingerprint": training.weights.fingerprint,
     }
+    if workers > 1:
+        remove_claims(run.workspace)  # Not afterwards, when some workers are still ending.
     states: dict[UUID, State] = {}
     try:
         for _ in range(workers):
@@ -106,15 +108,16 @@ def _train_in_deployment(deployment: str, training: Training, workers: int) -> N
     finally:
         _cancel(states)
     if any(state.is_completed() for state in states.values()):
-        if workers > 1:
-            remove_claims(run.workspace)
         return
     is_late = not _is_decided(states.values())
     _follow(states, time.monotonic() + _SECONDS_TO_CANCEL, until=_have_ended)  # So that no retry trains beside them.
     if is_late:
         raise StepFailedError(OUT_OF_TIME)
-    state = max(states.values(), key=_is_hopeless)
-    raise error_named(state.name, state.message or f"Its run in {deployment} ended as {state.name}.")
+    raise _error_in(max(states.values(), key=_is_hopeless))
+
+
+def _error_in(state: State) -> PrefectTensorFlowError:
+    return error_named(state.name or "", state.message or f"Its run in the deployment ended as {state.name}.")
 
 
 def _is_decided(states: Collection[State]) -> bool:
@@ -124,7 +127,7 @@ def _is_decided(states: Collection[State]) -> bool:
 
 def _is_hopeless(state: State) -> bool:
     """Whether a run has ended with an error that any other would meet too."""
-    return state.is_failed() and not isinstance(error_named(state.name, ""), StepFailedError)
+    return state.is_failed() and not isinstance(_error_in(state), StepFailedError)
 
 
 def _have_ended(states: Collection[State]) -> bool:
@@ -152,5 +155,5 @@ def _cancel(states: dict[UUID, State]) -> None:
             state = client.read_flow_run(run_id).state or states[run_id]
             if state.is_scheduled():
                 client.set_flow_run_state(run_id, Cancelled())
-            elif not (is_done or state.is_final()):
+            elif not (state.is_final() or (is_done and state.is_running())):
                 client.set_flow_run_state(run_id, Cancelling())

@@ -81,7 +81,9 @@ def preprocess(spec: Spec) -> Dataset:
     with attempt("preprocess", spec) as run:
         if begun := head_start.take():
             return begun.dataset(reporting.RUN_LOG)
-        return preprocess_step.preprocess(run, session.query_secrets(run.spec.data), task_run.id)
+        # In a user's own flow, each attempt has a run of its own, and only the task's id tells that they are one.
+        task_id = None if session.current_run() else task_run.id
+        return preprocess_step.preprocess(run, session.query_secrets(run.spec.data), task_id)
 
 
 @step_task

@@ -11,6 +11,8 @@ from typing import NamedTuple
 from prefect_tensorflow.results import Trial
 from prefect_tensorflow.spec.tuning import Dimension
 
+TRIALS_PER_COMBINATION = 5
+"""One trial in so many combines the best settings of each member. Were it the last, trials would follow the budget."""
 _NETWORKS = "networks"
 _NETWORKS_TRAIN_KEYS = ("optimizer", "batch_size")
 """The keys under `train` that surely concern no other member."""

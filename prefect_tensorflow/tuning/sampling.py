@@ -20,12 +20,10 @@ from prefect_tensorflow.results import Trial, best_of
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.spec.section import Section
 from prefect_tensorflow.spec.tuning import Dimension, path_of_key
-from prefect_tensorflow.tuning.members import Subsearch, subsearches
+from prefect_tensorflow.tuning.members import TRIALS_PER_COMBINATION, Subsearch, subsearches
 
 _RANDOM_TRIALS = 7
 """So many are drawn at random, before the sampler follows their losses."""
-_TRIALS_PER_COMBINATION = 5
-"""One trial in so many combines the best settings of each member. Were it the last, trials would follow the budget."""
 _MOST_DRAWS = 500
 """A space that gives no new, valid settings in so many draws counts as exhausted."""
 
@@ -49,7 +47,7 @@ def propose(
 
 def _candidates(spec: Spec, searches: list[Subsearch], done: int) -> Iterator[Sequence[dict[str, Any]]]:
     """Yields settings for each of the searches, the most promising first. `done` trials come before."""
-    if (done + 1) % _TRIALS_PER_COMBINATION == 0:
+    if (done + 1) % TRIALS_PER_COMBINATION == 0:
         yield [best.settings for search in searches if (best := best_of(search.trials))]
     seeds = np.random.SeedSequence([spec.train.seed, done]).generate_state(2 * len(searches)).reshape(-1, 2).tolist()
     yield from zip(*(_draws(spec, search, *own) for search, own in zip(searches, seeds, strict=True)), strict=True)

@@ -21,6 +21,7 @@ from prefect_tensorflow.registry.card import HistoryPoint
 from prefect_tensorflow.results import Trial, Tuning, best_of
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.spec.loading import as_yaml, settings_of
+from prefect_tensorflow.spec.models import AutoModel
 from prefect_tensorflow.spec.tuning import TUNABLE_SECTIONS, Dimension, Tune, path_of_key
 from prefect_tensorflow.storage import entries
 from prefect_tensorflow.storage.entries import Entry, Inputs
@@ -29,6 +30,7 @@ from prefect_tensorflow.storage.sources import without_queries
 from prefect_tensorflow.training.checkpoints import Checkpoints
 from prefect_tensorflow.training.cluster import Machine
 from prefect_tensorflow.tuning.claims import Claims
+from prefect_tensorflow.tuning.members import TRIALS_PER_COMBINATION
 from prefect_tensorflow.tuning.spaces import space_of
 
 KIND = "trials"
@@ -92,11 +94,10 @@ class Search:
         if trials:
             log.info("Tuning goes on from %d stored trials.", len(trials))
         while open_trials:
-            # If all are claimed, asking for the oldest shows whether its worker still lives.
-            chosen = next((each for each in open_trials if self.claims.is_free(str(each.number))), open_trials[0])
-            with self.claims.trying(str(chosen.number)) as is_ours:
-                if is_ours and not self._ended_trial(chosen.number):
-                    self._try(chosen)
+            by_name = {str(each.number): each for each in open_trials}
+            with self.claims.first_free(by_name) as name:
+                if name and not self._ended_trial(by_name[name].number):
+                    self._try(by_name[name])
             trials, open_trials = self._state()
             self._remove_beaten_checkpoints(trials)
         if not (best := best_of(trials)):
@@ -121,10 +122,8 @@ class Search:
         ended: list[Trial] = []
         open_trials: list[_OpenTrial] = []
         all_settings: list[dict[str, Any]] = []
-        # More trials are open than there are workers, so that a slow one does not keep the others waiting.
-        unseen = 2 * (self._workers - 1)
         for number in itertools.count(1):
-            seen = max(number - 1 - unseen, 0)
+            seen = self._trials_seen_by(number)
             if (open_trials and open_trials[0].number <= seen) or self._is_spent(number, ended[:seen]):
                 break
             if trial := self._ended_trial(number):
@@ -136,6 +135,16 @@ class Search:
             else:
                 break
         return ended, open_trials
+
+    def _trials_seen_by(self, number: int) -> int:
+        """Returns how many of the first trials must have ended before this one is proposed."""
+        budget, is_blend = self._spec.tune, isinstance(self._spec.model, AutoModel)
+        if is_blend and budget.trials and number == budget.trials - budget.trials % TRIALS_PER_COMBINATION:
+            return number - 1  # The last combination of the members' best settings is to draw on all trials.
+        # More trials are open than there are workers, so that a slow one does not keep the others waiting.
+        seen = number - 1 - 2 * (self._workers - 1)
+        needs_a_time = budget.max_seconds is not None and number > self._workers
+        return max(seen, 1 if needs_a_time else 0)
 
     def _ended_trial(self, number: int) -> Trial | None:
         if number not in self._ended and (stored := self.entry(number).load(_Stored)):
@@ -185,6 +194,10 @@ class Search:
         try_out = ChildFunction("prefect_tensorflow.models.fit:try_out", uses_gpu=spec.may_use_gpu)
         with progress.part(*share, title=f"trial {number}"):
             outcome = self._run.call(try_out, spec=spec, finished=finished, **arguments)
+        if not self.claims.still_holds(str(number)):
+            self._begun_here.discard(training)
+            log.warning("Another worker has taken trial %d over while this one was out of reach.", number)
+            return
         trial = Trial(number=number, settings=settings, seconds=time.monotonic() - started, **outcome)
         entry = self.entry(trial.number)
         is_best = best_of(sorted([*self._state()[0], trial], key=lambda each: each.number)) is trial

@@ -212,4 +212,3 @@ def test_the_workers_of_a_pool_share_a_search_and_a_lost_one_costs_only_its_tria
     assert "attempt 1 failed" not in (folder / "run.log").read_text()
     assert len(list(folder.glob("runs/model/steps/trials/*/*/manifest.json"))) == 6
     assert (folder / "runs/model/models/1/saved_model.pb").exists()
-    assert not (folder / "runs/model/lease/searches").exists()

@@ -107,18 +107,20 @@ def _sums_of_block(bins: tf.Tensor, trees: PackedTrees) -> tf.Tensor:
     rows, (rounds, outputs) = tf.shape(bins)[0], tf.unstack(tf.shape(trees.roots))
     rounds_at_once = _WALKS_AT_ONCE // (rows * outputs) + 1
     bitsets, shared_levels = _bitsets(bins, trees), tf.reduce_sum(tf.cast(rows >= _ROWS_FOR_LEVELS, tf.int32))
-    # A product with ones adds up several times faster than `reduce_sum`, and is exact for whole numbers of this size.
-    nodes = tf.cast(trees.nodes, tf.float64)
+
+    def values_at(positions: tf.Tensor) -> tf.Tensor:
+        return tf.cast(_take(trees.nodes, positions), tf.float64)
 
     def add_rounds(start: tf.Tensor, total: tf.Tensor) -> tf.Tensor:
         roots, depth = tf.reshape(trees.roots[start : start + rounds_at_once], [-1]), trees.depths[start]
         branches, taken = _descend_together(roots, rows, tf.minimum(depth, shared_levels), bitsets, trees)
         leaves = tf.cond(
             depth > shared_levels,
-            lambda: _take(nodes, _descend_apart(_take(branches, taken), depth - shared_levels, bitsets, trees)),
-            lambda: _take(_take(nodes, branches), taken),
+            lambda: values_at(_descend_apart(_take(branches, taken), depth - shared_levels, bitsets, trees)),
+            lambda: _take(values_at(branches), taken),
         )
         leaves = tf.reshape(leaves, [-1, outputs * rows])
+        # A product adds up several times faster than `reduce_sum`, and is exact for whole numbers of this size.
         return total + tf.matmul(tf.ones([1, tf.shape(leaves)[0]], tf.float64), leaves)
 
     total = tf.cast(_loop(0, rounds, rounds_at_once, add_rounds, tf.zeros([1, outputs * rows], tf.float64)), tf.int64)
