@@ -78,11 +78,11 @@ def with_retries(step: Task[..., R], spec: Spec) -> Callable[..., R]:
 @step_task
 def preprocess(spec: Spec) -> Dataset:
     """Turns the source files into TFRecords and statistics."""
+    # In a user's own flow, each attempt has a run of its own, and only the task's id tells that they are one.
+    task_id = None if session.current_run() else task_run.id
     with attempt("preprocess", spec) as run:
         if begun := head_start.take():
             return begun.dataset(reporting.RUN_LOG)
-        # In a user's own flow, each attempt has a run of its own, and only the task's id tells that they are one.
-        task_id = None if session.current_run() else task_run.id
         return preprocess_step.preprocess(run, session.query_secrets(run.spec.data), task_id)
 
 

@@ -16,6 +16,7 @@ from support import (
     customers,
     exhaustive,
     long,
+    new_run,
     published,
     spec_file,
     spec_in,
@@ -23,8 +24,9 @@ from support import (
     write_csv,
 )
 
-from prefect_tensorflow import InvalidSpecError
+from prefect_tensorflow import InvalidSpecError, Spec
 from prefect_tensorflow.deployments import deployments_of
+from prefect_tensorflow.steps import file_scoring
 
 pytestmark = pytest.mark.slow
 FILES = {"input": "new/*.csv", "output": "scores/{date}.csv"}
@@ -38,10 +40,10 @@ def scoring_spec(folder, **settings):
     return spec_file(folder, **SMALL_TREES, steps__predict__retry_delay_seconds=0, **settings)
 
 
-def events_of(server, name):
+def events_of(server, name, kind="scoring"):
     resource = {"id": [f"prefect-tensorflow.model.{name}"]}
     found = server.api(
-        "events/filter", filter={"event": {"prefix": ["prefect-tensorflow.scoring"]}, "resource": resource}
+        "events/filter", filter={"event": {"prefix": [f"prefect-tensorflow.{kind}"]}, "resource": resource}
     )
     return found["events"]
 
@@ -82,6 +84,18 @@ def test_predict_alone_does_what_the_spec_says(prefect_server, tmp_path):
     without_output = predict(tmp_path / "new/a.csv")
     assert without_output.returncode == 2
     assert "output: name the file for the predictions" in without_output.stderr
+
+
+def test_a_stop_by_monitor_is_red_and_emits_an_event(prefect_server, tmp_path):
+    path, rows = scoring_spec(tmp_path, monitor={"log": True}), customers(300, seed=1)
+    write_csv(tmp_path / "new.csv", rows | {"age": [100 * age for age in rows["age"]]})
+    file_scoring.predict(new_run(Spec.load(path)), [str(tmp_path / "new.csv")], str(tmp_path / "scored.csv"))
+    stopped = command("monitor", path, env=prefect_server.env)
+    assert stopped.returncode == 3, stopped.stderr
+    (event,) = wait_for(lambda: events_of(prefect_server, "model", "monitoring.rejected"), pause=0.5)
+    assert event["payload"]["drift"]["age"] == pytest.approx(0.89, abs=0.01)  # 1, less what chance gives 300 rows.
+    (run,) = prefect_server.api("flow_runs/filter", flows={"name": {"any_": ["monitor-model"]}})
+    assert (run["state_type"], run["state_name"]) == ("FAILED", "Rejected")
 
 
 @pytest.mark.long
