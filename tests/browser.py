@@ -69,11 +69,13 @@ class Ui:
         return self.text_with("Distributions")
 
     def text_with(self, words):
+        """Returns the text of the open artifact, once it has these words."""
+
         def text():
-            # One reading for both, since the UI empties a page while it loads the rest.
             self.page.wait_for_timeout(200)
-            body = self.page.locator("body").inner_text()
-            return words in body and "show raw data" in body.lower() and body
+            # Not the whole page, which shows the run's message, with many of the same words, before the artifact.
+            shown = "".join(self.page.get_by_test_id("markdown-display").all_inner_texts())
+            return words in shown and shown
 
         self.page.wait_for_url("**/artifacts/**")
         return wait_for(text, 30)
