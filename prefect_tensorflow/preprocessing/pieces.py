@@ -1,6 +1,9 @@
 """The unit of preprocessing: one piece of one file becomes shards and statistics, and is committed by itself."""
 
 import json
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property
 from typing import Literal
 
@@ -38,6 +41,9 @@ JOINED_PIECE_BYTES = 4 << 20
 """The same for rows that related tables will make many times as wide."""
 MAX_LISTED_REJECTIONS = 100_000
 """How many of a piece's bad rows are stored with their reasons. A small compressed file can hold many millions."""
+_LEAST_BUNDLES = 16
+"""So that several workers have something to do."""
+_STORED_AT_ONCE = 6
 
 
 class PieceConfig(Record):
@@ -190,11 +196,41 @@ def entry_of(piece: Piece, config: PieceConfig, workspace: Workspace) -> Entry:
     return inputs.entry(workspace, "pieces")
 
 
-def process(piece: Piece, config: PieceConfig, workspace: Workspace) -> None:
-    """Reads a piece, writes its shards and statistics, and commits its `PieceResult`.
+def bundles_of(pieces: Sequence[Piece]) -> list[list[Piece]]:
+    """The pieces in runs of at most `PIECE_BYTES`, of which a worker takes one at a time. Only small files share."""
+    most = len(pieces) // _LEAST_BUNDLES
+    bundles: list[list[Piece]] = []
+    room = 0
+    for piece in pieces:
+        size = (piece.source.size or 0) if _is_small(piece.source) and not piece.features else PIECE_BYTES
+        if size >= room or len(bundles[-1]) >= most:
+            bundles.append([])
+            room = PIECE_BYTES
+        bundles[-1].append(piece)
+        room -= size
+    return bundles
 
-    Doing this twice does no harm, which runners that repeat elements rely on.
+
+def process(bundle: list[Piece], config: PieceConfig, workspace: Workspace) -> None:
+    """Reads each piece, writes its shards and statistics, and commits its `PieceResult`.
+
+    Doing this twice does no harm, which runners that repeat elements rely on. A small file spends much of its time
+    waiting for storage, so the next ones are read meanwhile.
     """
+    *earlier, last = bundle
+    storing: deque[Future[None]] = deque()
+    with ThreadPoolExecutor(_STORED_AT_ONCE) as pool:
+        for piece in earlier:
+            storing.append(pool.submit(_read(piece, config, workspace)))
+            if len(storing) > _STORED_AT_ONCE:
+                storing.popleft().result()
+        _read(last, config, workspace)()
+        for stored in storing:
+            stored.result()
+
+
+def _read(piece: Piece, config: PieceConfig, workspace: Workspace) -> Callable[[], None]:
+    """Reads and encodes a piece, and returns the function that stores what is still in memory and commits it."""
     attempt = entry_of(piece, config, workspace).attempt()
     writer = ShardWriter(attempt, config.schema.columns, config.compression, config.capacity)
     rejections: list[Rejection] = []
@@ -218,21 +254,25 @@ def process(piece: Piece, config: PieceConfig, workspace: Workspace) -> None:
                 latest = LatestTimes.merge([latest, LatestTimes.of(times[~rows.rejected])])
                 parts = _cut(parts, piece.deadlines.missed(times)) if piece.deadlines else parts
             writer.add(rows.cells, parts, {table: mask(rows.raw[matched_column(table)].to_arrow()) for table in tables})
-    writer.flush()
     report = file.report()
     if (unlisted := report.rejected - MAX_LISTED_REJECTIONS) > 1:
         rejections[-1] = Rejection(rejections[-1].line, f"this and the next {unlisted - 1:,} bad rows are not listed")
     statistics = StatisticsByPart(parts={label: merger.total() for label, merger in writer.statistics.items()})
-    result = PieceResult(
-        shards=[_described(shard, statistics, config.schema) for shard in writer.shards],
-        report=report,
-        unlabelled=unlabelled,
-        statistics=attempt.write("statistics.json", statistics),
-        rejects=attempt.write("rejects.json", json.dumps(rejections).encode()) if rejections else None,
-        latest=latest,
-        entity_samples=attempt.write("entities.npz.zlib", samples.encoded()) if samples else None,
-    )
-    attempt.commit(result, outside=report.images)
+
+    def store() -> None:
+        writer.flush()
+        result = PieceResult(
+            shards=[_described(shard, statistics, config.schema) for shard in writer.shards],
+            report=report,
+            unlabelled=unlabelled,
+            statistics=attempt.write("statistics.json", statistics),
+            rejects=attempt.write("rejects.json", json.dumps(rejections).encode()) if rejections else None,
+            latest=latest,
+            entity_samples=attempt.write("entities.npz.zlib", samples.encoded()) if samples else None,
+        )
+        attempt.commit(result, outside=report.images)
+
+    return store
 
 
 def times_of(cells: Cells) -> Times:

@@ -31,8 +31,8 @@ def summarise(columns: list[Column], rows: Mapping[str, Cells], capacity: int) -
 
 def _summarise_column(column: Column, cells: Cells, capacity: int) -> ColumnStatistics:
     """The statistics of one column. For a sequence, a set or an image, `numbers` describes the lengths."""
-    counts = cells.counts()
-    values = cells.values
+    cells = cells.compacted() if column.type == "number" else cells  # A split's rows are a part of the batch's.
+    counts, values = cells.counts(), cells.values
     if values.null_count or not counts.all():
         present = (counts > 0) & mask(values.is_valid())
         values, counts = values.filter(present), counts[present]

@@ -196,7 +196,7 @@ def _process_pieces(
         size = sum(source.size or 0 for source in {p.source.url: p.source for p in pending.values()}.values())
         size += sum(piece.features.size for piece in pending.values() if piece.features)
         work = functools.partial(pieces.process, config=config, workspace=workspace)
-        workers.run_each("Preprocess", work, list(pending.values()), size)
+        workers.run_each("Preprocess", work, pieces.bundles_of(list(pending.values())), size)
     results = in_parallel(workspace.folder, lambda index: results[index] or load(entries[index]), range(len(entries)))
     done = [
         ProcessedPiece(piece, entry, result)

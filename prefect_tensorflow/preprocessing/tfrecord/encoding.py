@@ -6,7 +6,7 @@ Timestamps are ISO 8601 text.
 
 import functools
 from collections.abc import Callable, Iterator, Mapping
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 import numpy as np
 import numpy.typing as npt
@@ -35,11 +35,18 @@ class Encoded:
     """A batch in which each distinct value is encoded once, whichever splits its rows go to."""
 
     def __init__(self, columns: Mapping[str, Cells]) -> None:
-        encoded = [_encode_column(name, cells.compacted()) for name, cells in columns.items()]
+        encoded: list[Cells] = []
+        for are_decimals, named in groupby(columns.items(), lambda item: _seldom_repeats_numbers(item[1])):
+            if are_decimals:  # Such neighbours are encoded as one column, since few entries would serve two rows.
+                numbers = {name: cells.values.to_numpy(zero_copy_only=False)[cells.codes] for name, cells in named}
+                entries = _encode_numbers(numbers)
+                encoded.append(Cells(entries, np.arange(len(entries))))
+            else:
+                encoded += [_encode_column(name, cells.compacted()) for name, cells in named]
         self._pool = pa.concat_arrays([entries.values for entries in encoded])
         starts = np.cumsum([0, *(len(entries.values) for entries in encoded)])
         self._pool_indices = np.stack([entries.codes + start for entries, start in zip(encoded, starts, strict=False)])
-        self._entry_sizes = _lengths(self._pool)
+        self._entry_sizes, self._columns = _lengths(self._pool), len(columns)
         self._longest_record = sum(self._entry_sizes[start:stop].max(initial=0) for start, stop in pairwise(starts))
 
     def records(
@@ -62,7 +69,7 @@ class Encoded:
 
     def _chunks(self, rows: Indices) -> Iterator[Indices]:
         """The rows in runs of limited cells and bytes. A record repeats its columns' names, and so outgrows its row."""
-        step = max(_CHUNK_CELLS // len(self._pool_indices), 1)
+        step = max(_CHUNK_CELLS // self._columns, 1)
         for chunk in (rows[start : start + step] for start in range(0, len(rows), step)):
             if len(chunk) * self._longest_record <= _CHUNK_BYTES:
                 yield chunk
@@ -71,11 +78,15 @@ class Encoded:
                 yield from (chunk[part] for part in arrays.slices_within(row_sizes, _CHUNK_BYTES))
 
 
+def _seldom_repeats_numbers(cells: Cells) -> bool:
+    return pa.types.is_floating(cells.values.type) and 2 * len(cells.values) > len(cells.codes)
+
+
 def _encode_column(name: str, cells: Cells) -> Cells:
     """The column as the bytes of each row's entry in the map of features. A missing value has none."""
     values = to_iso(cells.values) if pa.types.is_timestamp(cells.values.type) else cells.values
     if pa.types.is_floating(values.type):
-        return _encode_numbers(name, values.to_numpy(zero_copy_only=False), cells.codes)
+        return Cells(_encode_numbers({name: values.to_numpy(zero_copy_only=False)}), cells.codes)
     if not is_list(values.type):
         kind, content = _BYTES_LIST, _length_prefixed(values)
     elif pa.types.is_floating(values.type.value_type):
@@ -88,22 +99,33 @@ def _encode_column(name: str, cells: Cells) -> Cells:
     return Cells(pc.if_else(values.is_valid(), entries, _EMPTY) if values.null_count else entries, cells.codes)
 
 
-def _encode_numbers(name: str, numbers: npt.NDArray[np.float64], codes: np.ndarray) -> Cells:
-    """Like `_encode_column`, for numbers. One that 32 bits do not hold gets a second entry with all 64."""
-    short = _entry_prefix(name, _FLOAT_LIST, 6) + _field_prefix(_FIRST_FIELD, 4)
-    exact = _entry_prefix(exact_key(name), _BYTES_LIST, 10) + _field_prefix(_FIRST_FIELD, 8)
+def _encode_numbers(columns: Mapping[str, npt.NDArray[np.float64]]) -> pa.Array:
+    """Each row's entries for these columns, end to end. A number that needs 64 bits gets a second one with those."""
+    numbers = np.stack(list(columns.values()), axis=1)
     with np.errstate(over="ignore"):
         rounded = numbers.astype("<f4")
     # TensorFlow takes a subnormal float for zero.
     is_exact = (rounded == numbers) & ((numbers == 0) | (np.abs(numbers) >= np.finfo(np.float32).tiny))
-    layout = [("short", f"S{len(short)}"), ("rounded", "<f4"), ("exact", f"S{len(exact)}"), ("number", "<f8")]
-    slots = np.empty(len(numbers), layout)
-    slots["short"], slots["rounded"], slots["exact"], slots["number"] = short, rounded, exact, numbers
-    # Each slot is two values of the array: the part in use, which the codes pick, and the rest.
-    used = np.where(np.isnan(numbers), 0, np.where(is_exact, len(short) + 4, slots.itemsize))
-    offsets = np.repeat(np.arange(len(numbers) + 1) * slots.itemsize, 2)[:-1]
-    offsets[1::2] += used
-    return Cells(_from_buffer(offsets, slots), codes * 2)
+    is_present = ~np.isnan(numbers)
+    is_used = np.stack([is_present, is_present & ~is_exact], axis=2).reshape(len(numbers), 2 * len(columns))
+
+    # Both entries of each number are written into a row of fixed layout. Those that are not used are then cut out.
+    entries: list[tuple[bytes, np.ndarray]] = []
+    for name, short, whole in zip(columns, rounded.T, numbers.T, strict=True):
+        entries.append((_entry_prefix(name, _FLOAT_LIST, 6) + _field_prefix(_FIRST_FIELD, 4), short))
+        entries.append((_entry_prefix(exact_key(name), _BYTES_LIST, 10) + _field_prefix(_FIRST_FIELD, 8), whole))
+    needed = np.flatnonzero(is_used.any(axis=0))
+    entries, is_used = [entries[index] for index in needed], is_used[:, needed]
+    sizes = np.array([len(prefix) + values.itemsize for prefix, values in entries], np.int64)
+    rows = np.empty((len(numbers), sizes.sum()), np.uint8)
+    rows[:] = np.frombuffer(b"".join(prefix + bytes(values.itemsize) for prefix, values in entries), np.uint8)
+    for (_, values), end in zip(entries, np.cumsum(sizes), strict=True):
+        rows[:, end - values.itemsize : end].view(values.dtype)[:, 0] = values
+    data = rows.ravel()
+    if not is_used.all():
+        all_entries = _from_buffer(np.append(0, np.cumsum(np.tile(sizes, len(rows)))), data)
+        _, data = offsets_and_bytes(all_entries.filter(is_used.ravel()))
+    return _from_buffer(np.append(0, np.cumsum(is_used @ sizes)), data)
 
 
 @functools.lru_cache(maxsize=1 << 16)

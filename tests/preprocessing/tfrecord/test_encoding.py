@@ -13,8 +13,9 @@ from prefect_tensorflow.schema.cells import Cells
 from prefect_tensorflow.schema.columns import Column
 
 TEXT = st.text(min_size=1, max_size=5) | st.integers(120, 20_000).map("x".__mul__)
+NUMBER = st.none() | st.floats(allow_nan=False, allow_infinity=False) | st.integers(-(2**53), 2**53).map(float)
 ROW = st.tuples(
-    st.none() | st.floats(allow_nan=False, allow_infinity=False) | st.integers(-(2**53), 2**53).map(float),
+    NUMBER,
     st.none() | TEXT,
     st.none() | st.lists(st.floats(width=32, allow_nan=False), min_size=3, max_size=3),
     st.none() | st.lists(TEXT, min_size=1, max_size=3),
@@ -47,3 +48,13 @@ def test_tensorflow_reads_exactly_what_was_encoded(tmp_path_factory, rows, name)
     for record, row in zip(serialized.numpy(), rows, strict=True):
         features = tf.train.Example.FromString(record).features.feature
         assert [column.name in features for column in columns] == [value is not None for value in row]
+
+
+@given(st.lists(st.tuples(NUMBER, NUMBER, NUMBER), min_size=1, max_size=8))
+def test_neighbouring_numbers_give_the_same_records_whether_or_not_they_repeat(rows):
+    def records_of(codes):
+        columns = zip(("a", "long name", "c"), zip(*rows, strict=True), strict=True)
+        cells = {name: Cells(pa.array(values, pa.float64()), codes) for name, values in columns}
+        return b"".join(chunk.tobytes() for chunk in Encoded(cells).records(np.arange(len(rows))))
+
+    assert records_of(np.arange(len(rows))) == records_of(np.tile(np.arange(len(rows)), 3))
