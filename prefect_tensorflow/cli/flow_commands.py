@@ -4,6 +4,7 @@ Flows are imported late. Importing Prefect is slow, and other processes are star
 """
 
 import argparse
+import contextlib
 import csv
 import functools
 import logging
@@ -15,6 +16,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter, ValidationError
+
 from prefect_tensorflow.cli import console, startup
 from prefect_tensorflow.cli.console import Outcome
 from prefect_tensorflow.errors import PrefectTensorFlowError, printable
@@ -22,13 +25,12 @@ from prefect_tensorflow.execution import children, fork_servers
 from prefect_tensorflow.execution.importing import quick_imports
 from prefect_tensorflow.results import EvaluationResult, PredictionResult, RunResult
 from prefect_tensorflow.spec import Spec
-from prefect_tensorflow.spec.paths import is_url
+from prefect_tensorflow.spec.paths import Url, is_url
 from prefect_tensorflow.steps import file_scoring, other_machines, overview, preprocess, train
 from prefect_tensorflow.steps.scoring import ScoringResult
 from prefect_tensorflow.steps.scoring_overview import of_scoring
 from prefect_tensorflow.steps.summary import summarise
-from prefect_tensorflow.tasks import head_start
-from prefect_tensorflow.tasks.session import new_run
+from prefect_tensorflow.tasks import head_start, session
 from prefect_tensorflow.training.cluster import Machine
 
 GRACE_SECONDS = 30
@@ -49,7 +51,7 @@ def run(arguments: argparse.Namespace) -> Outcome:
         if force or _is_first_run(spec):  # Any other run may turn out to have nothing to do.
             for function in filter(None, [preprocess.HEAVY_HALF, train.warm_up_for(spec, until)]):
                 children.warm_up(function)
-        begin = functools.partial(head_start.begin, spec, until, force)
+        begin = functools.partial(head_start.begin_training, spec, until, force)
         return call_flow("training_flow", [spec, until, force], _describe_run, arguments.json, begin)
     except PrefectTensorFlowError as error:
         return _describe_run(error.result or summarise(None, error))
@@ -61,8 +63,16 @@ def predict(arguments: argparse.Namespace) -> Outcome:
     spec = Spec.load(arguments.spec, arguments.set)
     children.warm_up(file_scoring._FORECAST_FILES if spec.forecast else file_scoring._PREDICT_FILES)
     keep = [name.strip() for names in csv.reader(arguments.keep) for name in names if name.strip()]
-    given = [spec, arguments.input, arguments.output, arguments.version, keep, arguments.explain, arguments.overwrite]
-    return call_flow("prediction_flow", [*given, None, arguments.as_of], _describe_prediction, arguments.json)
+    given, as_of = (arguments.input, arguments.output), arguments.as_of
+    options = (arguments.version, keep, arguments.explain, arguments.overwrite)
+
+    def begin() -> None:
+        with contextlib.suppress(ValidationError):  # The flow says what is wrong, or carries out the spec's `score`.
+            input, output = TypeAdapter(tuple[Url | None, Url]).validate_python(given)
+            head_start.begin_prediction(spec, lambda run: session.predict(run, input, output, *options, as_of))
+
+    parameters = [spec, *given, *options, None, as_of]
+    return call_flow("prediction_flow", parameters, _describe_prediction, arguments.json, begin)
 
 
 def evaluate(arguments: argparse.Namespace) -> Outcome:
@@ -95,7 +105,7 @@ def _is_first_run(spec: Spec) -> bool:
 def _run_as_worker(spec: Spec, machine: Machine) -> Outcome:
     """Joins the training on a cluster's machine other than the chief. Only the chief runs the flow."""
     console.show_messages()
-    part = "took part in the training" if other_machines.follow(new_run(spec), machine) else "was not needed"
+    part = "took part in the training" if other_machines.follow(session.new_run(spec), machine) else "was not needed"
     reason = f"Machine {machine.rank} {part}. The chief has the run's result."
     return RunResult(status="skipped", reason=reason).model_dump(mode="json"), reason
 

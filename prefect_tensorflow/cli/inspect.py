@@ -52,7 +52,7 @@ def _names_a_spec(arguments: argparse.Namespace) -> bool:
 
 def _secrets(spec: Spec) -> dict[str, str]:
     """The values of the blocks that the spec's queries name."""
-    if not any(query and query.block for query in (spec.data.query, *(table.query for table in spec.data.related))):
+    if not spec.data.names_secrets:
         return {}
     # Imported here, since Prefect takes longer to load than a file to inspect.
     from prefect_tensorflow.cli import startup

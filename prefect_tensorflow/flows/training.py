@@ -35,8 +35,8 @@ def training_flow(
     """
     run = None
     try:
-        begun = head_start.waiting()
-        run = begun.run if begun else session.new_run(spec.with_overrides(overrides or ()), force)
+        begun = head_start.of_step("preprocess")
+        run = begun.hand_over() if begun else session.new_run(spec.with_overrides(overrides or ()), force)
         run.warms_up = warm_up_for(run.spec, until)
         with session.writing(run):
             _run_and_register(run.spec, until)

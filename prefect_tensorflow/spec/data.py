@@ -153,6 +153,11 @@ class Data(Reading, Files):
         named = [*(getattr(self, split) for split in SPLITS), *(table.files for table in self.related)]
         return [pattern for patterns in named for pattern in patterns or ()]
 
+    @property
+    def names_secrets(self) -> bool:
+        """Whether a query takes its password or its URL from a Prefect block."""
+        return any(query and query.block for query in (self.query, *(table.query for table in self.related)))
+
     def table(self, name: str) -> Related:
         """Returns the related table with this name."""
         return next(table for table in self.related if table.name == name)

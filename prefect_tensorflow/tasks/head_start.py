@@ -1,82 +1,139 @@
-"""Begins a run's preprocessing while the temporary Prefect server comes up. The flow's first task takes it over."""
+"""Begins a command's work while the temporary Prefect server comes up. The flow's tasks take it over."""
 
 import atexit
 import contextlib
 import logging
 import queue
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future
+from dataclasses import dataclass, field
 from logging.handlers import QueueHandler
+from typing import Any
 
 from prefect_tensorflow.errors import PrefectTensorFlowError
 from prefect_tensorflow.execution import progress
-from prefect_tensorflow.preprocessing.dataset import Dataset
 from prefect_tensorflow.spec import Spec, StepName
 from prefect_tensorflow.steps import train
 from prefect_tensorflow.steps.preprocess import preprocess
 from prefect_tensorflow.steps.runs import Run
+from prefect_tensorflow.steps.validate import validate
 from prefect_tensorflow.storage.workspace import Workspace
+
+Steps = dict[str, Callable[[Run], Any]]
+"""The work of a flow's first tasks, by their names and in their order."""
 
 _SECONDS_TO_STOP = 2
 """Enough to end a child process. The thread itself may take long to hash a file, which does no harm."""
 
 
+@dataclass
+class _Attempt:
+    outcome: Future[Any] = field(default_factory=Future)
+    records: queue.SimpleQueue[logging.LogRecord] = field(default_factory=queue.SimpleQueue)
+
+
 class HeadStart:
-    """A run that holds its lease, and whose first attempt at `preprocess` is under way in a thread."""
+    """A run whose first attempts at its first steps are made in a thread, until the flow has begun."""
 
-    def __init__(self, run: Run) -> None:
-        self.run, self.lease = run, contextlib.ExitStack()
-        self.lease.enter_context(run.writing())
-        atexit.register(self.lease.close)  # In case the flow never begins.
-        self._dataset: Future[Dataset] = Future()
-        self._records: queue.SimpleQueue[logging.LogRecord] = queue.SimpleQueue()
-        self._thread = threading.Thread(target=self._work, name="head start", daemon=True)
+    def __init__(self, run: Run, steps: Steps, needs_lease: bool) -> None:
+        self.run, self.held = run, contextlib.ExitStack()
+        if needs_lease:
+            self.held.enter_context(run.writing())
+        atexit.register(self.held.close)  # In case the flow never begins.
+        first = _Attempt()
+        self._steps, self._attempts = steps, {next(iter(steps)): first}
+        self._lock, self._has_flow_begun = threading.Lock(), False
+        self._thread = threading.Thread(target=self._work, args=[first], name="head start", daemon=True)
         self._thread.start()
-        self.lease.callback(self._stop)
+        self.held.callback(self._stop)
 
-    def dataset(self, run_log: logging.Handler) -> Dataset:
-        """Waits for the attempt's result, or raises its error. Its log records, also earlier ones, go to `run_log`."""
-        while not (self._dataset.done() and self._records.empty()):
-            with contextlib.suppress(queue.Empty):
-                run_log.handle(self._records.get(timeout=0.02))
-        return self._dataset.result()
+    def hand_over(self) -> Run:
+        """Begins no further step, and returns the run once it is at none but the first, where the flow will be."""
+        with self._lock:
+            self._has_flow_begun = True
+        if len(self._attempts) > 1:
+            self._thread.join()
+        return self.run
+
+    def has_begun(self, step: str) -> bool:
+        return step in self._attempts
+
+    def result_of(self, step: str, run_log: logging.Handler) -> Any:
+        """Waits for the attempt's result, or raises its error. Its log records, also earlier ones, go to `run_log`.
+
+        It does so only once, so that a retry does the work anew.
+        """
+        attempt = self._attempts.pop(step)
+        try:
+            while not (attempt.outcome.done() and attempt.records.empty()):
+                with contextlib.suppress(queue.Empty):
+                    run_log.handle(attempt.records.get(timeout=0.02))
+        except BaseException:
+            self._stop()
+            raise
+        self._thread.join()
+        return attempt.outcome.result()
 
     def _stop(self) -> None:
-        """Ends the attempt before the lease is released, if the flow has not waited for it."""
-        if not self._dataset.done():
+        """Ends an attempt that nobody waits for any more."""
+        if self._thread.is_alive():
             self.run.cancelled.set()
             self._thread.join(_SECONDS_TO_STOP)
 
-    def _work(self) -> None:
-        keeper = QueueHandler(self._records)
+    def _work(self, attempt: _Attempt) -> None:
+        first, *later = self._steps
+        self._make(first, attempt)
+        for step in later:
+            with self._lock:
+                if self._has_flow_begun or attempt.outcome.exception():
+                    return
+                attempt = self._attempts[step] = _Attempt()
+            self._make(step, attempt)
+
+    def _make(self, step: str, attempt: _Attempt) -> None:
+        keeper = QueueHandler(attempt.records)
         keeper.addFilter(lambda record: record.thread == self._thread.ident)
         progress.send_logs_to(keeper)
         try:
-            self.run.start_clock("preprocess")
-            self._dataset.set_result(preprocess(self.run))
+            self.run.start_clock(step)
+            attempt.outcome.set_result(self._steps[step](self.run))
         except BaseException as error:
-            self._dataset.set_exception(error)
+            attempt.outcome.set_exception(error)
         finally:
             logging.getLogger("prefect_tensorflow").removeHandler(keeper)
 
 
-_waiting: list[HeadStart] = []
-"""The head start whose result no task has taken yet, if there is one."""
+current: HeadStart | None = None
+"""The command's head start, if it has one. A command calls one flow, and that once."""
 
 
-def begin(spec: Spec, until: StepName | None, force: StepName | None) -> None:
-    """Begins the run of the training flow that this process calls next, unless it needs a block from the server."""
-    queries = [spec.data.query, *(table.query for table in spec.data.related)]
-    if spec.storage.credentials or any(query and query.block for query in queries):
-        return
-    with contextlib.suppress(PrefectTensorFlowError, OSError):  # The flow meets the error again, and records it.
-        _waiting.append(HeadStart(Run(spec, Workspace.of(spec), force, warms_up=train.warm_up_for(spec, until))))
+def begin_training(spec: Spec, until: StepName | None, force: StepName | None) -> None:
+    """Begins the run of the training flow that this process calls next."""
+
+    def check(run: Run) -> object:
+        assert run.outputs.preprocess
+        return validate(run, run.outputs.preprocess)
+
+    def new_run() -> Run:
+        return Run(spec, Workspace.of(spec), force, warms_up=train.warm_up_for(spec, until))
+
+    _begin(spec, new_run, {"preprocess": preprocess} | ({} if until == "preprocess" else {"validate": check}), True)
 
 
-def waiting() -> HeadStart | None:
-    return _waiting[0] if _waiting else None
+def begin_prediction(spec: Spec, predict: Callable[[Run], object]) -> None:
+    """Begins the work of the prediction flow that this process calls next."""
+    _begin(spec, lambda: Run(spec, Workspace.of(spec)), {"predict": predict}, needs_lease=False)
 
 
-def take() -> HeadStart | None:
-    """Like `waiting`, but only once, so that a retry does the work anew."""
-    return _waiting.pop() if _waiting else None
+def _begin(spec: Spec, new_run: Callable[[], Run], steps: Steps, needs_lease: bool) -> None:
+    """Begins the steps, unless they need a block from the server."""
+    global current
+    if not (spec.storage.credentials or spec.data.names_secrets):
+        with contextlib.suppress(PrefectTensorFlowError, OSError):  # The flow meets the error again, and records it.
+            current = HeadStart(new_run(), steps, needs_lease)
+
+
+def of_step(step: str) -> HeadStart | None:
+    """Returns the head start, if it has an attempt at this step that no task has taken over yet."""
+    return current if current and current.has_begun(step) else None

@@ -3,12 +3,17 @@
 import contextlib
 from collections.abc import Iterator
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Any
 
 from prefect_tensorflow.errors import InvalidSpecError, quoted
 from prefect_tensorflow.preprocessing.related.tables.files import place_of
-from prefect_tensorflow.spec import Spec, StepName
+from prefect_tensorflow.reading import frames
+from prefect_tensorflow.registry.versions import VersionChoice
+from prefect_tensorflow.results import PredictionResult
+from prefect_tensorflow.spec import Spec, StepName, paths
 from prefect_tensorflow.spec.data import Data
+from prefect_tensorflow.steps import file_scoring
 from prefect_tensorflow.steps.runs import Run
 from prefect_tensorflow.storage.workspace import Workspace
 from prefect_tensorflow.tasks import head_start
@@ -30,9 +35,9 @@ def new_run(spec: Spec, force: StepName | None = None) -> Run:
 @contextlib.contextmanager
 def writing(run: Run) -> Iterator[Run]:
     """Makes the run the one writer, and the run of every task inside."""
-    token, begun = _current_run.set(run), head_start.waiting()
+    token, begun = _current_run.set(run), head_start.of_step("preprocess")
     try:
-        with begun.lease if begun and begun.run is run else run.writing():
+        with begun.held if begun and begun.run is run else run.writing():
             yield run
     finally:
         _current_run.reset(token)
@@ -41,6 +46,22 @@ def writing(run: Run) -> Iterator[Run]:
 def current_run() -> Run | None:
     """The run that the flow has opened, which then holds the lease."""
     return _current_run.get()
+
+
+def predict(
+    run: Run,
+    input: Any,
+    output: str,
+    version: VersionChoice,
+    keep: list[str] | None,
+    explain: int,
+    overwrite: bool,
+    as_of: str | None,
+) -> PredictionResult:
+    """Does the work of the task `predict`, whose paths start at the working directory."""
+    given = input if input is None or frames.is_table(input) else paths.resolve_patterns(input, Path.cwd())
+    output = paths.resolve(output, Path.cwd())
+    return file_scoring.predict(run, given, output, version, keep or (), explain, overwrite, as_of, query_secrets)
 
 
 def query_secrets(data: Data) -> dict[str, str]:

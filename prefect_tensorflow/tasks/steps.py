@@ -17,7 +17,6 @@ from prefect.utilities.annotations import opaque
 from prefect_tensorflow.errors import PrefectTensorFlowError, StepFailedError
 from prefect_tensorflow.evaluation.results import Evaluation
 from prefect_tensorflow.preprocessing.dataset import Dataset
-from prefect_tensorflow.reading import frames
 from prefect_tensorflow.registry.card import Candidate
 from prefect_tensorflow.registry.versions import Version, VersionChoice
 from prefect_tensorflow.results import EvaluationResult, PredictionResult
@@ -81,8 +80,8 @@ def preprocess(spec: Spec) -> Dataset:
     # In a user's own flow, each attempt has a run of its own, and only the task's id tells that they are one.
     task_id = None if session.current_run() else task_run.id
     with attempt("preprocess", spec) as run:
-        if begun := head_start.take():
-            return begun.dataset(reporting.RUN_LOG)
+        if begun := head_start.of_step("preprocess"):
+            return begun.result_of("preprocess", reporting.RUN_LOG)
         return preprocess_step.preprocess(run, session.query_secrets(run.spec.data), task_id)
 
 
@@ -90,6 +89,8 @@ def preprocess(spec: Spec) -> Dataset:
 def validate(spec: Spec, dataset: Dataset) -> ValidationResult:
     """Checks the data, and raises `RejectedError` if a check stops the run."""
     with attempt("validate", spec, preprocess=dataset) as run:
+        if begun := head_start.of_step("validate"):
+            return begun.result_of("validate", reporting.RUN_LOG)
         return validate_step.validate(run, dataset)
 
 
@@ -176,11 +177,9 @@ def predict(
 ) -> PredictionResult:
     """Scores files, a table in memory, or without an input the active entities or the spec's series."""
     with attempt("predict", spec, needs_lease=False) as run:
-        given = input if input is None or frames.is_table(input) else paths.resolve_patterns(input, Path.cwd())
-        output = paths.resolve(output, Path.cwd())
-        return file_scoring.predict(
-            run, given, output, version, keep or (), explain, overwrite, as_of, session.query_secrets
-        )
+        if begun := head_start.of_step("predict"):
+            return begun.result_of("predict", reporting.RUN_LOG)
+        return session.predict(run, input, output, version, keep, explain, overwrite, as_of)
 
 
 @functools.partial(step_task, name="evaluate")

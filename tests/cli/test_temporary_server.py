@@ -8,7 +8,7 @@ import subprocess
 import sys
 
 import pytest
-from support import command, spec_file
+from support import command, published, spec_file
 
 START = """
 from prefect_tensorflow.execution import server_processes
@@ -41,6 +41,13 @@ def watch(event, arguments):
         with open({folder!r} + "/imported", "a") as file:
             print(arguments[0], file=file)
 sys.addaudithook(watch)
+"""
+WAIT_FOR_SCORES = """
+import os, sys, time
+def wait(event, arguments):
+    while event == "import" and arguments[0] == "prefect.server.api.server" and not os.path.exists({scores!r}):
+        time.sleep(0.05)
+sys.addaudithook(wait)
 """
 
 
@@ -78,7 +85,26 @@ def test_a_run_begins_before_it_answers_and_an_unchanged_one_imports_no_tensorfl
     with contextlib.closing(sqlite3.connect(home / "prefect.db")) as database:
         logged = [message for (message,) in database.execute("select message from log where task_run_id is not null")]
     assert logged.count("preprocess: running (first run)") == 1
+    assert logged.count("validate: running (first run)") == 1
+    assert result["steps"]["validate"] == "ran"
 
     result, imported = run()
     assert result["status"] == "unchanged"
     assert imported == {"prefect.server.api.server"}
+
+
+@pytest.mark.slow
+@pytest.mark.long
+def test_a_prediction_begins_before_it_answers_and_is_recorded_also_if_it_fails(folder):
+    published(folder)
+    path, home = folder / "spec.yaml", folder / "prefect"
+    (folder / "site").mkdir()
+    (folder / "site" / "sitecustomize.py").write_text(WAIT_FOR_SCORES.format(scores=str(folder / "scores.csv")))
+    environment = {"PREFECT_HOME": str(home), "PYTHONPATH": os.pathsep.join([str(folder / "site"), *sys.path])}
+    for file, status in (("data.csv", 0), ("absent.csv", 2)):
+        finished = command("predict", path, file, "--output", "scores.csv", env=environment, cwd=folder, cold=True)
+        assert finished.returncode == status, finished.stderr
+    with contextlib.closing(sqlite3.connect(home / "prefect.db")) as database:
+        states = [state for (state,) in database.execute("select state_type from flow_run order by created")]
+    assert states == ["COMPLETED", "FAILED"]
+    assert len((folder / "scores.csv").read_text().splitlines()) == 401
