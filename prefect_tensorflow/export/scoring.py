@@ -3,6 +3,7 @@
 import functools
 import posixpath
 import uuid
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
@@ -18,7 +19,7 @@ from prefect_tensorflow.features.records import Raw, raw_spec
 from prefect_tensorflow.objectives.base import Outputs
 from prefect_tensorflow.registry.card import ASSETS, ModelCard
 from prefect_tensorflow.schema.arrays import Floats
-from prefect_tensorflow.schema.columns import Schema, exact_key
+from prefect_tensorflow.schema.columns import Column, Schema, exact_key
 from prefect_tensorflow.storage.entries import StoredFile
 from prefect_tensorflow.storage.records import Record
 from prefect_tensorflow.storage.spooling import Spool
@@ -27,7 +28,6 @@ from prefect_tensorflow.storage.workspace import Workspace
 _MAX_BATCH_VALUES = 4 << 20
 """The most values that one call of a model is to give."""
 _MAX_BATCH_ROWS = 4096
-_MANY_NUMBERS = 32
 _PROBE_TOLERANCE = 0.01
 """The allowed difference, as a share of an output's largest value. It is enough for a GPU's rounding."""
 
@@ -46,8 +46,7 @@ class Scorer:
         self._key_only = {column.name for column in card.columns} - {column.name for column in card.features}
         named = zip(card.columns, card.input_names.values(), strict=True)
         self._inputs = [(column.name, name, raw_spec(column).dtype) for column, name in named]
-        self._numbers = [column.name for column in card.columns if column.type == "number"]
-        self._others = {column.name: raw_spec(column) for column in card.columns if column.type != "number"}
+        self._stacks = _stacks_of(card.columns)
         with tf.device(self._device):
             self.model = _load(files, workspace)
 
@@ -57,24 +56,25 @@ class Scorer:
             return as_outputs(self.model.signatures[signature](**inputs))
 
     def predict(self, arrays: Mapping[str, np.ndarray]) -> Outputs:
-        """Like a call, for NumPy arrays. For few rows of many numbers it is far quicker."""
-        if len(self._numbers) < _MANY_NUMBERS:
-            return self(arrays)
-        numbers = np.stack([arrays[column] for column in self._numbers])
+        """Like a call, for NumPy arrays. For few rows it is far quicker."""
         with tf.device(self._device):
-            others = [tf.convert_to_tensor(arrays[column], spec.dtype) for column, spec in self._others.items()]
-            return as_outputs(self._with_stacked_numbers(tf.convert_to_tensor(numbers, tf.float64), *others))
+            stacks = [
+                tf.convert_to_tensor(np.stack([arrays[column] for column in columns]), spec.dtype)
+                for spec, columns in self._stacks
+            ]
+            return as_outputs(self._with_stacked_columns(*stacks))
 
     @functools.cached_property
-    def _with_stacked_numbers(self) -> Any:
-        """The default signature with one matrix for all numbers, since each input costs Python about 20 µs."""
+    def _with_stacked_columns(self) -> Any:
+        """The default signature with one tensor for all columns of a type, since each input costs Python 20 µs."""
 
-        def unstacked(numbers: tf.Tensor, *others: tf.Tensor) -> Any:
-            raw = dict(zip([*self._numbers, *self._others], [*tf.unstack(numbers), *others], strict=True))
+        def unstacked(*stacks: tf.Tensor) -> Any:
+            columns = (column for _, columns in self._stacks for column in columns)
+            raw = dict(zip(columns, (values for stack in stacks for values in tf.unstack(stack)), strict=True))
             return self.model.signatures["serving_default"](**{name: raw[column] for column, name, _ in self._inputs})
 
-        matrix = tf.TensorSpec([len(self._numbers), None], tf.float64)
-        return tf.function(unstacked, autograph=False).get_concrete_function(matrix, *self._others.values())
+        specs = (tf.TensorSpec([len(columns), *spec.shape], spec.dtype) for spec, columns in self._stacks)
+        return tf.function(unstacked, autograph=False).get_concrete_function(*specs)
 
     def without_key(self, raw: Mapping[str, Any], signature: str = "serving_default") -> Outputs:
         """Returns the outputs for rows that may lack the model's key, unless a feature is derived from it."""
@@ -97,6 +97,14 @@ class Scorer:
     def read_asset(self, name: str) -> bytes:
         """Returns the content of a file in the model's `assets.extra`."""
         return self.files[f"{ASSETS}/{name}"].read(self._workspace)
+
+
+def _stacks_of(columns: list[Column]) -> list[tuple[tf.TensorSpec, list[str]]]:
+    """Returns the columns' names in groups whose inputs have one type and shape. Lists differ in their lengths."""
+    groups = defaultdict(list)
+    for column in columns:
+        groups[raw_spec(column).dtype, column.name if column.repeated else None].append(column)
+    return [(raw_spec(group[0]), [column.name for column in group]) for group in groups.values()]
 
 
 def _load(files: Mapping[str, StoredFile], workspace: Workspace) -> Any:

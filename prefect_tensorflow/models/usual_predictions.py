@@ -31,10 +31,11 @@ def usual_predictions(model: FittedModel, problem: Problem) -> Statistics:
     source = problem.shards if held_out else problem.judged_shards or problem.shards
     shards = held_out or judged["test"] or judged["validation"] or judged["train"]
     shards = shards[:: math.ceil(len(shards) / _MOST_SHARDS)]
-    is_costly = problem.objective.source or any(
-        feature.type == "image" or (feature.type == "text" and feature.encoder) for feature in problem.plan.features
-    )
-    rows, batch_rows = (_COSTLY_ROWS, _COSTLY_BATCH_ROWS) if is_costly else (_ROWS, _BATCH_ROWS)
+    rows, batch_rows = _ROWS, _BATCH_ROWS
+    if problem.objective.source:  # A sequence model divides a batch by itself, and is traced anew for each.
+        rows = _COSTLY_ROWS
+    elif any(f.type == "image" or (f.type == "text" and f.encoder) for f in problem.plan.features):
+        rows, batch_rows = _COSTLY_ROWS, _COSTLY_BATCH_ROWS
     sample = source.records(shards).shard(math.ceil(sum(shard.rows for shard in shards) / rows), 0)
 
     outputs = compared_outputs(problem.objective).values()

@@ -1,7 +1,6 @@
 """Bounded summaries of columns, which merge without the rows that they came from."""
 
 import bisect
-import heapq
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -141,7 +140,8 @@ class Counts(Record):
     @classmethod
     def of(cls, counts: Mapping[str, int], total: int, capacity: int) -> Self:
         """The `capacity` commonest values. `total` counts all occurrences, also those that `counts` lacks."""
-        top = dict(heapq.nsmallest(capacity, counts.items(), key=lambda item: (-item[1], item[0])))
+        commonest = sorted(sorted(counts), key=counts.__getitem__, reverse=True)[:capacity]
+        top = {value: counts[value] for value in commonest}
         return cls(top=top, rest=total - sum(top.values()), capacity=capacity)
 
     @classmethod

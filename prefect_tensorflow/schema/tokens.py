@@ -26,7 +26,8 @@ _BETWEEN_WORDS = r"[\p{Zs}\x{0F0B}\x{1361}]"
 """A space of any kind, or the sign that Tibetan or Ethiopic has for one."""
 _COUNTED_CHARACTERS = 60
 
-ONE_SPACE = [(rf"[\s\p{{Z}}{GLUE}]+", " "), ("^ | $", "")]
+# The pattern passes over a lone plain space, since each match is slow.
+ONE_SPACE = [(rf"[\s\p{{Z}}{GLUE}]{{2,}}|[^\S ]|[^\P{{Z}} ]|{GLUE}", " "), ("^ | $", "")]
 _LETTERS = r"\p{L}\p{M}\p{N}"
 _SPLITS: dict[Tokens, list[tuple[str, str]]] = {
     "characters": [(".", "\\0\n")],

@@ -117,7 +117,7 @@ class TokenIds:
 
         This puts all tokens into the exported model in plain text, so it is only for those that the model predicts.
         """
-        return tf.gather([""] * RESERVED + self.known, ids)
+        return tf.gather(np.array([""] * RESERVED + self.known, object), ids)
 
     def decode(self, ids: tf.Tensor) -> tf.Tensor:
         """Returns the text of each row, in which reserved ids stand for nothing."""
