@@ -48,8 +48,8 @@ def vocabulary(data, root):
     csv.write_csv(table.append_column("item", pa.array([f"i{n}" for n in ids])), root / "ids.csv")
     advance, spans = Trainer.advance, []
 
-    def timed_advance(trainer, batches, steps):
-        started, loss = time.perf_counter(), advance(trainer, batches, steps)
+    def timed_advance(trainer, batches, steps, decay):
+        started, loss = time.perf_counter(), advance(trainer, batches, steps, decay)
         spans.append((time.perf_counter() - started) / steps)
         return loss
 

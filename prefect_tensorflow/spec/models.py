@@ -304,15 +304,15 @@ class Word2VecModel(ModelSpec):
 class Seq2SeqModel(ModelSpec):
     """A Transformer that turns one sequence into another."""
 
-    revision = 1
+    revision = 2
     type: Literal["seq2seq"] = "seq2seq"
     dimension: int = Field(128, ge=2, le=4096)
     """The width of the embeddings and of each layer."""
-    layers: int = Field(2, ge=1, le=48)
+    layers: int = Field(3, ge=1, le=48)
     """The layers of the encoder, and of the decoder."""
     heads: int = Field(4, ge=1)
     """The heads of each attention."""
-    dropout: float = Field(0.05, ge=0, lt=1)
+    dropout: float = Field(0.1, ge=0, lt=1)
     """The share of each layer's outputs that is dropped in training."""
 
     @property
@@ -329,7 +329,7 @@ class Seq2SeqModel(ModelSpec):
 class CtcModel(ModelSpec):
     """Reads a line of text from an image of any width."""
 
-    revision = 1
+    revision = 2
     type: Literal["ctc"] = "ctc"
     height: int = Field(32, ge=8, le=256)
     """Images are scaled to this height. Each token then needs 4 pixels of width."""
@@ -339,6 +339,8 @@ class CtcModel(ModelSpec):
     """The convolutions along the line. Each lets a token see 8 pixels further to each side."""
     dropout: float = Field(0.1, ge=0, lt=1)
     """The share of each such layer's outputs that is dropped in training."""
+    augment: bool = True
+    """Scale, shift, tilt and slant each line a little at random, in training only."""
 
     @property
     def traits(self) -> Traits:

@@ -41,7 +41,7 @@ class WeightsInputs(Inputs):
     """All that decides a model's weights. Checkpoints and TensorBoard's logs are stored under its fingerprint."""
 
     part = "step train"
-    revision = 2
+    revision = 3
 
     data: str
     """The dataset's identity."""

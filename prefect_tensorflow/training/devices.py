@@ -45,12 +45,12 @@ class Devices:
 
         return iter(self.strategy.distribute_datasets_from_function(on_machine))
 
-    def agree_on(self, number: int) -> int:
-        """Returns the largest of the numbers that the machines give. Each waits here for all others."""
+    def as_the_chief_says(self, numbers: list[int]) -> list[int]:
+        """Returns the numbers that the chief gives. Each machine gives as many, and waits here for all others."""
         if self.machines == 1:
-            return number
-        own = self.strategy.experimental_distribute_values_from_function(lambda _: tf.constant([number], tf.int64))
-        return int(self.strategy.gather(own, axis=0).numpy().max())
+            return numbers
+        own = self.strategy.experimental_distribute_values_from_function(lambda _: tf.constant([numbers], tf.int64))
+        return self.strategy.gather(own, axis=0).numpy()[0].tolist()
 
 
 def keep_operations_whole() -> None:

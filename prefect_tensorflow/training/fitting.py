@@ -141,9 +141,7 @@ def fit_network(
     problem.choices.note("start", warm.version.number if warm else 0)
     problem.choices.note("batch size", schedule.batch_size)
     problem.choices.note("steps for each row", exported_step / schedule.rows)
-    problem.choices.note(
-        "decay for each row", [end / schedule.rows for end in (schedule.decay.start, schedule.decay.stop)]
-    )
+    problem.choices.note("decay for each row", [end / schedule.rows for end in (loop.decay.start, loop.decay.stop)])
     network = setup.network_to_export()
     network.set_weights(in_order(weights, by_name(network.weights)))
     model = FittedNetwork(learner, network)

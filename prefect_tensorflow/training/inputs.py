@@ -1,22 +1,25 @@
 """The batches of training and validation. Which rows a step gets follows from the seed and the step alone."""
 
 import copy
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, Self
 
 import tensorflow as tf
 
+from prefect_tensorflow.execution.cores import usable_cores
 from prefect_tensorflow.features import records
 from prefect_tensorflow.features.transform import padded
 from prefect_tensorflow.preprocessing.dataset import Shard
 from prefect_tensorflow.preprocessing.shards import Shards, record_bytes
-from prefect_tensorflow.spec.training import Train
+from prefect_tensorflow.spec.training import Input, Train
 from prefect_tensorflow.training.learner import Learner, Schedule, TrainingBatch
 
-_SHUFFLED_BYTES = 128 << 20
-_BUFFER_BYTES_OF_A_RECORD = 200
+_SHUFFLED_BYTES = 64 << 20
+_BUFFER_BYTES_OF_A_RECORD = 100
 _BATCHES_IN_A_POOL = 32
+_MOST_THREADS = 16
 
 
 class TrainingRows:
@@ -48,12 +51,29 @@ class TrainingRows:
         rows._cache = rows._fill_cache()
         return rows
 
-    def handles(self, shard: tf.Tensor) -> tf.data.Dataset:
-        """Returns the handles of one shard's rows."""
+    def handles(self, shards: tf.data.Dataset, order: Input, size: int) -> tf.data.Dataset:
+        """Returns the handles of the rows of the shards with these numbers, `size` at a time.
+
+        Blocks of rows are taken from several shards in turn. No step here handles a single cached row, which would
+        cost more than a small network's training on it.
+        """
+        length = order.block_length
+        # Not in parallel: a staged shard must be open before the next one can push it out.
         if self._cache is None:
-            return self._source.open(self.shards, shard)
-        starts = tf.math.cumsum(tf.constant([0, *(shard.rows for shard in self.shards)], tf.int64))
-        return tf.data.Dataset.range(starts[shard], starts[shard + 1])
+            return shards.interleave(
+                lambda shard: self._source.open(self.shards, shard).batch(length), order.cycle_length
+            ).rebatch(size)
+        bounds = tf.constant([0, *itertools.accumulate(shard.rows for shard in self.shards)], tf.int64)
+
+        def starts_of_blocks(shard: tf.Tensor) -> tf.data.Dataset:
+            return tf.data.Dataset.range(bounds[shard], bounds[shard + 1], length)
+
+        def rows_of_blocks(starts: tf.Tensor) -> tf.Tensor:
+            ends_of_shards = tf.gather(bounds, tf.searchsorted(bounds, starts, side="right"))
+            return tf.ragged.range(starts, tf.minimum(starts + length, ends_of_shards)).values
+
+        starts = shards.interleave(starts_of_blocks, order.cycle_length)
+        return starts.batch(math.ceil(size / length)).map(rows_of_blocks).rebatch(size)
 
     def load(self, handles: tf.Tensor) -> TrainingBatch:
         """Returns the prepared and padded batch of these rows."""
@@ -68,7 +88,12 @@ class TrainingRows:
 
     def example(self) -> TrainingBatch:
         """Returns a small batch, from which a network takes its shapes."""
-        return self.load(next(iter(self.handles(tf.constant(0, tf.int64)).batch(2))))
+        return self.load(self._first_handles())
+
+    def _first_handles(self) -> tf.Tensor:
+        if self._cache is None:
+            return next(iter(self._source.open(self.shards, tf.constant(0, tf.int64)).batch(2)))
+        return tf.range(min(self.shards[0].rows, 2), dtype=tf.int64)
 
     def _prepare(self, serialized: tf.Tensor) -> TrainingBatch:
         raw = records.parse(serialized, self._columns)
@@ -105,15 +130,21 @@ def training_batches(
 
     def epoch(number: tf.Tensor) -> tf.data.Dataset:
         seed = (settings.seed << 32) + 2 * number + 1
+
+        def shuffled(place: tf.Tensor, handles: tf.Tensor) -> tf.Tensor:
+            return tf.random.experimental.stateless_shuffle(handles, tf.stack([seed + 1, place]))
+
         shards = tf.data.Dataset.range(len(rows.shards)).shuffle(order.shuffle_files, seed, False)
-        # Not in parallel: a staged shard must be open before the next one can push it out.
-        handles = shards.interleave(rows.handles, order.cycle_length, order.block_length)
-        shuffled = handles.shuffle(min(buffer, schedule.rows), seed + 1, False)
+        if buffer > 1:
+            buffers = rows.handles(shards, order, min(buffer, schedule.rows)).enumerate().map(shuffled)
+            batches = buffers.prefetch(1).rebatch(schedule.batch_size)
+        else:
+            batches = rows.handles(shards, order, schedule.batch_size)
+        batches = batches.take(schedule.steps_per_epoch)
         skipped = tf.where(number == first_epoch, tf.constant(done, tf.int64), 0)
         if not rows.has_lengths:
-            return shuffled.batch(schedule.batch_size, order.drop_remainder).skip(skipped)
-        used = shuffled.take(schedule.steps_per_epoch * schedule.batch_size)
-        return _bucketed(used, rows, schedule.batch_size, order.bucket_boundaries, seed, skipped)
+            return batches.skip(skipped)
+        return _bucketed(batches, rows, schedule.batch_size, order.bucket_boundaries, seed, skipped)
 
     return _loaded(
         tf.data.Dataset.range(first_epoch, 2**31).flat_map(epoch), rows.load, schedule.batch_size, own, devices
@@ -135,23 +166,25 @@ def validation_batches(rows: TrainingRows, settings: Train, batch_size: int, mos
     if most_rows > batch_size:
         batch_size = math.ceil(count / math.ceil(count / most_rows))
     # Interleaved, so that a limit on the steps still sees many files.
-    shards = tf.data.Dataset.range(len(rows.shards))
-    handles = shards.interleave(rows.handles, settings.input.cycle_length, 64).take(count)
-    batches = _bucketed(handles, rows, batch_size, None, 0, 0) if rows.has_lengths else handles.batch(batch_size)
+    shards, order = tf.data.Dataset.range(len(rows.shards)), settings.input.model_copy(update={"block_length": 64})
+    numbered = rows.handles(shards, order, batch_size).take(math.ceil(count / batch_size)).enumerate()
+    batches = numbered.map(lambda number, handles: handles[: count - number * batch_size])
+    if rows.has_lengths:
+        batches = _bucketed(batches, rows, batch_size, None, 0, 0)
     # Repeated last, so that nothing is read ahead between two passes.
     passes = _loaded(batches, rows.load, batch_size, range(1), devices=1).repeat()
     return ValidationBatches(iter(passes), math.ceil(count / batch_size))
 
 
 def _bucketed(
-    handles: tf.data.Dataset,
+    batches: tf.data.Dataset,
     rows: TrainingRows,
     batch_size: int,
     boundaries: list[int] | None,
     seed: tf.Tensor | int,
     skipped: tf.Tensor | int,
 ) -> tf.data.Dataset:
-    """Returns batches of handles whose rows have similar lengths, without the first `skipped` batches.
+    """Returns the handles in other batches, whose rows have similar lengths, without the first `skipped` batches.
 
     A pool of batches is sorted at a time. Unlike with a queue for each bucket, an epoch keeps its number of steps.
     """
@@ -165,7 +198,7 @@ def _bucketed(
         starts = tf.random.experimental.stateless_shuffle(starts, tf.stack([tf.cast(seed, tf.int64), number]))
         return tf.data.Dataset.from_tensor_slices(starts).map(lambda start: ordered[start : start + batch_size])
 
-    pools = handles.batch(batch_size * _BATCHES_IN_A_POOL).enumerate().skip(skipped // _BATCHES_IN_A_POOL)
+    pools = batches.rebatch(batch_size * _BATCHES_IN_A_POOL).enumerate().skip(skipped // _BATCHES_IN_A_POOL)
     return pools.flat_map(batches_of).skip(skipped % _BATCHES_IN_A_POOL)
 
 
@@ -189,4 +222,5 @@ def _loaded(
     options = tf.data.Options()
     options.autotune.enabled = False
     options.experimental_optimization.apply_default_optimizations = False  # They take time, and find nothing here.
-    return batches.map(load_share, num_parallel_calls=2, deterministic=True).prefetch(4).with_options(options)
+    threads = min(usable_cores(), _MOST_THREADS)
+    return batches.map(load_share, num_parallel_calls=threads, deterministic=True).prefetch(4).with_options(options)

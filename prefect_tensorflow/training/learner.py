@@ -45,6 +45,8 @@ class Trainable(ABC):
     """The steps over which the learning rate rises to its full value."""
     decay_share = 0.0
     """The last part of a limited number of steps, over which the learning rate falls to zero."""
+    cools_down = False
+    """Whether the rate also falls to zero before a limit on seconds, and in further steps when patience runs out."""
     patience = 5
     smallest_batch, largest_batch = 32, 1024
     """The default batch size grows with the data between these."""
@@ -147,7 +149,9 @@ class Schedule:
     learning_rate: float
     warmup_steps: int
     decay: range
-    """The steps over which the learning rate falls to zero."""
+    """The steps over which the learning rate falls to zero, unless a cool-down brings that forward."""
+    decay_share: float
+    cools_down: bool
 
     @classmethod
     def of(cls, settings: Train, rows: int, validates: bool, learner: Trainable) -> Self:
@@ -175,6 +179,8 @@ class Schedule:
             learning_rate=settings.optimizer.learning_rate or default_rate,
             warmup_steps=learner.warmup_steps,
             decay=range(round(min(limits) * (1 - learner.decay_share)), min(limits)) if limits else range(0),
+            decay_share=learner.decay_share,
+            cools_down=learner.cools_down,
         )
 
     @property

@@ -19,6 +19,7 @@ from prefect_tensorflow.storage import framing
 from prefect_tensorflow.training.checkpoints import Checkpoint, Checkpoints, NamedArrays, Progress
 from prefect_tensorflow.training.inputs import ValidationBatches
 from prefect_tensorflow.training.learner import Schedule, TrainingBatch
+from prefect_tensorflow.training.optimizers import ending_at
 from prefect_tensorflow.training.problem import Problem
 from prefect_tensorflow.training.trainer import Trainer
 
@@ -28,6 +29,8 @@ _NEGLIGIBLE_GAIN = 1e-4
 """It must also fall by this share of the untrained loss, since on easy data the loss falls for ever."""
 _DIVERGENCE_FACTOR = 10
 """A training has diverged if its validation loss ends this many times above the untrained one."""
+_COOL_DOWN_SHARE = 0.2
+"""The steps of the cool-down that follows an early stop, as a share of those so far."""
 _SECONDS_PER_EXECUTION = 1.0
 """Keeps progress and the answer to a signal prompt when steps are slow."""
 _TERMINATED = threading.Event()
@@ -59,12 +62,13 @@ class Loop:
         with noting_termination() as terminated:
             while not self.is_finished:
                 began, steps = time.monotonic(), min(execution_steps, self._steps_to_next_event())
-                loss_sum = self.trainer.advance(batches, steps)
+                loss_sum = self.trainer.advance(batches, steps, self.decay)
                 affordable = math.ceil(steps / (time.monotonic() - began) * _SECONDS_PER_EXECUTION)
                 execution_steps = min(affordable, self.settings.steps_per_execution)
                 seconds = earlier_seconds + time.monotonic() - self._started_at
                 self.progress = self.progress.replace(step=self.progress.step + steps, seconds=seconds)
                 self._after_execution(loss_sum)
+                self._cool_down_in_time()
                 if terminated.is_set() or self.is_finished or self._is_time_to_save():
                     self._save()
                 if terminated.is_set():
@@ -105,22 +109,48 @@ class Loop:
 
     @property
     def is_finished(self) -> bool:
-        return self._share_of_limit >= 1 or self.has_stopped_early
+        has_lost_patience = self._is_out_of_patience and not self.schedule.cools_down
+        return self._share_of_limit >= 1 or has_lost_patience or self.progress.stopped_by_hook
+
+    @property
+    def decay(self) -> range:
+        """The steps over which the learning rate falls to zero, as far as they are known."""
+        return range(*self.progress.cool_down) if self.progress.cool_down else self.schedule.decay
+
+    @property
+    def _last_step(self) -> int | None:
+        return self.decay.stop if self.progress.cool_down else self.schedule.last_step
 
     @property
     def _share_of_limit(self) -> float:
         """How much of the limit on steps or on seconds is used up, whichever is more."""
-        steps, seconds = self.schedule.last_step or math.inf, self.settings.max_seconds or math.inf
+        steps, seconds = self._last_step or math.inf, self.settings.max_seconds or math.inf
         return max(self.progress.step / steps, self.progress.seconds / seconds)
 
     @property
     def has_stopped_early(self) -> bool:
-        is_out_of_patience = self.schedule.stops_early and self.progress.misses >= self.schedule.patience
-        return is_out_of_patience or self.progress.stopped_by_hook
+        return self._is_out_of_patience or self.progress.stopped_by_hook
+
+    @property
+    def _is_out_of_patience(self) -> bool:
+        return self.schedule.stops_early and self.progress.misses >= self.schedule.patience
+
+    def _cool_down_in_time(self) -> None:
+        """Once the last part of a limit on seconds has begun, has the learning rate reach zero by its end."""
+        progress, limit = self.progress, self.settings.max_seconds
+        if limit and progress.seconds >= limit * (1 - self.schedule.decay_share):
+            self._cool_down_until(math.ceil(progress.step * limit / progress.seconds))
+
+    def _cool_down_until(self, end: int) -> None:
+        """Has the learning rate reach zero at this step, which ends the training, unless that ends sooner anyway."""
+        step = self.progress.step
+        if self.schedule.cools_down and step < end < (self._last_step or math.inf):
+            decay = ending_at(self.decay, step, end)
+            self.progress = self.progress.replace(cool_down=(decay.start, decay.stop))
 
     def _steps_to_next_event(self) -> int:
         """Returns the steps until the next validation, checkpoint or end."""
-        periods = (self.schedule.validation_steps, self.settings.checkpoint_every_steps, self.schedule.last_step)
+        periods = (self.schedule.validation_steps, self.settings.checkpoint_every_steps, self._last_step)
         return min(period - self.progress.step % period for period in periods if period)
 
     def _is_time_to_save(self) -> bool:
@@ -147,10 +177,10 @@ class Loop:
 
     def _report(self, loss: float) -> None:
         step, best = self.progress.step, self.progress.best_loss
-        total = f" of {self.schedule.last_step:,}" if self.schedule.last_step else ""
+        total = f" of {self._last_step:,}" if self._last_step else ""
         text = f"epoch {math.ceil(step / self.schedule.steps_per_epoch)}, step {step:,}{total}, loss {loss:.4g}"
         done = self._share_of_limit
-        if self.schedule.stops_early:
+        if self.schedule.stops_early and not self.schedule.cools_down:
             done = max(done, self.progress.misses / self.schedule.patience)
         display.report(done, text if best is None else f"{text}, best validation loss {best:.4g}")
 
@@ -170,7 +200,10 @@ class Loop:
             raise self._diverged(f"the validation loss is no longer finite at step {self.progress.step:,}")
         negligible = _NEGLIGIBLE_GAIN * (self.progress.first_loss or 0)
         is_gain = best is None or best - loss > max(_CLEAR_GAIN * best, negligible)
-        self.progress = self.progress.replace(misses=0 if is_gain else self.progress.misses + 1)
+        if not self._is_out_of_patience:
+            self.progress = self.progress.replace(misses=0 if is_gain else self.progress.misses + 1)
+            if self._is_out_of_patience:
+                self._cool_down_until(math.ceil(self.progress.step * (1 + _COOL_DOWN_SHARE)))
         if best is None or loss < best:
             self.progress = self.progress.replace(best_step=self.progress.step, best_loss=loss)
             self.best_weights = self.trainer.exported_weights()

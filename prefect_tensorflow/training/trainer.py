@@ -17,7 +17,7 @@ from prefect_tensorflow.training.checkpoints import NamedArrays, by_name, in_ord
 from prefect_tensorflow.training.devices import Devices
 from prefect_tensorflow.training.inputs import ValidationBatches
 from prefect_tensorflow.training.learner import Schedule, Trainable, TrainingBatch
-from prefect_tensorflow.training.optimizers import build_optimizer
+from prefect_tensorflow.training.optimizers import LearningRate, build_optimizer
 from prefect_tensorflow.training.row_updates import RowUpdates
 
 _SLOWEST_DECAY = 0.999
@@ -59,12 +59,13 @@ class Trainer:
         self.dtype_policy = f"mixed_{settings.mixed_precision}" if settings.mixed_precision else "float32"
         self.network = build_network(learner, example, settings.seed, self._strategy.scope(), self.dtype_policy)
         with self._strategy.scope():
-            self._optimizer = build_optimizer(settings, schedule)
+            self._rate = LearningRate(schedule)
+            self._optimizer = build_optimizer(settings, self._rate)
             # Not with several devices, which exchange dense gradients, nor with loss scaling, which skips whole steps.
             may_update_rows = devices.count == 1 and settings.mixed_precision != "float16"
             at_once = schedule.batch_size if learner.has_fixed_shapes else _ROWS_UPDATED_AT_ONCE
             self._by_rows = [
-                RowUpdates(table, build_optimizer(settings, schedule), at_once)
+                RowUpdates(table, build_optimizer(settings, self._rate), at_once)
                 for table in (learner.large_tables(self.network) if may_update_rows else ())
             ]
             tables = {id(updates.table) for updates in self._by_rows}
@@ -101,18 +102,27 @@ class Trainer:
         self._compiled_update = compiled(self._update) if compiles_update else self._update
         self._compiled_average = compiled(self._average) if compiles_update else self._average
 
-    def advance(self, batches: Iterator[TrainingBatch], steps: int) -> float:
-        """Takes so many steps, and returns the sum of all steps' losses since `reset_loss_sum`."""
-        return float(self._advance(batches, tf.constant(self._devices.agree_on(steps))))
+    def advance(self, batches: Iterator[TrainingBatch], steps: int, decay: range) -> float:
+        """Takes so many steps, and returns the sum of all steps' losses since `reset_loss_sum`.
+
+        The learning rate falls over the steps of `decay`.
+        """
+        self._devices.as_the_chief_says([steps, decay.start, decay.stop])
+        self._rate.fall_over(decay)
+        return float(self._advance(batches, tf.constant(steps)))
 
     def assist(self, batches: Iterator[TrainingBatch]) -> None:
         """Takes each step that the chief takes, until it calls `release_workers`."""
-        while steps := self._devices.agree_on(0):
+        while True:
+            steps, *decay = self._devices.as_the_chief_says([0, 0, 0])
+            if not steps:
+                return
+            self._rate.fall_over(range(*decay))
             self._advance(batches, tf.constant(steps))
 
     def release_workers(self) -> None:
         """Tells the cluster's other machines that training is over, which ends their `assist`."""
-        self._devices.agree_on(0)
+        self._devices.as_the_chief_says([0, 0, 0])
 
     def reset_loss_sum(self) -> None:
         self._loss_sum.assign(0)

@@ -12,6 +12,7 @@ from tensorflow.python.framework.kernels import get_registered_kernels_for_op
 from prefect_tensorflow import Spec
 from prefect_tensorflow.features.encoders.image import cropped
 from prefect_tensorflow.gpu_check import PROBLEMS, Trained, are_alike, comparison_of, train_and_predict, write_problem
+from prefect_tensorflow.models.sequences import ctc
 from prefect_tensorflow.steps.runs import Run
 from prefect_tensorflow.steps.train import heavy_half
 from prefect_tensorflow.storage.workspace import Workspace
@@ -50,11 +51,13 @@ def registry():
 def test_each_familys_step_has_gpu_kernels_and_xla_kernels_where_a_gpu_compiles_it(
     registry, tmp_path, family, monkeypatch
 ):
-    def trace(trainer, batches, steps):
+    def trace(trainer, batches, *_):
+        trainer._learner._is_on_gpu = True
         step = tf.function(trainer._gradients, autograph=False)
         graph = step.get_concrete_function(next(batches), tf.constant(0, tf.int64), tf.constant(0)).graph.as_graph_def()
         nodes = [*graph.node, *(node for function in graph.library.function for node in function.node_def)]
-        raise Traced({node.op for node in nodes if "CPU" not in node.device}, trainer._learner.suits_xla("GPU"))
+        functions = {function.signature.name for function in graph.library.function}
+        raise Traced({node.op for node in nodes} - functions, trainer._learner.suits_xla("GPU"))
 
     monkeypatch.setattr(Trainer, "advance", trace)
     with pytest.raises(Traced) as traced:
@@ -64,6 +67,22 @@ def test_each_familys_step_has_gpu_kernels_and_xla_kernels_where_a_gpu_compiles_
     assert lacking(operations, "GPU", "DEFAULT") == ({"RaggedRange"} if family == "word2vec" else set())
     assert not [name for name in operations if name.startswith(("CTC", "Cudnn"))]
     assert not is_compiled or lacking(operations, "XLA_GPU_JIT") == set()
+
+
+@pytest.mark.slow
+def test_the_ctc_loss_of_a_gpu_and_its_gradient_are_those_of_the_cpu():
+    logits = tf.constant(np.random.default_rng(0).normal(size=(3, 40, 6)), tf.float32)
+    labels, frames = tf.constant([[1, 1, 2, 0], [3, 0, 0, 0], [5, 4, 4, 1]]), tf.constant([40, 1, 5])
+
+    def losses_and_gradient(function):
+        with tf.GradientTape() as tape:
+            tape.watch(logits)
+            losses = function(logits, labels, frames)
+            total = tf.reduce_sum(losses * [1.0, 2.0, 3.0])
+        return losses, tape.gradient(total, logits)
+
+    for ours, theirs in zip(*map(losses_and_gradient, (ctc.losses_on_gpu, ctc.losses_on_cpu)), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-4)
 
 
 def test_a_crop_under_xla_is_what_tensorflows_own_operation_gives():

@@ -1,5 +1,8 @@
 """The family `ctc`, which reads a line of text by connectionist temporal classification. The id 0 is the blank."""
 
+from collections.abc import Callable
+from typing import Any
+
 import keras
 import tensorflow as tf
 
@@ -18,6 +21,11 @@ from prefect_tensorflow.training.problem import Problem
 _STAGES = ((16, 2), (32, 2), (64, 1))
 """Each convolution's filters, and how much the pooling after it shortens the line. Each halves the height."""
 _LINES_AT_ONCE = 32
+_DISTORTIONS = (0.12, 0.05, 0.08, 0.2)
+"""The most that training changes a line's letters, as shares of its height: their size, their place, the rise of the
+line from end to end, and their slant."""
+_COMPILED_FRAMES, _COMPILED_TOKENS = 128, 32
+"""XLA compiles anew for each shape, so the loss on a GPU is padded to multiples of these."""
 
 
 class LineNetwork(keras.Model):
@@ -28,7 +36,7 @@ class LineNetwork(keras.Model):
 
     def __init__(self, settings: CtcModel, ids: int) -> None:
         super().__init__(name="ctc")
-        self.rate = settings.dropout
+        self.rate, self.augments = settings.dropout, settings.augment
         self.stages = [
             keras.layers.Conv2D(filters, 3, padding="same", kernel_initializer="he_uniform", name=f"stage_{n}")
             for n, (filters, _) in enumerate(_STAGES)
@@ -43,7 +51,8 @@ class LineNetwork(keras.Model):
 
     def call(self, pixels: tf.Tensor, widths: tf.Tensor, noise: Noise | None) -> tf.Tensor:
         """Returns logits of shape [batch, frames, ids] for pixels of shape [batch, width, height]."""
-        values = tf.cast(_standardised(tf.cast(pixels, tf.float32), widths), self.compute_dtype)[..., None]
+        values = _standardised(tf.cast(pixels, tf.float32), widths)[..., None]
+        values = tf.cast(distorted(values, widths, noise) if noise and self.augments else values, self.compute_dtype)
         for stage, (_, stride) in zip(self.stages, _STAGES, strict=True):
             values = _masked(stage(values), widths)
             values = tf.nn.relu(tf.nn.max_pool2d(values, [stride, 2], [stride, 2], "SAME"))
@@ -62,6 +71,7 @@ class Ctc(NetworkFamily):
     can_compile = False
     learning_rate = 0.002
     warmup_steps = 50
+    decay_share, cools_down = 0.5, True
     largest_batch = 16
 
     def __init__(self, problem: Problem) -> None:
@@ -74,6 +84,7 @@ class Ctc(NetworkFamily):
         lengths = problem.data.statistics[target].numbers
         assert lengths
         self._mean_length = lengths.mean
+        self._is_on_gpu = spec.train.device != "cpu" and bool(tf.config.list_physical_devices("GPU"))
 
     def build_network(self) -> keras.Model:
         return LineNetwork(self.settings, len(self.label.labels))
@@ -81,16 +92,19 @@ class Ctc(NetworkFamily):
     def prepare(self, raw: Raw) -> TrainingBatch:
         pixels, ids = self._pixels(raw[self.image.name]), self.label.encode(raw[self.label.column.name])
         known = tf.ragged.boolean_mask(ids, ids != UNKNOWN)
-        return {"pixels": pixels, "length": tf.cast(pixels.row_lengths(), tf.int32), "label": known}
+        # No label may be empty. One without a known token gets a stand-in, and has no loss.
+        is_empty = known.row_lengths() == 0
+        stand_ins = tf.RaggedTensor.from_row_lengths(
+            tf.fill([tf.math.count_nonzero(is_empty)], tf.cast(UNKNOWN, ids.dtype)), tf.cast(is_empty, tf.int64)
+        )
+        label = tf.concat([known, stand_ins], axis=1)
+        return {"pixels": pixels, "length": tf.cast(pixels.row_lengths(), tf.int32), "label": label}
 
     def losses(self, network: keras.Model, batch: TrainingBatch, noise: Noise | None) -> tf.Tensor:
         logits = network(batch["pixels"], batch["length"], noise=noise)
-        labels, frames = tf.sparse.from_dense(batch["label"]), text.frames_in(batch["length"])
-        # On a GPU `tf.nn.ctc_loss` uses cuDNN, which refuses labels of 256 tokens and is not deterministic. This older
-        # operation runs on the CPU, and wants the blank last.
-        labels, logits = labels.with_values(labels.values - 1), tf.concat([logits[..., 1:], logits[..., :1]], 2)
-        with tf.device("CPU"):
-            return tf.compat.v1.nn.ctc_loss(labels, logits, frames, time_major=False) / self._mean_length
+        ctc_losses = losses_on_gpu if self._is_on_gpu else losses_on_cpu
+        losses = ctc_losses(logits, batch["label"], text.frames_in(batch["length"]))
+        return losses * tf.cast(batch["label"][:, 0] != UNKNOWN, tf.float32) / self._mean_length
 
     def predict(self, network: keras.Model, raw: Raw) -> OutputTensors:
         def read(images: tf.Tensor) -> OutputTensors:
@@ -121,6 +135,56 @@ class Ctc(NetworkFamily):
             return tf.cast(tf.clip_by_value(tf.round(tf.transpose(grey)), 0, 255), tf.uint8)
 
         return tf.map_fn(scaled, images, fn_output_signature=tf.RaggedTensorSpec([None, height], tf.uint8, 0))
+
+
+def losses_on_cpu(logits: tf.Tensor, labels: tf.Tensor, frames: tf.Tensor) -> tf.Tensor:
+    """Returns each line's CTC loss, for logits [batch, frames, ids] and labels [batch, tokens] padded with 0."""
+    sparse = tf.sparse.from_dense(labels)
+    blank_last = tf.concat([logits[..., 1:], logits[..., :1]], 2)
+    return tf.compat.v1.nn.ctc_loss(sparse.with_values(sparse.values - 1), blank_last, frames, time_major=False)
+
+
+def losses_on_gpu(logits: tf.Tensor, labels: tf.Tensor, frames: tf.Tensor) -> tf.Tensor:
+    """Returns the same losses without a copy to the host. cuDNN would refuse labels of 256 tokens."""
+    logits = tf.pad(logits, [[0, 0], [0, -tf.shape(logits)[1] % _COMPILED_FRAMES], [0, 0]])
+    labels = tf.pad(labels, [[0, 0], [0, _COMPILED_TOKENS - tf.shape(labels)[1] % _COMPILED_TOKENS]])
+    return _compiled_losses(logits, labels, frames)
+
+
+@tf.custom_gradient
+def _compiled_losses(logits: tf.Tensor, labels: tf.Tensor, frames: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
+    losses, slopes = _losses_and_slopes(tf.stop_gradient(logits), labels, frames)
+    return losses, lambda weights: (weights[:, None, None] * slopes, None, None)
+
+
+@tf.function(jit_compile=True, autograph=False, reduce_retracing=True)
+def _losses_and_slopes(logits: tf.Tensor, labels: tf.Tensor, frames: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    with tf.GradientTape() as tape:
+        tape.watch(logits)
+        lengths = tf.math.count_nonzero(labels, 1, dtype=tf.int32)
+        losses = tf.nn.ctc_loss(labels, logits, lengths, frames, logits_time_major=False, blank_index=0)
+    return losses, tape.gradient(losses, logits)
+
+
+def distorted(lines: tf.Tensor, widths: tf.Tensor, noise: Noise) -> tf.Tensor:
+    """Returns lines of shape [batch, width, height, 1], each a little scaled, shifted, tilted and slanted at random.
+
+    Their widths stay, so each label still fits its frames.
+    """
+    rows, height, length = tf.shape(lines)[0], lines.shape[2], tf.cast(widths, tf.float32)
+    size, shift, rise, slant = tf.unstack((2 * noise.uniform([rows, 4]) - 1) * _DISTORTIONS, 4, axis=1)
+    middle, zero = (height - 1) / 2, tf.zeros([rows])
+    # For each pixel, where it is taken from: across the line, and along it.
+    across = [1 + size, rise * height / length, (shift - rise / 2) * height - size * middle]
+    along = [slant, zero + 1, -slant * middle]
+    moved = tf.raw_ops.ImageProjectiveTransformV3(
+        images=lines,
+        transforms=tf.stack([*across, *along, zero, zero], 1),
+        output_shape=tf.shape(lines)[1:3],
+        fill_value=0.0,
+        interpolation="BILINEAR",
+    )
+    return _masked(tf.ensure_shape(moved, lines.shape), widths)
 
 
 def _masked(values: tf.Tensor, widths: tf.Tensor) -> tf.Tensor:

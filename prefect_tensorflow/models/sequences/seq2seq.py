@@ -21,6 +21,9 @@ from prefect_tensorflow.training.problem import Problem
 _BEAM_WIDTH = 4
 _BEAMS_AT_ONCE = 256
 _IMPOSSIBLE_SCORE = -1e9
+_LABEL_SMOOTHING = 0.1
+_LEAST_KEPT_SHARE = 0.01
+"""What is left at least of a probability when the smoothing is taken out, so that unlikely tokens keep their order."""
 
 DecoderStep = Callable[[tf.Tensor, Any], tuple[tf.Tensor, Any]]
 """From each beam's last id and its state to the next id's log-probabilities and the next state."""
@@ -67,6 +70,12 @@ def _shape_invariant(value: tf.Tensor) -> tf.TensorShape:
     return tf.TensorShape([None if axis in (0, 2) else size for axis, size in enumerate(value.shape)])
 
 
+def unsmoothed(logits: tf.Tensor) -> tf.Tensor:
+    """Returns the logits without the floor that label smoothing has taught, which would make every text look unsure."""
+    log_probabilities, floor = tf.nn.log_softmax(logits), _LABEL_SMOOTHING / logits.shape[-1]
+    return log_probabilities + tf.math.log(tf.maximum(1 - floor * tf.exp(-log_probabilities), _LEAST_KEPT_SHARE))
+
+
 class Seq2Seq(NetworkFamily):
     """The family `seq2seq`: a Transformer that learns by teacher forcing and predicts by beam search."""
 
@@ -74,6 +83,7 @@ class Seq2Seq(NetworkFamily):
     has_fixed_shapes = False
     learning_rate = 0.002
     warmup_steps = 200
+    decay_share, cools_down = 0.5, True
     largest_batch = 128
 
     def __init__(self, problem: Problem) -> None:
@@ -104,7 +114,9 @@ class Seq2Seq(NetworkFamily):
         wanted = tf.pad(batch["target"], [[0, 0], [0, 1]])  # The target, then the end mark.
         logits, _ = network.decode(given, network.encode(batch["source"], noise), noise, None)
         is_token = (given != 0) | (tf.range(tf.shape(given)[1]) == 0)
-        losses = tf.nn.sparse_softmax_cross_entropy_with_logits(wanted, logits) * tf.cast(is_token, tf.float32)
+        floor = _LABEL_SMOOTHING / logits.shape[2]
+        smoothed = tf.one_hot(wanted, logits.shape[2], 1 - _LABEL_SMOOTHING + floor, floor)
+        losses = tf.nn.softmax_cross_entropy_with_logits(smoothed, logits) * tf.cast(is_token, tf.float32)
         return tf.reduce_sum(losses, axis=1) / (self._mean_length + 1)
 
     def chosen_settings(self) -> dict[str, Any]:
@@ -132,7 +144,7 @@ class Seq2Seq(NetworkFamily):
             def step(ids: tf.Tensor, past: list[Memory]) -> tuple[tf.Tensor, list[Memory]]:
                 logits, past = network.decode(ids[:, None], sources, None, past)
                 never_unknown = tf.one_hot(UNKNOWN, len(self.target.labels), _IMPOSSIBLE_SCORE, 0.0)
-                return tf.nn.log_softmax(logits[:, 0] + never_unknown), past
+                return tf.nn.log_softmax(unsmoothed(logits[:, 0]) + never_unknown), past
 
             limits = tf.where(lengths > 0, self._max_length + lengths, 0)
             ids, scores = beam_search(step, network.empty_past(tf.size(texts) * width), limits, width)

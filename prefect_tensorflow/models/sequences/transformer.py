@@ -11,6 +11,8 @@ from prefect_tensorflow.spec.models import Seq2SeqModel
 
 _MASKED_SCORE = -1e4
 """Added to the scores of what must not be attended to. It fits a 16-bit float."""
+_NEIGHBOURS = 5
+"""The width of the convolution over the source. Attention alone takes many steps to learn which tokens are adjacent."""
 
 Memory = tuple[tf.Tensor, tf.Tensor]
 """An attention's keys and values, each [batch, heads, time, width]."""
@@ -74,7 +76,7 @@ class TransformerBlock(keras.layers.Layer):
 
 
 class EncoderDecoder(keras.Model):
-    """An encoder and a decoder, whose output layer shares the target's embedding table."""
+    """An encoder that begins with a convolution, and a decoder whose output layer shares the target's embeddings."""
 
     def __init__(self, settings: Seq2SeqModel, source_ids: int, target_ids: int) -> None:
         super().__init__(name="seq2seq")
@@ -87,6 +89,9 @@ class EncoderDecoder(keras.Model):
             )
             for name, ids in (("source_table", source_ids), ("target_table", target_ids))
         )
+        self.neighbours = keras.layers.Conv1D(
+            settings.dimension, _NEIGHBOURS, padding="same", activation="relu", name="neighbours"
+        )
         self.encoder = [TransformerBlock(settings, f"encoder_{n}", reads_source=False) for n in range(settings.layers)]
         self.decoder = [TransformerBlock(settings, f"decoder_{n}", reads_source=True) for n in range(settings.layers)]
         self.encoder_norm, self.decoder_norm = (
@@ -96,6 +101,7 @@ class EncoderDecoder(keras.Model):
     def encode(self, ids: tf.Tensor, noise: Noise | None) -> list[tuple[Memory, tf.Tensor]]:
         """Returns for each layer of the decoder the source's keys and values, and the mask of its padding."""
         values, is_visible = self._embed(self.source_table, ids, 0), (ids != 0)[:, None, None]
+        values += self.neighbours(values * tf.cast(ids != 0, values.dtype)[..., None])
         for block in self.encoder:
             values, _ = block.apply(values, is_visible, noise)
         values = self.encoder_norm(values)

@@ -82,8 +82,8 @@ class SkipGram:
         neighbours = tf.gather(contexts, tf.range(size)[:, None] + tf.range(2 * window + 1), axis=1)
         weights = self._pair_weights((words != 0)[..., None] & (neighbours != 0), draw)
         # A draw is no negative for a pair whose true word it is.
-        is_miss = tf.cast(neighbours[:, :, None] != sampled[:, None, :, None], tf.float32)
-        draw_weights = tf.reduce_sum(is_miss * weights[:, :, None], 3) * (negatives / draws)
+        is_miss = tf.cast(contexts[:, :, None] != sampled[:, None], tf.float32)
+        draw_weights = tf.matmul(_unbanded(weights), is_miss) * (negatives / draws)
         pair_losses = weights * tf.nn.softplus(-_band(of_contexts, 2 * window + 1))
 
         def by_line(values: tf.Tensor) -> tf.Tensor:
@@ -128,6 +128,14 @@ def _band(scores: tf.Tensor, width: int) -> tf.Tensor:
     segments, rows, columns = tf.unstack(tf.shape(scores))
     flat = tf.pad(tf.reshape(scores, [segments, rows * columns]), [[0, 0], [0, rows]])
     return tf.reshape(flat, [segments, rows, columns + 1])[..., :width]
+
+
+def _unbanded(band: tf.Tensor) -> tf.Tensor:
+    """The inverse of `_band`: returns matrices whose row i has the band's from column i on, and zeros elsewhere."""
+    segments, rows, width = tf.unstack(tf.shape(band))
+    columns = rows + width - 1
+    flat = tf.reshape(tf.pad(band, [[0, 0], [0, 0], [0, rows]]), [segments, rows * (columns + 1)])
+    return tf.reshape(flat[:, : rows * columns], [segments, rows, columns])
 
 
 class Word2Vec(NetworkFamily):
@@ -202,11 +210,10 @@ class Word2Vec(NetworkFamily):
 
     def _nearest(self, network: keras.Model, raw: Raw) -> OutputTensors:
         """Returns the words nearest to each text by cosine, never one of its own. Empty where there is none."""
-        name = self.ids.column.name
+        name, all_words = self.ids.column.name, tf.nn.l2_normalize(tf.convert_to_tensor(network.words), 1)
 
         def nearest(texts: tf.Tensor) -> OutputTensors:
             ids, vectors = self._known(texts), self._vectors(network, {name: texts})["vector"]
-            all_words = tf.nn.l2_normalize(tf.convert_to_tensor(network.words), 1)
             cosines = tf.matmul(tf.nn.l2_normalize(vectors, 1), all_words, transpose_b=True)
             own = tf.stack([ids.value_rowids(), tf.cast(ids.values, tf.int64)], 1)
             cosines = tf.tensor_scatter_nd_update(cosines, own, tf.fill(tf.shape(ids.values), _BELOW_ANY_COSINE))

@@ -23,6 +23,7 @@ from support import (
 
 from prefect_tensorflow import RunResult, Spec
 from prefect_tensorflow.features.noise import Noise
+from prefect_tensorflow.models.sequences.ctc import distorted
 from prefect_tensorflow.models.sequences.word2vec import SkipGram, Vectors
 from prefect_tensorflow.spec.models import Word2VecModel
 from prefect_tensorflow.steps.file_scoring import predict
@@ -102,6 +103,27 @@ def test_ctc_reads_the_first_and_last_symbol_and_doubled_letters_at_any_width(pu
     assert together["prediction"] == [*labels, ""]
     assert read(image_bytes=images[:1])["log_probability"] == pytest.approx(together["log_probability"][:1], abs=1e-4)
     assert result.metrics == {"cer": 0, "wer": 0, "exact_match": 1}
+
+
+def test_a_validation_line_without_any_known_letter_does_not_stop_ctc(tmp_path):
+    for split, labels in {"train": ["ab", "ba", "abc"] * 4, "validation": ["ca", "xy"]}.items():
+        for row, label in enumerate(labels):
+            pixels = families.line_image(label.replace("xy", "bb") + "c" * row)
+            (tmp_path / f"{split}{row}.png").write_bytes(tf.io.encode_png(pixels[..., None]).numpy())
+        images = [f"{split}{row}.png" for row in range(len(labels))]
+        write_csv(tmp_path / f"{split}.csv", {"image": images, "label": labels})
+    files = {"train": "train.csv", "validation": "validation.csv", "split": {"test": 0}}
+    model = {"type": "ctc", "height": 8, "dimension": 8, "layers": 1}
+    spec = spec_in(tmp_path, target="label", data=files, model=model, train={"max_steps": 2})
+    assert output_of("train", spec).training.validation_loss > 0
+
+
+def test_a_distorted_line_does_not_depend_on_its_padding():
+    line, widths = np.random.default_rng(0).normal(size=(2, 30, 16, 1)).astype(np.float32), tf.constant([30, 30])
+    alone = distorted(tf.constant(line), widths, Noise(0, 0))
+    padded = distorted(tf.pad(line, [[0, 0], [0, 9], [0, 0], [0, 0]]), widths, Noise(0, 0))
+    np.testing.assert_allclose(padded, np.pad(alone, [(0, 0), (0, 9), (0, 0), (0, 0)]), atol=1e-5)
+    assert np.abs(alone - line).mean() > 0.1
 
 
 @pytest.mark.parametrize("name", STEPS)
