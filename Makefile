@@ -32,7 +32,7 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 bench: $(READY)  ## DATA is the folder of public data sets: see docs/benchmarks.md.
-	for name in speed preprocessing memory quality problems_flights related_quality related_speed forecasts table_suite default_model decisions pretrained serving logged_serving scheduled_scoring monitoring sequences widths shared_search; do $(BIN)/python benchmarks/$$name.py $(DATA) || exit; done
+	for name in speed interfaces input_pipelines preprocessing memory quality problems_flights related_quality related_speed forecasts table_suite default_model decisions pretrained serving logged_serving scheduled_scoring monitoring sequences widths shared_search; do $(BIN)/python benchmarks/$$name.py $(DATA) || exit; done
 	$(BIN)/python benchmarks/endpoint_load.py
 
 docs: $(READY)  ## Write the spec's reference from its models.
