@@ -5,6 +5,7 @@ import posixpath
 import uuid
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -183,10 +184,11 @@ class Probe(Record):
     def check(self, scorer: Scorer) -> None:
         """Raises `StepFailedError` if a signature of the saved model gives other outputs."""
         serialized = tf.constant(self.records)
-        by_signature = {
-            "serving_default": scorer(records.parse(serialized, scorer.card.columns)),
-            "examples": as_outputs(scorer.model.signatures["examples"](examples_bytes=serialized)),
-        }
+        # Side by side, since TensorFlow optimises a signature's graph in its first call, on one core.
+        with ThreadPoolExecutor(1) as pool:
+            of_examples = pool.submit(scorer.model.signatures["examples"], examples_bytes=serialized)
+            by_signature = {"serving_default": scorer(records.parse(serialized, scorer.card.columns))}
+            by_signature["examples"] = as_outputs(of_examples.result())
         for signature, outputs in by_signature.items():
             for name, expected in self.outputs.items():
                 allowed = _PROBE_TOLERANCE * np.abs(expected).max(initial=0)

@@ -16,30 +16,53 @@ from prefect_tensorflow.schema.statistics import Statistics
 from prefect_tensorflow.serving.unknown_values import UsualValues
 
 MOST_ROWS = 256
+_MOST_TABLE_ROWS, _MOST_TABLE_BYTES = 32, 1 << 16
 _LARGEST_EXACT_INTEGER = 2**53 - 1
+_PLAIN_TYPES = (pa.float64(), pa.int64(), pa.string(), pa.large_string())
 
 
 class FastPath:
-    """Recognises rows of usual numbers, known categories and trimmed text, which the parsers would leave alone."""
+    """Recognises rows of usual numbers, known categories, trimmed text and nulls, which need no parser."""
 
     def __init__(self, columns: list[Column], usual: UsualValues, training: Statistics) -> None:
+        self._columns = columns
         self._tests = {column.name: _test_for(column, usual, training) for column in columns}
-        self._numbers = [column for column in columns if column.type == "number"]
+        self._may_be_null = {
+            column.name
+            for column in columns
+            if column.type in ("number", "category", "text") and column.default is None
+        }
 
-    def inputs(self, rows: Sequence[Any]) -> dict[str, np.ndarray] | None:
+    def inputs(self, data: Sequence[Any] | pa.Table) -> dict[str, np.ndarray] | None:
         """The signature's inputs, or None unless every value of every row is plain."""
-        if len(rows) > MOST_ROWS or not all(map(self._is_plain, rows)):
+        if isinstance(data, pa.Table):
+            if len(data) > _MOST_TABLE_ROWS or data.nbytes > _MOST_TABLE_BYTES or not self._has_plain_columns(data):
+                return None
+            data = data.select(list(self._tests)).to_pylist()
+        if len(data) > MOST_ROWS or not all(map(self._is_plain, data)):
             return None
-        inputs = {name: np.array([row[name] for row in rows], object) for name in self._tests}
-        for column in self._numbers:
-            numbers = inputs[column.name].astype(np.float64) + 0.0  # The sum makes -0 and 0 one value.
-            if column.known_numbers:
-                numbers = as_known_numbers(pa.array(numbers), column.known_numbers).to_numpy()
-            inputs[column.name] = numbers
-        return inputs
+        return {column.name: _as_input([row[column.name] for row in data], column) for column in self._columns}
+
+    def _has_plain_columns(self, table: pa.Table) -> bool:
+        """Whether it has each column once, in a type whose values Python has too."""
+        places = [table.schema.get_field_index(name) for name in self._tests]
+        return all(place >= 0 and table.schema.field(place).type in _PLAIN_TYPES for place in places)
 
     def _is_plain(self, row: Any) -> bool:
-        return type(row) is dict and all(is_plain(row.get(name)) for name, is_plain in self._tests.items())
+        return type(row) is dict and all(
+            name in row and (name in self._may_be_null if row[name] is None else is_plain(row[name]))
+            for name, is_plain in self._tests.items()
+        )
+
+
+def _as_input(values: list[Any], column: Column) -> np.ndarray:
+    """Plain values as the signature takes them, which is NaN or the empty string for a missing one."""
+    if column.type != "number":
+        return np.array(["" if value is None else str(value) for value in values], object)
+    numbers = np.array(values, np.float64) + 0.0  # The sum makes -0 and 0 one value.
+    if column.known_numbers:
+        return as_known_numbers(pa.array(numbers, from_pandas=True), column.known_numbers).to_numpy(False)
+    return numbers
 
 
 def _test_for(column: Column, usual: UsualValues, training: Statistics) -> Callable[[Any], bool]:
@@ -57,7 +80,7 @@ def _test_for(column: Column, usual: UsualValues, training: Statistics) -> Calla
         return lambda value: type(value) is str and value in unchanged
     is_rewritten = column.missing or column.spellings or column.labels or column.code_width is not None
     if column.type in ("category", "text") and not has_known_values and not is_rewritten:
-        return _is_plain_text
+        return lambda value: _is_plain_text(value) or (type(value) is int and abs(value) <= _LARGEST_EXACT_INTEGER)
     return lambda _: False
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from prefect_tensorflow.reading.conversion import ConvertedRows
-from prefect_tensorflow.schema.arrays import Indices
+from prefect_tensorflow.schema.arrays import Indices, is_text, null_if_empty
 from prefect_tensorflow.schema.cells import Cells
 
 _NO_ROW = -1
@@ -20,7 +20,7 @@ class ParsedRows:
     """Parsed columns by their stored names, and the row of them that each answer is about."""
 
     columns: Mapping[str, Any]
-    """All are `Cells`, or all are NumPy arrays without a missing value."""
+    """All are `Cells`, or all are NumPy arrays, in which NaN and the empty string are missing."""
     places: Indices
     """[answers], with -1 for a line that the reader could not make a row of."""
 
@@ -73,7 +73,8 @@ def _column(parts: Sequence[ParsedRows], name: str, kind: pa.DataType) -> pa.Arr
     for are_cells, group in itertools.groupby(parts, lambda part: isinstance(part.columns[name], Cells)):
         pairs = [(part.columns[name], part.places) for part in group]
         if not are_cells:
-            chunks.append(pa.array(np.concatenate([values[places] for values, places in pairs]), kind))
+            chunk = pa.array(np.concatenate([values[places] for values, places in pairs]), kind, from_pandas=True)
+            chunks.append(null_if_empty(chunk) if is_text(kind) else chunk)
             continue
         values = [cells.values if cells.values.type == kind else cells.values.cast(kind) for cells, _ in pairs]
         offsets = itertools.accumulate(map(len, values), initial=0)

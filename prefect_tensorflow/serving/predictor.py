@@ -195,8 +195,8 @@ class Predictor:
 
         if not len(data):
             table = self.schema.empty_table()
-        elif self._fast_path and not is_table and (inputs := self._fast_path.inputs(data)):
-            key = {"key": inputs[self.card.key]} if self.card.key else {}
+        elif self._fast_path and (inputs := self._fast_path.inputs(data)):
+            key = {"key": [value or None for value in inputs[self.card.key]]} if self.card.key else {}
             table = self._table(len(data), key | self.scorer.objective.prediction_columns(self.scorer.predict(inputs)))
             parsed.append(ParsedRows(inputs, np.arange(len(data))))
         else:

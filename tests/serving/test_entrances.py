@@ -15,6 +15,7 @@ from stored import differences
 from support import REPOSITORY, customers, derive, long, new_run, run_steps, spec_in, write_csv
 
 from prefect_tensorflow import InvalidDataError, InvalidSpecError, Spec, load_model
+from prefect_tensorflow.serving.parsed_rows import gathered
 from prefect_tensorflow.steps.file_scoring import evaluate_version, predict
 
 pytestmark = pytest.mark.slow
@@ -207,3 +208,22 @@ def test_the_fast_path_changes_no_answer(stored, tmp_path, monkeypatch):
     assert 5 < sum(model._predictor._fast_path.inputs([row]) is not None for row in rows) < 20
     monkeypatch.setattr(model._predictor, "_fast_path", None)
     assert list(map(model.predict, rows)) == by_shortcut
+
+
+def test_the_fast_path_changes_no_answer_or_logged_value_for_keys_nulls_and_small_frames(tmp_path, monkeypatch):
+    write_csv(tmp_path / "data.csv", customers() | {"id": range(400)})
+    run_steps(spec := spec_in(tmp_path, key="id", train__max_steps=30))
+    model, usual = load_model(spec), {"id": 7, "age": 41.5, "plan": "pro", "visits": 3}
+    predictor, types = model._predictor, {"age": pa.float64(), "plan": pa.string()}
+    rows = [usual | {"id": "A7"}, usual, *(usual | {name: None} for name in usual), dict.fromkeys(usual)]
+    frame = pd.DataFrame(rows[1:])
+    assert predictor._fast_path.inputs(rows)
+    assert predictor._fast_path.inputs(pa.Table.from_pylist(rows[1:]))
+
+    def answers():
+        logged = gathered(predictor.in_memory(rows).parsed, types)
+        return model.predict(rows), model.predict(frame).to_json(), model.predict(frame[:1]).to_json(), logged
+
+    by_shortcut = answers()
+    monkeypatch.setattr(predictor, "_fast_path", None)
+    assert answers() == by_shortcut
