@@ -15,6 +15,7 @@ from prefect_tensorflow.storage.workspace import Workspace
 from prefect_tensorflow.training.trainer import Trainer
 
 SECONDS = 1.5
+UNCACHED = {"input": {"cache_mb": 0}}
 
 
 class Measured(Exception):
@@ -64,11 +65,13 @@ def table_families(data, root):
     files = {"train": tables.write(tables.learnable, 200_000, root / "data")}
     for family in ("linear", "dnn"):
         compare(root, family, data=files, target="label", model=family)
+    compare(root, "dnn-uncached", data=files, target="label", model="dnn", train=UNCACHED)
     compare(root, "auto", data=files, target="label", model="auto")
 
 
 def cnn(data, root):
     compare(root, "cnn", data={"train": data / "flowers"}, target="label", model="cnn")
+    compare(root, "cnn-uncached", data={"train": data / "flowers"}, target="label", model="cnn", train=UNCACHED)
 
 
 def sequence_families(data, root):

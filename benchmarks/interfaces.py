@@ -106,6 +106,7 @@ def training(data, root):
         show("`experiment`", "Command", size, command(*low), "XGBoost", theirs(folder, "experiment", "orders.csv"))
         settings = {"root": folder / "runs", "target": "label", "key": "id", "model": {"effort": "low"}, "folds": 3}
         prefect_tensorflow.experiment(table[:500], name="first", **settings)
+        by_hand.cross_validate(table[:500])
         started = time.perf_counter()
         prefect_tensorflow.experiment(table, name="second", **settings)
         own, started = time.perf_counter() - started, time.perf_counter()
@@ -156,11 +157,15 @@ def scoring(data, root):
 
 def in_python(folder, table):
     model, booster = prefect_tensorflow.load_model(folder / "spec.yaml"), by_hand.load(folder / "trees.ubj")
-    for rows in (table[:1], table[:100_000]):
-        peer = median_seconds(lambda rows: booster.inplace_predict(by_hand.features(rows)), rows)
-        show("`predict`", "Python", rows_of(len(rows)), median_seconds(model.predict, rows), "XGBoost", peer)
+    row, many = table.dropna()[:1].to_dict("records"), table[:100_000]
+    peer = median_seconds(by_hand.scorer_of_dicts(folder / "trees.ubj"), row)
+    show("`predict`", "Python", "1 row", median_seconds(model.predict, row), "XGBoost", peer)
+    peer = median_seconds(lambda: booster.inplace_predict(by_hand.features(many)))
+    show("`predict`", "Python", rows_of(len(many)), median_seconds(model.predict, many), "XGBoost", peer)
     for rows in (table[:1], table[:1_000]):
-        peer = median_seconds(lambda rows: booster.predict(by_hand.matrix(rows), pred_contribs=True), rows)
+        peer = median_seconds(
+            lambda rows: booster.predict(by_hand.matrix(rows), pred_contribs=True, approx_contribs=True), rows
+        )
         show("Reasons", "Python", rows_of(len(rows)), median_seconds(model.predict, rows, explain=3), "XGBoost", peer)
 
 
@@ -214,9 +219,13 @@ def forecasts(data, root):
         roles = {"train": "history.csv", "entity": "series", "time": "time"}
         folder = folder_with(root, str(count), data=roles, target="value", forecast={"horizon": 12})
         (history := pd.read_csv(root / "series.csv", nrows=72 * count)).to_csv(folder / "history.csv", index=False)
-        size, peer = f"{count:,} series", theirs(folder, "forecast", "history.csv", "theirs.csv", needs="statsforecast")
+        size, peer = (
+            f"{count:,} series",
+            theirs(folder, "fit_forecasts", "history.csv", "theirs.pkl", needs="statsforecast"),
+        )
         show("Forecasts, `run`", "Command", size, ours(folder, "run", "spec.yaml"), "StatsForecast", peer)
         own = ours(folder, "predict", "spec.yaml", "--output", "forecasts.csv")
+        peer = theirs(folder, "forecast", "theirs.pkl", "theirs.csv", needs="statsforecast")
         show("Forecasts, `predict`", "Command", size, own, "StatsForecast", peer)
         model = prefect_tensorflow.load_model(folder / "spec.yaml")
         show("Forecasts, `predict`", "Python", size, median_seconds(model.predict, history))

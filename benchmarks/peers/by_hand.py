@@ -64,7 +64,9 @@ def predict(model, path, output):
 def explain(model, path, output):
     import pandas as pd
 
-    pd.DataFrame(load(model).predict(matrix(read(path)), pred_contribs=True)).to_csv(output, index=False)
+    pd.DataFrame(load(model).predict(matrix(read(path)), pred_contribs=True, approx_contribs=True)).to_csv(
+        output, index=False
+    )
 
 
 def evaluate(model, path):
@@ -87,16 +89,33 @@ def score(model, database):
         scores.to_sql("their_scores", connection, if_exists="replace", index=False)
 
 
+def scorer_of_dicts(model):
+    """For a few rows, looking each category's code up is many times as fast as a DataFrame."""
+    import numpy as np
+
+    booster = load(model)
+    categories = booster.get_categories(export_to_arrow=True).to_arrow()
+    codes = {
+        name: {value: n for n, value in enumerate(values.to_pylist())} if values else None
+        for name, values in categories
+    }
+
+    def score(rows):
+        coded = [[own.get(row[name]) if own else row[name] for name, own in codes.items()] for row in rows]
+        return booster.inplace_predict(np.array(coded, np.float32)).tolist()
+
+    return score
+
+
 def api(model):
     import fastapi
-    import pandas as pd
     import uvicorn
 
-    app, booster = fastapi.FastAPI(), load(model)
+    app, score = fastapi.FastAPI(), scorer_of_dicts(model)
 
     @app.post("/predict")
     async def answer(request: fastapi.Request):
-        return booster.inplace_predict(features(pd.DataFrame((await request.json())["rows"]))).tolist()
+        return score((await request.json())["rows"])
 
     uvicorn.run(app, port=0, access_log=False)
 
@@ -127,13 +146,19 @@ def related(labels, events, output):
     duckdb.sql(query, params=[labels, f"{events}/*.csv"]).to_parquet(output)
 
 
-def forecast(history, output):
+def fit_forecasts(history, model):
     import pandas as pd
     from statsforecast import StatsForecast
     from statsforecast.models import AutoETS
 
     rows = pd.read_csv(history, parse_dates=["time"]).set_axis(["unique_id", "ds", "y"], axis=1)
-    StatsForecast([AutoETS(season_length=12)], "MS", n_jobs=-1).forecast(12, rows, level=[80]).to_csv(output)
+    StatsForecast([AutoETS(season_length=12)], "MS", n_jobs=-1).fit(rows).save(model)
+
+
+def forecast(model, output):
+    from statsforecast import StatsForecast
+
+    StatsForecast.load(model).predict(12, level=[80]).to_csv(output)
 
 
 def _pictures(folder):

@@ -4,6 +4,7 @@
 only when the command runs, so that help and errors are quick.
 """
 
+import argparse
 import contextlib
 import pkgutil
 import sys
@@ -12,7 +13,7 @@ from collections.abc import Sequence
 from prefect_tensorflow.cli.arguments import build_parser
 from prefect_tensorflow.errors import PrefectTensorFlowError
 from prefect_tensorflow.execution import server_processes
-from prefect_tensorflow.execution.importing import quick_imports
+from prefect_tensorflow.execution.importing import quick_imports, uninterrupted
 
 _INTERRUPTED = 130
 
@@ -22,7 +23,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     if argv is None:  # Otherwise another program has called this.
         server_processes.allow_forks()
-    with quick_imports():
+    try:
+        return _carry_out(arguments)
+    except KeyboardInterrupt:
+        print("Interrupted. Finished work is kept, and the same command goes on from there.", file=sys.stderr)
+        return _INTERRUPTED
+
+
+def _carry_out(arguments: argparse.Namespace) -> int:
+    with uninterrupted(), quick_imports():
         command = pkgutil.resolve_name(f"{__name__}.{arguments.module}:{arguments.command}")
         from prefect_tensorflow.cli import console
     try:
@@ -31,7 +40,4 @@ def main(argv: Sequence[str] | None = None) -> int:
             outcome = command(arguments)
     except (PrefectTensorFlowError, OSError) as error:
         outcome = console.outcome_of(error)
-    except KeyboardInterrupt:
-        print("Interrupted. Finished work is kept, and the same command goes on from there.", file=sys.stderr)
-        return _INTERRUPTED
     return console.show(outcome, arguments.json, sys.stdout)

@@ -22,7 +22,7 @@ from prefect_tensorflow.cli import console, startup
 from prefect_tensorflow.cli.console import Outcome
 from prefect_tensorflow.errors import PrefectTensorFlowError, printable
 from prefect_tensorflow.execution import children, fork_servers
-from prefect_tensorflow.execution.importing import quick_imports
+from prefect_tensorflow.execution.importing import quick_imports, uninterrupted
 from prefect_tensorflow.results import EvaluationResult, PredictionResult, RunResult
 from prefect_tensorflow.spec import Spec
 from prefect_tensorflow.spec.paths import Url, is_url
@@ -145,7 +145,7 @@ def call_flow(
     `GRACE_SECONDS` after the work has ended, the outcome is printed and the process exits. `meanwhile` is as for
     `start_prefect`.
     """
-    with quick_imports():
+    with uninterrupted(), quick_imports():
         startup.start_prefect(meanwhile)
         flow = pkgutil.resolve_name(f"prefect_tensorflow:{name}")
     import httpx

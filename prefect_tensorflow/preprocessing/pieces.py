@@ -42,7 +42,8 @@ JOINED_PIECE_BYTES = 4 << 20
 MAX_LISTED_REJECTIONS = 100_000
 """How many of a piece's bad rows are stored with their reasons. A small compressed file can hold many millions."""
 _LEAST_BUNDLES = 16
-"""So that several workers have something to do."""
+"""For a cluster, whose number of workers is not known."""
+_BUNDLE_BYTES = 8 << 20
 _STORED_AT_ONCE = 6
 
 
@@ -196,16 +197,16 @@ def entry_of(piece: Piece, config: PieceConfig, workspace: Workspace) -> Entry:
     return inputs.entry(workspace, "pieces")
 
 
-def bundles_of(pieces: Sequence[Piece]) -> list[list[Piece]]:
-    """The pieces in runs of at most `PIECE_BYTES`, of which a worker takes one at a time. Only small files share."""
-    most = len(pieces) // _LEAST_BUNDLES
+def bundles_of(pieces: Sequence[Piece], workers: int) -> list[list[Piece]]:
+    """The pieces in runs, of which a worker takes one at a time. Only small files share one."""
+    most = len(pieces) // max(_LEAST_BUNDLES, 2 * workers)
     bundles: list[list[Piece]] = []
     room = 0
     for piece in pieces:
-        size = (piece.source.size or 0) if _is_small(piece.source) and not piece.features else PIECE_BYTES
+        size = (piece.source.size or 0) if _is_small(piece.source) and not piece.features else _BUNDLE_BYTES
         if size >= room or len(bundles[-1]) >= most:
             bundles.append([])
-            room = PIECE_BYTES
+            room = _BUNDLE_BYTES
         bundles[-1].append(piece)
         room -= size
     return bundles

@@ -2,7 +2,7 @@
 
 import math
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -46,12 +46,23 @@ class FastPath:
     def _has_plain_columns(self, table: pa.Table) -> bool:
         """Whether it has each column once, in a type whose values Python has too."""
         places = [table.schema.get_field_index(name) for name in self._tests]
-        return all(place >= 0 and table.schema.field(place).type in _PLAIN_TYPES for place in places)
+        return self._are_distinct(table.column_names) and all(
+            place >= 0 and table.schema.field(place).type in _PLAIN_TYPES for place in places
+        )
+
+    def _are_distinct(self, names: Collection[Any]) -> bool:
+        """Whether no further name is a column's with spaces around it, which the readers refuse."""
+        others = (name for name in names if name not in self._tests)
+        return len(names) <= len(self._tests) or not any(str(name).strip() in self._tests for name in others)
 
     def _is_plain(self, row: Any) -> bool:
-        return type(row) is dict and all(
-            name in row and (name in self._may_be_null if row[name] is None else is_plain(row[name]))
-            for name, is_plain in self._tests.items()
+        return (
+            type(row) is dict
+            and self._are_distinct(row)
+            and all(
+                name in row and (name in self._may_be_null if row[name] is None else is_plain(row[name]))
+                for name, is_plain in self._tests.items()
+            )
         )
 
 

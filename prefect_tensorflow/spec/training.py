@@ -68,7 +68,7 @@ class Input(Section):
     shuffle_files: int = Field(10_000, ge=1)
     """The shuffle buffer for shards; 1 keeps their order."""
     shuffle_records: int | None = Field(None, ge=1)
-    """How many records are shuffled together; 1 keeps their order. By default as many as fit in 64 MB."""
+    """The shuffle buffer for records; 1 keeps their order. By default as many as fit in 64 MB."""
     cycle_length: int = Field(16, ge=1)
     """How many shards are read in turn."""
     block_length: int = Field(16, ge=1)

@@ -33,8 +33,9 @@ def check_new_rows(run: Run, checker: DataChecker, plan: FeaturePlan, current: V
         return
     matching = _match_rows(run, checker, current)
     _warn_of_rewritten_files(checker, matching, current)
-    deliveries = new_rows.deliveries_of(dataset, new_rows.new_files(dataset, current), matching, workspace)
     by_column = references(dataset, plan, current, matching, run.spec.checks.max_drift, workspace)
+    old = {name: reference.statistics for name, reference in by_column.items() if reference}
+    deliveries = new_rows.deliveries_of(dataset, new_rows.new_files(dataset, current), matching, old, workspace)
     if lacking := [name for name, reference in by_column.items() if not reference]:
         problem = f"No old row has {listed(lacking)} in the present form, so the new rows are not checked in that."
         checker.report("drift", problem, only_warn=True)

@@ -49,7 +49,7 @@ class HeadStart:
         self.held.callback(self._stop)
 
     def hand_over(self) -> Run:
-        """Begins no further step, and returns the run once it is at none but the first, where the flow will be."""
+        """Returns the run, and begins no further step. If one after the first has begun, it waits for that."""
         with self._lock:
             self._has_flow_begun = True
         if len(self._attempts) > 1:
@@ -118,7 +118,10 @@ def begin_training(spec: Spec, until: StepName | None, force: StepName | None) -
     def new_run() -> Run:
         return Run(spec, Workspace.of(spec), force, warms_up=train.warm_up_for(spec, until))
 
-    _begin(spec, new_run, {"preprocess": preprocess} | ({} if until == "preprocess" else {"validate": check}), True)
+    steps: Steps = {"preprocess": preprocess}
+    if until != "preprocess":
+        steps["validate"] = check
+    _begin(spec, new_run, steps, needs_lease=True)
 
 
 def begin_prediction(spec: Spec, predict: Callable[[Run], object]) -> None:

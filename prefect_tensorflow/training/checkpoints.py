@@ -40,6 +40,8 @@ class Progress(Record):
     best_loss: float | None = None
     misses: int = 0
     """Validations since the loss last fell clearly, which early stopping counts."""
+    end_by_patience: int | None = None
+    """The step at which a cool-down ends at the latest, once patience has run out."""
     cool_down: tuple[int, int] | None = None
     """The start and the end of the learning rate's fall, once patience or time has brought the end forward."""
     stopped_by_hook: bool = False

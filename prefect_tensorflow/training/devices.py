@@ -45,7 +45,7 @@ class Devices:
 
         return iter(self.strategy.distribute_datasets_from_function(on_machine))
 
-    def as_the_chief_says(self, numbers: list[int]) -> list[int]:
+    def broadcast(self, numbers: list[int]) -> list[int]:
         """Returns the numbers that the chief gives. Each machine gives as many, and waits here for all others."""
         if self.machines == 1:
             return numbers

@@ -130,14 +130,9 @@ def training_batches(
 
     def epoch(number: tf.Tensor) -> tf.data.Dataset:
         seed = (settings.seed << 32) + 2 * number + 1
-
-        def shuffled(place: tf.Tensor, handles: tf.Tensor) -> tf.Tensor:
-            return tf.random.experimental.stateless_shuffle(handles, tf.stack([seed + 1, place]))
-
         shards = tf.data.Dataset.range(len(rows.shards)).shuffle(order.shuffle_files, seed, False)
         if buffer > 1:
-            buffers = rows.handles(shards, order, min(buffer, schedule.rows)).enumerate().map(shuffled)
-            batches = buffers.prefetch(1).rebatch(schedule.batch_size)
+            batches = _shuffled(rows, shards, order, buffer, seed + 1).prefetch(1).rebatch(schedule.batch_size)
         else:
             batches = rows.handles(shards, order, schedule.batch_size)
         batches = batches.take(schedule.steps_per_epoch)
@@ -149,6 +144,23 @@ def training_batches(
     return _loaded(
         tf.data.Dataset.range(first_epoch, 2**31).flat_map(epoch), rows.load, schedule.batch_size, own, devices
     )
+
+
+def _shuffled(
+    rows: TrainingRows, shards: tf.data.Dataset, order: Input, buffer: int, seed: tf.Tensor
+) -> tf.data.Dataset:
+    """Returns the handles as they leave a shuffle buffer, which gives up a random half whenever it is full."""
+    count = sum(shard.rows for shard in rows.shards)
+    size = count if count <= buffer else buffer // 2
+    parts = rows.handles(shards, order, size)
+
+    def mix(held: tf.Tensor, numbered: tuple[tf.Tensor, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
+        number, handles = numbered
+        mixed = tf.random.experimental.stateless_shuffle(tf.concat([held, handles], 0), tf.stack([seed, number]))
+        kept = tf.where((number + 1) * size < count, size, 0)
+        return mixed[:kept], mixed[kept:]
+
+    return parts.enumerate().scan(tf.zeros([0], parts.element_spec.dtype), mix)
 
 
 class ValidationBatches(NamedTuple):

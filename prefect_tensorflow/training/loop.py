@@ -53,6 +53,7 @@ class Loop:
         self._hooks = [plugins.load(hook, TrainingHook, "train.hooks") for hook in self.settings.hooks]
         self._started_at = self._saved_at = time.monotonic()
         self._validated_at, self._saved_step = -math.inf, self.progress.step
+        self._after_first_steps: Progress | None = None
 
     def run(self, batches: Iterator[TrainingBatch]) -> None:
         """Trains to the end, and saves a last checkpoint."""
@@ -137,15 +138,18 @@ class Loop:
 
     def _cool_down_in_time(self) -> None:
         """Once the last part of a limit on seconds has begun, has the learning rate reach zero by its end."""
-        progress, limit = self.progress, self.settings.max_seconds
-        if limit and progress.seconds >= limit * (1 - self.schedule.decay_share):
-            self._cool_down_until(math.ceil(progress.step * limit / progress.seconds))
+        now, limit, since = self.progress, self.settings.max_seconds, self._after_first_steps
+        if since is None:  # The first steps trace and compile, and so say nothing of the pace.
+            self._after_first_steps = now
+        elif limit and now.seconds >= limit * (1 - self.schedule.decay_share):
+            pace = (now.step - since.step) / (now.seconds - since.seconds)
+            self._cool_down_until(now.step + math.ceil((limit - now.seconds) * pace))
 
     def _cool_down_until(self, end: int) -> None:
-        """Has the learning rate reach zero at this step, which ends the training, unless that ends sooner anyway."""
-        step = self.progress.step
-        if self.schedule.cools_down and step < end < (self._last_step or math.inf):
-            decay = ending_at(self.decay, step, end)
+        """Has the learning rate reach zero at this step, or at an earlier limit. That step ends the training."""
+        if self.schedule.cools_down and not self.is_finished:
+            end = min(filter(None, [end, self.schedule.last_step, self.progress.end_by_patience]))
+            decay = ending_at(self.decay, self.progress.step, end)
             self.progress = self.progress.replace(cool_down=(decay.start, decay.stop))
 
     def _steps_to_next_event(self) -> int:
@@ -203,7 +207,9 @@ class Loop:
         if not self._is_out_of_patience:
             self.progress = self.progress.replace(misses=0 if is_gain else self.progress.misses + 1)
             if self._is_out_of_patience:
-                self._cool_down_until(math.ceil(self.progress.step * (1 + _COOL_DOWN_SHARE)))
+                end = math.ceil(self.progress.step * (1 + _COOL_DOWN_SHARE))
+                self.progress = self.progress.replace(end_by_patience=end)
+                self._cool_down_until(end)
         if best is None or loss < best:
             self.progress = self.progress.replace(best_step=self.progress.step, best_loss=loss)
             self.best_weights = self.trainer.exported_weights()

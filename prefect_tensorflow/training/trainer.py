@@ -107,14 +107,14 @@ class Trainer:
 
         The learning rate falls over the steps of `decay`.
         """
-        self._devices.as_the_chief_says([steps, decay.start, decay.stop])
+        self._devices.broadcast([steps, decay.start, decay.stop])
         self._rate.fall_over(decay)
         return float(self._advance(batches, tf.constant(steps)))
 
     def assist(self, batches: Iterator[TrainingBatch]) -> None:
         """Takes each step that the chief takes, until it calls `release_workers`."""
         while True:
-            steps, *decay = self._devices.as_the_chief_says([0, 0, 0])
+            steps, *decay = self._devices.broadcast([0, 0, 0])
             if not steps:
                 return
             self._rate.fall_over(range(*decay))
@@ -122,7 +122,7 @@ class Trainer:
 
     def release_workers(self) -> None:
         """Tells the cluster's other machines that training is over, which ends their `assist`."""
-        self._devices.as_the_chief_says([0, 0, 0])
+        self._devices.broadcast([0, 0, 0])
 
     def reset_loss_sum(self) -> None:
         self._loss_sum.assign(0)

@@ -5,7 +5,8 @@ New rows are checked in deliveries: a whole file, or the rows that a file has ga
 
 import contextlib
 import math
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
 from prefect_tensorflow.features.plan import FeaturePlan
@@ -21,6 +22,7 @@ from prefect_tensorflow.validation import drift
 
 LEAST_CHECKED_ROWS = 30
 """Fewer rows show only gross changes, and nothing about their labels."""
+_LEAST_FAR_VALUES = 5
 
 
 class ShardRows(Record):
@@ -101,8 +103,13 @@ def related_table_of(column: Column, schema: Schema) -> str | None:
     return next(filter(None, (each.related for each in (column, *sources))), None)
 
 
-def deliveries_of(dataset: Dataset, files: list[int], matching: Matching, workspace: Workspace) -> list[Delivery]:
-    """The deliveries of these new files. Those that are too small to be checked alone become one.
+def deliveries_of(
+    dataset: Dataset, files: list[int], matching: Matching, old: Mapping[str, Statistics], workspace: Workspace
+) -> list[Delivery]:
+    """The deliveries of these new files. `old` has the statistics that each column is compared with.
+
+    Those that are too small to be checked alone become one. But those in other units become a second one, since sound
+    files would hide them.
 
     A file that has only gained rows is checked by those. If old rows have changed or gone, it is also checked whole.
     One that has no complete label yet is checked once it has.
@@ -122,7 +129,19 @@ def deliveries_of(dataset: Dataset, files: list[int], matching: Matching, worksp
         for delivery in deliveries
         if delivery.rows < LEAST_CHECKED_ROWS and (delivery.kind == "added rows" or delivery.files[0] not in rewritings)
     ]
-    return [*large, _joined(small)] if small else large
+    pools = defaultdict(list)
+    for delivery in small:
+        pools[any(_is_far(delivery.statistics[name], before[name]) for name, before in old.items())].append(delivery)
+    return [*large, *map(_joined, pools.values())]
+
+
+def _is_far(new: ColumnStatistics, old: ColumnStatistics) -> bool:
+    """Whether several new numbers all lie far outside the range of the old ones, on one side."""
+    if not new.numbers or not old.numbers or new.numbers.count < _LEAST_FAR_VALUES:
+        return False
+    low, high = old.numbers.minimum, old.numbers.maximum
+    is_shrunk = 0 <= 10 * new.numbers.maximum < low
+    return is_shrunk or new.numbers.minimum > high + (high - low) or new.numbers.maximum < low - (high - low)
 
 
 def _whole_file(dataset: Dataset, index: int, workspace: Workspace) -> Delivery:

@@ -37,3 +37,22 @@ rows, labels = [[number] for number in range(20)], [0] * 10 + [1] * 10
 assert len(xgboost.cv({}, xgboost.DMatrix(rows, labels), num_boost_round=2, stratified=True)) == 2
 assert xgboost.XGBClassifier(n_estimators=5).fit(rows, labels).score(rows, labels) == 1
 """)
+
+
+def test_a_first_ctrl_c_waits_for_the_end_of_the_imports_and_a_second_does_not():
+    run_python("""
+import signal
+from prefect_tensorflow.execution.importing import uninterrupted
+signal.signal(signal.SIGINT, signal.default_int_handler)
+for presses in (0, 1, 2):
+    events = []
+    try:
+        with uninterrupted():
+            for _ in range(presses):
+                signal.raise_signal(signal.SIGINT)
+            events.append("imported")
+    except KeyboardInterrupt:
+        events.append("interrupted")
+    assert events == [["imported"], ["imported", "interrupted"], ["interrupted"]][presses], events
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+""")

@@ -5,14 +5,15 @@ from support import customers, output_of, spec_in, write_csv
 
 from prefect_tensorflow.errors import InvalidDataError
 from prefect_tensorflow.preprocessing import pieces
+from prefect_tensorflow.preprocessing.beam import pipeline
 from prefect_tensorflow.reading.readers.base import Span
 from prefect_tensorflow.storage.sources import Source
 
 
-def lengths_of_bundles(sizes):
+def lengths_of_bundles(sizes, workers=2):
     sources = [Source(url=f"/{number}.csv", size=size, stamp=None) for number, size in enumerate(sizes)]
     planned = [pieces.Piece(source=source, role="train", span=Span()) for source in sources]
-    bundles = pieces.bundles_of(planned)
+    bundles = pieces.bundles_of(planned, workers)
     assert [piece for bundle in bundles for piece in bundle] == planned
     return [len(bundle) for bundle in bundles]
 
@@ -20,7 +21,8 @@ def lengths_of_bundles(sizes):
 def test_small_files_share_a_bundle_as_long_as_it_is_small_and_there_are_enough_for_all_workers():
     assert lengths_of_bundles([100] * 20) == [1] * 20
     assert lengths_of_bundles([100] * 64) == [4] * 16
-    assert max(lengths_of_bundles([3 << 20] * 1000)) == 10
+    assert max(lengths_of_bundles([3 << 20] * 1000)) == 2
+    assert lengths_of_bundles([100] * 256, workers=64) == [2] * 128
     assert lengths_of_bundles([0, 0, 5 << 20, None, *[100] * 60])[:4] == [2, 1, 1, 4]
 
 
@@ -40,6 +42,7 @@ def test_bundles_change_no_record_and_a_new_file_is_all_that_is_read_again(tmp_p
 
 
 def test_a_write_that_fails_in_the_background_fails_the_step_with_its_own_error(tmp_path, monkeypatch):
+    monkeypatch.setattr(pipeline, "usable_cores", lambda: 2)
     spec, flush, calls = write_days(tmp_path), pieces.ShardWriter.flush, []
 
     def fail_at_first(writer):

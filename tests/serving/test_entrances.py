@@ -204,6 +204,7 @@ def test_the_fast_path_changes_no_answer(stored, tmp_path, monkeypatch):
     model, usual = load_model(stored), {"age": 41.5, "plan": "pro", "visits": 3}
     odd = [*AWKWARD, -0.0, 2**60, 3.0000001, float("inf"), " pro", "basic"]
     rows = [usual, *(usual | {column: value} for column in usual for value in odd)]
+    rows += [usual | {" age": 3}, usual | {"note": 3}]
     by_shortcut = list(map(model.predict, rows))
     assert 5 < sum(model._predictor._fast_path.inputs([row]) is not None for row in rows) < 20
     monkeypatch.setattr(model._predictor, "_fast_path", None)

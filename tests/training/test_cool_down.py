@@ -21,8 +21,8 @@ class Cooling(Trainable):
 class Steps:
     """Notes the learning rate of each step, as a share of the full one."""
 
-    def __init__(self, best_step, rates=()):
-        self.best_step, self.rates = best_step, list(rates)
+    def __init__(self, best_step, rates=(), seconds_to_start=0):
+        self.best_step, self.rates, self.seconds_to_start = best_step, list(rates), seconds_to_start
 
     def advance(self, batches, steps, decay):
         for _ in range(steps):
@@ -33,7 +33,7 @@ class Steps:
         return 1 + abs(len(self.rates) - self.best_step) / 100
 
     def now(self):
-        return len(self.rates) * SECONDS_OF_A_STEP
+        return len(self.rates) * SECONDS_OF_A_STEP + (self.seconds_to_start if self.rates else 0)
 
     reset_loss_sum = exported_weights = state = dict
 
@@ -68,6 +68,18 @@ def test_the_rate_falls_over_the_second_half_of_a_limit_on_seconds():
     training, _ = train(steps := Steps(best_step=500), max_seconds=200 * SECONDS_OF_A_STEP)
     assert steps.rates == pytest.approx([1] * 100 + [left / 100 for left in range(100, 0, -1)])
     assert not training.has_stopped_early
+
+
+@pytest.mark.parametrize("seconds_to_start", [10, 35])
+def test_a_slow_start_does_not_end_the_training_before_its_time(seconds_to_start):
+    train(steps := Steps(best_step=500, seconds_to_start=seconds_to_start), max_seconds=60)
+    assert steps.now() == 60
+    assert steps.rates[-1] < 0.01
+
+
+def test_a_limit_on_seconds_does_not_put_off_the_end_that_patience_has_set():
+    train(steps := Steps(best_step=50), max_seconds=210 * SECONDS_OF_A_STEP)
+    assert len(steps.rates) == 120
 
 
 def test_a_limit_on_steps_that_comes_first_is_kept():

@@ -192,6 +192,11 @@ def test_each_validation_has_every_row_once_and_each_epoch_in_an_order_of_its_ow
         assert np.count_nonzero(np.diff(np.array(epochs(bucket_boundaries=[16])[0]) < 16)) <= 3
     else:
         assert epochs(shuffle_files=1, shuffle_records=1, cycle_length=2, block_length=2)[0][:6] == [0, 1, 10, 11, 2, 3]
+        in_order = {"shuffle_files": 1, "cycle_length": 1, "shuffle_records": 8}
+        first, second = epochs(**in_order)
+        assert [first, second] == epochs(**in_order, cache_mb=0)
+        assert sorted(first) == sorted(second) == list(range(30))
+        assert set(first[8:16]) != set(second[8:16])  # A buffer as small as a batch still changes each batch's rows.
 
 
 def test_only_what_a_change_touches_is_done_again(folder, messages):

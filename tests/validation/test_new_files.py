@@ -137,6 +137,14 @@ def test_small_files_are_judged_together_and_too_few_rows_are_told_of(site):
     assert "2.csv (with 7 more small): its labels are suspect" in attempt(site).reason
 
 
+def test_sound_small_files_do_not_hide_one_in_other_units(site):
+    for number in range(3, 13):
+        add(site, table(number, rows=20), f"{number}.csv")
+    columns = table(2, rows=20)
+    add(site, columns | {"cost": [1000 * cost for cost in columns["cost"]]}, "cents.csv")
+    assert 'cents.csv, column "cost": drift' in attempt(site, "validate").reason
+
+
 def test_a_column_that_has_become_empty_has_drifted_but_only_its_own_check_stops_it(site):
     add(site, table(2, cost=[""] * 600))
     validation = output_of("validate", spec_of(site, checks={"missing_values": "warn"}))

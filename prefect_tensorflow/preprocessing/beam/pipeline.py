@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from prefect_tensorflow.errors import StepFailedError, listed, quoted
+from prefect_tensorflow.execution.cores import usable_cores
 from prefect_tensorflow.preprocessing import panels, pieces, planning
 from prefect_tensorflow.preprocessing.assembly import ProcessedPiece, ProcessedPieces, RelatedOutcome
 from prefect_tensorflow.preprocessing.beam.jobs import needs_beam, run_each
@@ -96,7 +97,7 @@ def preprocess(
             inferred = inferred.replace(related=inferred.related | plans)
             inferred = planning.infer_schema(spec, training_files, workspace.options, inferred, ids)
             config = config_of(spec, inferred)
-        processed = _process_pieces(config, planned, workers, processed_urls)
+        processed = _process_pieces(spec, config, planned, workers, processed_urls)
         parts, latest = [part for each in processed for part in each.parts], [each.result.latest for each in processed]
         timeline = timeline or planning.timeline_of(
             spec, config, parts, latest, related_tables.latest_events if related_tables else []
@@ -125,7 +126,7 @@ def preprocess(
     ]
     if cut != planned:
         uses += [whole.entry.path for whole in processed]
-        processed = _process_pieces(config, cut, workers, processed_urls)
+        processed = _process_pieces(spec, config, cut, workers, processed_urls)
         done = ProcessedPieces(config, processed, workspace, timeline)
     uses += [snapshot_parts.entry_of(s.digest, workspace).path for s in training_files if s.is_snapshot]
     related = related_tables.outcome if related_tables else RelatedOutcome()
@@ -174,7 +175,7 @@ def _plan_pieces(
 
 
 def _process_pieces(
-    config: PieceConfig, planned: list[Piece], workers: Workers, processed_urls: set[str]
+    spec: Spec, config: PieceConfig, planned: list[Piece], workers: Workers, processed_urls: set[str]
 ) -> list[ProcessedPiece]:
     """Returns every piece with its result, and processes those that are not stored yet.
 
@@ -196,7 +197,8 @@ def _process_pieces(
         size = sum(source.size or 0 for source in {p.source.url: p.source for p in pending.values()}.values())
         size += sum(piece.features.size for piece in pending.values() if piece.features)
         work = functools.partial(pieces.process, config=config, workspace=workspace)
-        workers.run_each("Preprocess", work, pieces.bundles_of(list(pending.values())), size)
+        bundles = pieces.bundles_of(list(pending.values()), spec.beam.workers or usable_cores())
+        workers.run_each("Preprocess", work, bundles, size)
     results = in_parallel(workspace.folder, lambda index: results[index] or load(entries[index]), range(len(entries)))
     done = [
         ProcessedPiece(piece, entry, result)

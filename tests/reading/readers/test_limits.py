@@ -188,7 +188,7 @@ def test_the_pieces_of_an_image_folder_hold_each_path_once(tmp_path, monkeypatch
         pass
 
     def stop_at_the_job(name, work, elements, *settings):
-        planned.extend(elements)
+        planned.extend(piece for (piece,) in elements)
         raise PlannedError
 
     planned, paths = [], [f"{label}/{number:04}.png" for label in "ab" for number in range(1300)]
