@@ -28,19 +28,21 @@ def word2vec(data, root):
     corpus, lists = data / "wordnet-glosses/glosses.txt.gz", data / "word-benchmarks"
     tests = {"similarity": lists / "wordsim353.tsv", "analogies": lists / "questions-words.txt"}
     ours = score(root, "word2vec", data={"train": corpus}, model="word2vec", evaluate=tests)
+    short = score(root, "two-epochs", data={"train": corpus}, model="word2vec", evaluate=tests, train={"epochs": 2})
     started = time.perf_counter()
     with gzip.open(corpus, "rt") as lines:
         sentences = [simple_preprocess(line, min_len=1) for line in lines]
     vectors = Word2Vec(sentences, vector_size=100, sg=1, epochs=5, workers=os.cpu_count()).wv
     peer = time.perf_counter() - started
     similarity = vectors.evaluate_word_pairs(tests["similarity"])[1][0]
-    print(f"gensim: similarity {similarity:.4f}, {peer:.1f} s with reading; ours {ours / peer:.1f} times that")
+    print(f"gensim: similarity {similarity:.4f}, {peer:.1f} s with reading")
+    print(f"ours takes {ours / peer:.2f} times that, and with two epochs {short / peer:.2f}")
 
 
 def cmudict(data, root):
     names = {"train": "train", "validation": "dev", "test": "test"}
     files = {split: data / f"cmudict/{name}.tsv" for split, name in names.items()}
-    score(root, "cmudict", data=files, target="phones", model="seq2seq", train={"max_seconds": 600})
+    score(root, "cmudict", data=files, target="phones", model="seq2seq", train={"max_seconds": 1200})
 
 
 def tatoeba(data, root):

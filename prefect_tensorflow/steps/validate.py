@@ -43,7 +43,7 @@ class ValidateInputs(Inputs):
     """All that decides the findings of the data checks and the plan of features, apart from the current version."""
 
     part = "step validate"
-    revision = 4
+    revision = 5
 
     data: str
     """The dataset's identity."""

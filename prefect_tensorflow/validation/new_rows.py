@@ -108,8 +108,8 @@ def deliveries_of(
 ) -> list[Delivery]:
     """The deliveries of these new files. `old` has the statistics that each column is compared with.
 
-    Those that are too small to be checked alone become one. But those in other units become a second one, since sound
-    files would hide them.
+    Those that are too small to be checked alone become one. But those with a column in other units are kept apart, since
+    sound files would hide them.
 
     A file that has only gained rows is checked by those. If old rows have changed or gone, it is also checked whole.
     One that has no complete label yet is checked once it has.
@@ -131,7 +131,8 @@ def deliveries_of(
     ]
     pools = defaultdict(list)
     for delivery in small:
-        pools[any(_is_far(delivery.statistics[name], before[name]) for name, before in old.items())].append(delivery)
+        far = tuple(name for name, before in old.items() if _is_far(delivery.statistics[name], before[name]))
+        pools[far].append(delivery)
     return [*large, *map(_joined, pools.values())]
 
 
