@@ -108,8 +108,8 @@ def deliveries_of(
 ) -> list[Delivery]:
     """The deliveries of these new files. `old` has the statistics that each column is compared with.
 
-    Those that are too small to be checked alone become one. But those with a column in other units are kept apart, since
-    sound files would hide them.
+    Those that are too small to be checked alone become one. But those with a column in other units are kept apart,
+    since sound files would hide them.
 
     A file that has only gained rows is checked by those. If old rows have changed or gone, it is also checked whole.
     One that has no complete label yet is checked once it has.
