@@ -105,8 +105,8 @@ def training(data, root):
         low = ["experiment", "spec.yaml", "--folds", 3, "--set", "model.effort=low"]
         show("`experiment`", "Command", size, command(*low), "XGBoost", theirs(folder, "experiment", "orders.csv"))
         settings = {"root": folder / "runs", "target": "label", "key": "id", "model": {"effort": "low"}, "folds": 3}
-        prefect_tensorflow.experiment(table[:500], name="first", **settings)
         by_hand.cross_validate(table[:500])
+        prefect_tensorflow.experiment(table[:500], name="first", **settings)
         started = time.perf_counter()
         prefect_tensorflow.experiment(table, name="second", **settings)
         own, started = time.perf_counter() - started, time.perf_counter()

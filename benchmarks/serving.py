@@ -5,6 +5,7 @@ import contextlib
 import json
 import re
 import shutil
+import socket
 import statistics
 import subprocess
 import sys
@@ -58,6 +59,19 @@ async def ask(port, bodies, count):
     return seconds
 
 
+def median_health(port):
+    """The seconds of a request for /health, by the same plain socket as in `ask`."""
+    seconds = []
+    with socket.create_connection(("127.0.0.1", port)) as connection:
+        for _ in range(500):
+            started, answer = time.perf_counter(), b""
+            connection.sendall(b"GET /health HTTP/1.1\r\nHost: a\r\n\r\n")
+            while not answer.endswith(b"}"):
+                answer += connection.recv(4096)
+            seconds.append(time.perf_counter() - started)
+    return statistics.median(seconds)
+
+
 async def crowd(port, bodies, count, clients=16):
     """The requests a second, and how many failed."""
     started = time.perf_counter()
@@ -96,6 +110,8 @@ def http(spec, spec_file, table, signature):
         one = statistics.median(asyncio.run(ask(port, bodies, 500)))
         times = f"the signature {one_call * 1000:.1f} ms, an empty route {empty * 1000:.1f} ms"
         print(f"http: one row {one * 1000:.1f} ms, {times}: {one / (one_call + empty):.1f} times their sum")
+        health = median_health(port)
+        print(f"http: /health {health * 1000:.2f} ms: one row takes {one / health:.1f} times that")
         alone, together = (asyncio.run(crowd(port, bodies, count, n))[0] for count, n in ((500, 1), (4000, 16)))
         print(
             f"http: {alone:.0f} requests a second from one client, {together:.0f} from 16: {together / alone:.1f} times"
